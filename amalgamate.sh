@@ -1,0 +1,36 @@
+#!/bin/sh
+# Joins src/ and spv/ into one header on standard output. Needs sh and xxd.
+#
+#     ./amalgamate.sh > infer.h
+set -eu
+cd "$(dirname "$0")"
+export LC_ALL=C
+
+# Copies a source file, with each `#include "name"` replaced by that file and the SPIR-V marker by the modules.
+expand() {
+    while IFS= read -r line; do
+        case $line in
+        '#include "'*)
+            name=${line#*\"}
+            name=${name%%\"*}
+            [ "$name" = public/manual.h ] || printf '\n/* >>>> src/%s */\n' "$name"
+            (expand "src/$name")
+            ;;
+        '/* amalgamate.sh puts spv/ here */') embed_modules ;;
+        *) printf '%s\n' "$line" ;;
+        esac
+    done <"$1"
+}
+
+embed_modules() {
+    for module in spv/*.spv; do
+        name=${module#spv/}
+        printf 'static const uint32_t infer__spirv_%s[] = {\n' "${name%.spv}"
+        # Most SPIR-V words are small, so dropping their leading zeros halves the text.
+        xxd -e -c 96 "$module" | sed -e 's/^[0-9a-f]*://' -e 's/  .*//' -e 's/ 0*\([0-9a-f][0-9a-f]*\)/0x\1,/g' \
+            -e 's/0x\([0-9]\),/\1,/g'
+        printf '};\n'
+    done
+}
+
+expand src/root.h

@@ -1,0 +1,39 @@
+/* Errors as values, and the log. */
+
+/* Public functions call this first. */
+static void infer__clear_error(infer_error *err) {
+    if (!err) return;
+    err->code = INFER_OK;
+    err->message[0] = '\0';
+}
+
+/* Always returns 0, so that `return infer__fail(...)` reports and leaves. Messages quote names from files, so control
+ * characters are replaced: a message stays one line and cannot drive a terminal. */
+INFER__PRINTF(3, 4) static int infer__fail(infer_error *err, infer_status code, const char *format, ...) {
+    if (!err) return 0;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(err->message, sizeof err->message, format, arguments);
+    va_end(arguments);
+    for (char *c = err->message; *c; c++) {
+        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+    }
+    err->code = code;
+    return 0;
+}
+
+INFER__PRINTF(3, 4) static void infer__log(const infer_host *host, infer_log_level level, const char *format, ...) {
+    if (!host->log) return;
+    char line[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    host->log(host->user, level, line);
+}
+
+#ifdef INFER_DEBUG
+#define INFER__TRACE(host, ...) infer__log(host, INFER_LOG_DEBUG, __VA_ARGS__)
+#else
+#define INFER__TRACE(host, ...) ((void)0)
+#endif

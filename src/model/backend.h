@@ -1,0 +1,74 @@
+/* What the engine asks of a back end. A back end holds a model's weights and never changes once made; a runner holds
+ * one context's slots and cache memory, and is used by one thread at a time. */
+
+enum {
+    INFER__PAGE_TOKENS = 64,    /* a page holds every layer's keys and values for this many positions */
+    INFER__MAX_CANDIDATES = 128 /* the largest `top_k` that a batch may ask for */
+};
+
+/* Where a page lies: a host pointer or a device address. What is inside is the runner's business. */
+typedef uint64_t infer__page;
+
+typedef struct infer__row {
+    uint32_t token, position;
+    uint32_t sequence; /* an index into the batch's `sequences` */
+} infer__row;
+
+typedef struct infer__page_table {
+    const infer__page *pages; /* covers every position up to the sequence's last row */
+    uint32_t page_count;
+} infer__page_table;
+
+/* The output rows come first, so the steps that only they need run on a prefix and nothing is gathered. A row attends
+ * to every position of its sequence up to its own, those of this batch too. Cells past that may hold anything. */
+typedef struct infer__batch {
+    const infer__row *rows;
+    const uint32_t *order; /* the rows' indices sorted by sequence, then position; positions in a sequence are adjacent */
+    const infer__page_table *sequences;
+    uint32_t row_count, output_count, sequence_count;
+    uint32_t top_k;                /* 0: return the logits. Otherwise a runner may return candidates instead */
+    uint32_t first_step, end_step; /* the part of the plan to run */
+    double *step_seconds;          /* NULL, or one total for each step of the plan to add its time to */
+} infer__batch;
+
+typedef struct infer__candidate {
+    float logit;
+    int32_t token;
+} infer__candidate;
+
+/* One output row's result, valid until the runner's next call. */
+typedef struct infer__output {
+    const float *logits;                /* all of them, or NULL */
+    const infer__candidate *candidates; /* if not: the `top_k` largest and maybe more, in no order */
+    uint32_t candidate_count;
+} infer__output;
+
+typedef struct infer__runner_options {
+    uint32_t max_rows;    /* in a batch */
+    uint32_t max_outputs; /* in a batch */
+    infer_cache_type key_type, value_type;
+} infer__runner_options;
+
+typedef struct infer__runner infer__runner;
+struct infer__runner {
+    uint64_t page_bytes;
+    uint64_t max_slab_bytes; /* never less than one page */
+    /* Gives `bytes` of adjacent room for pages, which lasts as long as the runner. */
+    int (*add_slab)(infer__runner *runner, uint64_t bytes, infer__page *first_page, infer_error *err);
+    int (*copy_page)(infer__runner *runner, infer__page to, infer__page from, infer_error *err);
+    /* Returns when the work is done. Fills `output_count` outputs if the plan's last step was among those run. */
+    int (*run)(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err);
+    /* Copies the first `row_count` rows that the step last run wrote, as dense floats. */
+    int (*read_slot)(infer__runner *runner, infer__slot slot, uint32_t row_count, float *values, infer_error *err);
+    void (*destroy)(infer__runner *runner);
+};
+
+typedef struct infer__backend infer__backend;
+struct infer__backend {
+    infer_device_info device; /* `tier` is the one in use */
+    uint32_t best_rows;       /* the batch size that reads prompts fastest: the default for `max_rows` */
+    /* The runner allocates from `heap`, which is its context's. Several threads may call this at once. */
+    infer__runner *(*new_runner)(infer__backend *backend, infer__heap *heap, const infer__runner_options *options,
+                                 infer_error *err);
+    void (*destroy)(infer__backend *backend);
+};

@@ -1,0 +1,54 @@
+#include "public/manual.h"
+
+#ifndef INFER_H
+#define INFER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "public/base.h"
+
+#include "public/device.h"
+
+#include "public/model.h"
+
+#include "public/context.h"
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* INFER_H */
+
+#if defined(INFER_IMPLEMENTATION) && !defined(INFER__IMPLEMENTED)
+#define INFER__IMPLEMENTED
+
+/* ---- base ---- */
+#include "base/prelude.h"
+#include "base/error.c"
+#include "base/memory.c"
+
+/* ---- formats ---- */
+#include "formats/tensor.h"
+
+/* ---- text ---- */
+
+/* ---- model ---- */
+#include "model/plan.h"
+#include "model/backend.h"
+
+/* ---- cpu ---- */
+
+/* ---- vulkan ---- */
+
+/* ---- engine ---- */
+
+/* ---- api ---- */
+
+/* ---- data ---- */
+
+#endif /* INFER_IMPLEMENTATION */
