@@ -31,6 +31,7 @@ extern "C" {
 #include "base/prelude.h"
 #include "base/error.c"
 #include "base/memory.c"
+#include "base/threads.c"
 #include "base/utf8.c"
 
 /* ---- formats ---- */

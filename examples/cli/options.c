@@ -1,0 +1,127 @@
+/* The option parser. A command's table drives both parsing and its --help. */
+#include "cli.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_OPTIONS = 64 };
+
+typedef struct option_list {
+    const cli_option *items[MAX_OPTIONS];
+    size_t count;
+} option_list;
+
+static void add_option(option_list *list, const cli_option *option) {
+    if (list->count == MAX_OPTIONS) cli_fail("a command has over %d options", MAX_OPTIONS);
+    list->items[list->count++] = option;
+}
+
+/* Tables nest one deep. */
+static void flatten(option_list *list, const cli_option *options) {
+    for (; options->kind; options++) {
+        if (options->kind != CLI_TABLE) {
+            add_option(list, options);
+            continue;
+        }
+        for (const cli_option *inner = options->target; inner->kind; inner++) add_option(list, inner);
+    }
+}
+
+static int is_positional(const cli_option *option) {
+    return option->names[0] != '-';
+}
+
+static const cli_option *find_named(const option_list *list, const char *name) {
+    for (size_t i = 0; i < list->count; i++) {
+        for (const char *names = list->items[i]->names; *names; names += strspn(names, " ")) {
+            const size_t length = strcspn(names, " ");
+            if (length == strlen(name) && !memcmp(names, name, length)) return list->items[i];
+            names += length;
+        }
+    }
+    return NULL;
+}
+
+static const cli_option *find_positional(const option_list *list, int index) {
+    for (size_t i = 0; i < list->count; i++) {
+        if (is_positional(list->items[i]) && index-- == 0) return list->items[i];
+    }
+    return NULL;
+}
+
+static void print_help(const char *command, const option_list *list) {
+    printf("usage: infer %s [options]", command);
+    for (size_t i = 0; i < list->count; i++) {
+        if (is_positional(list->items[i])) printf(" %s", list->items[i]->names);
+    }
+    printf("\n\n%s.\n\n", cli_summary(command));
+    for (size_t i = 0; i < list->count; i++) {
+        const cli_option *option = list->items[i];
+        char form[80];
+        snprintf(form, sizeof form, "%s %s", option->names, option->value ? option->value : "");
+        printf("  %-28s %s\n", form, option->help);
+    }
+}
+
+int64_t cli_integer(const char *option, const char *text, int64_t least, int64_t most) {
+    char *end;
+    errno = 0;
+    const long long value = strtoll(text, &end, 10);
+    if (end == text || *end) cli_fail("%s takes a whole number, not '%s'", option, text);
+    if (errno || value < least || value > most) {
+        cli_fail("%s takes a number from %lld to %lld, not %s", option, (long long)least, (long long)most, text);
+    }
+    return value;
+}
+
+int cli_choice(const char *option, const char *text, const char *const *choices) {
+    char all[256] = "";
+    for (int i = 0; choices[i]; i++) {
+        if (!strcmp(text, choices[i])) return i;
+        snprintf(all + strlen(all), sizeof all - strlen(all), "%s%s", i ? ", " : "", choices[i]);
+    }
+    cli_fail("%s takes one of %s, not '%s'", option, all, text);
+}
+
+static float parse_float(const char *option, const char *text) {
+    char *end;
+    const float value = strtof(text, &end);
+    if (end == text || *end || !isfinite(value)) cli_fail("%s takes a number, not '%s'", option, text);
+    return value;
+}
+
+static void store(const cli_option *option, const char *name, const char *text) {
+    if (option->kind == CLI_TEXT) *(const char **)option->target = text;
+    if (option->kind == CLI_UINT) *(uint32_t *)option->target = (uint32_t)cli_integer(name, text, 0, UINT32_MAX);
+    if (option->kind == CLI_INT) *(int64_t *)option->target = cli_integer(name, text, INT64_MIN, INT64_MAX);
+    if (option->kind == CLI_FLOAT) *(float *)option->target = parse_float(name, text);
+}
+
+void cli_parse(int argc, char **argv, const cli_option *options) {
+    option_list list = {0};
+    flatten(&list, options);
+    int positionals = 0;
+    for (int i = 1; i < argc; i++) {
+        const char *argument = argv[i];
+        if (!strcmp(argument, "-h") || !strcmp(argument, "--help")) {
+            print_help(argv[0], &list);
+            exit(0);
+        }
+        const int is_named = argument[0] == '-' && argument[1];
+        const cli_option *option = is_named ? find_named(&list, argument) : find_positional(&list, positionals++);
+        if (!option) cli_fail("unexpected argument '%s'; see 'infer %s --help'", argument, argv[0]);
+        if (!is_named) {
+            store(option, option->names, argument);
+        } else if (option->kind == CLI_FLAG) {
+            *(int *)option->target = 1;
+        } else if (++i < argc) {
+            store(option, argument, argv[i]);
+        } else {
+            cli_fail("%s needs a value", argument);
+        }
+    }
+    const cli_option *missing = find_positional(&list, positionals);
+    if (missing) cli_fail("%s is missing; see 'infer %s --help'", missing->names, argv[0]);
+}
