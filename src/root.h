@@ -12,6 +12,8 @@ extern "C" {
 
 #include "public/base.h"
 
+#include "public/gguf.h"
+
 #include "public/device.h"
 
 #include "public/model.h"
@@ -31,11 +33,18 @@ extern "C" {
 #include "base/prelude.h"
 #include "base/error.c"
 #include "base/memory.c"
+#include "base/arena.c"
+#include "base/file.c"
 #include "base/threads.c"
 #include "base/utf8.c"
 
 /* ---- formats ---- */
-#include "formats/tensor.h"
+#include "formats/half.c"
+#include "formats/types.c"
+#include "formats/value.c"
+#include "formats/names.c"
+#include "formats/gguf_read.c"
+#include "formats/gguf_get.c"
 
 /* ---- text ---- */
 

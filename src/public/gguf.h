@@ -1,0 +1,93 @@
+/* ======== GGUF files ======== */
+
+/* Programs that only generate text need nothing from this section. */
+
+/* The numbers are GGUF's. */
+typedef enum infer_type {
+    INFER_TYPE_F32 = 0,
+    INFER_TYPE_F16 = 1,
+    INFER_TYPE_Q4_0 = 2,
+    INFER_TYPE_Q4_1 = 3,
+    INFER_TYPE_Q5_0 = 6,
+    INFER_TYPE_Q5_1 = 7,
+    INFER_TYPE_Q8_0 = 8,
+    INFER_TYPE_Q4_K = 12,
+    INFER_TYPE_Q5_K = 13,
+    INFER_TYPE_Q6_K = 14,
+    INFER_TYPE_BF16 = 30,
+    INFER__TYPE_RANGE = 255 /* a file may hold types that have no name here, and C++ must allow their numbers */
+} infer_type;
+
+typedef struct infer_tensor {
+    const char *name;
+    infer_type type;
+    uint32_t dimension_count;
+    uint64_t dimensions[4]; /* the length of a row first; unused ones are 1 */
+    const void *data;       /* in the file's own blocks */
+    uint64_t size;          /* in bytes */
+} infer_tensor;
+
+/* "Q4_K" and so on, also for types that this version cannot compute. NULL if GGUF has no such type. */
+INFER_API const char *infer_type_name(infer_type type);
+
+/* The bytes that hold a row of `weight_count` weights. 0 if the type is unknown or the row is not whole blocks. */
+INFER_API uint64_t infer_row_size(infer_type type, uint64_t weight_count);
+
+/* The numbers are GGUF's. */
+typedef enum infer_value_type {
+    INFER_VALUE_U8 = 0,
+    INFER_VALUE_I8,
+    INFER_VALUE_U16,
+    INFER_VALUE_I16,
+    INFER_VALUE_U32,
+    INFER_VALUE_I32,
+    INFER_VALUE_F32,
+    INFER_VALUE_BOOL,
+    INFER_VALUE_STRING,
+    INFER_VALUE_ARRAY,
+    INFER_VALUE_U64,
+    INFER_VALUE_I64,
+    INFER_VALUE_F64
+} infer_value_type;
+
+typedef struct infer_string {
+    const char *data;
+    size_t length; /* in bytes */
+} infer_string;
+
+/* One entry of a file's metadata, or one element of an array. Fields that its type does not use are zero. */
+typedef struct infer_value {
+    const char *key; /* an element has its array's */
+    infer_value_type type;
+    int64_t integer;     /* integers and booleans; cast a U64 to uint64_t */
+    double number;       /* floats, and integers again */
+    infer_string string; /* a NUL follows an entry's string, and does not follow an element's */
+    infer_value_type element_type;
+    size_t count;
+    const void *elements; /* an array of infer_string, or packed numbers that may be unaligned */
+} infer_value;
+
+/* An open file of version 2 or 3. It never changes, so threads may share it. Everything that it returns lasts until it
+ * is freed. Opening checks every size and offset, and reads no weights. */
+typedef struct infer_gguf infer_gguf;
+
+#ifndef INFER_NO_STDIO
+/* Maps the file at a UTF-8 path. The file must not be shortened while it is open. */
+INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, infer_error *err);
+#endif
+
+/* Borrows `data`, which must outlive the handle. It may have any alignment, and so may the tensors' data. */
+INFER_API infer_gguf *infer_gguf_open_memory(const void *data, size_t size, const infer_host *host, infer_error *err);
+
+INFER_API void infer_gguf_free(infer_gguf *gguf);
+
+/* All of the metadata, or all of the tensors, as an array in the file's order. */
+INFER_API const infer_value *infer_gguf_values(const infer_gguf *gguf, size_t *count);
+INFER_API const infer_tensor *infer_gguf_tensors(const infer_gguf *gguf, size_t *count);
+
+/* NULL if there is none of that name. */
+INFER_API const infer_value *infer_gguf_value(const infer_gguf *gguf, const char *key);
+INFER_API const infer_tensor *infer_gguf_tensor(const infer_gguf *gguf, const char *name);
+
+/* Takes constant time. Past the end, or from what is not an array, it gives a zeroed value. */
+INFER_API infer_value infer_value_element(const infer_value *array, size_t index);
