@@ -14,6 +14,8 @@ extern "C" {
 
 #include "public/gguf.h"
 
+#include "public/tokenizer.h"
+
 #include "public/device.h"
 
 #include "public/model.h"
@@ -47,6 +49,15 @@ extern "C" {
 #include "formats/gguf_get.c"
 
 /* ---- text ---- */
+#include "text/unicode_data.h"
+#include "text/unicode.c"
+#include "text/pretokenizer.c"
+#include "text/vocabulary.c"
+#include "text/special_tokens.c"
+#include "text/merges.c"
+#include "text/tokenizer.c"
+#include "text/encode.c"
+#include "text/decode.c"
 
 /* ---- model ---- */
 #include "model/plan.h"

@@ -11,6 +11,7 @@ typedef struct command {
 
 /* clang-format off */
 #define COMMANDS(X) \
+    X(tokenize, "Print the token ids of a text") \
     X(help, "List the commands")
 /* clang-format on */
 
