@@ -56,6 +56,7 @@ extern "C" {
 #include "text/special_tokens.c"
 #include "text/merges.c"
 #include "text/tokenizer.c"
+#include "text/wordpiece.c"
 #include "text/encode.c"
 #include "text/decode.c"
 

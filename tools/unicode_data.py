@@ -28,6 +28,9 @@ CLASSES = {
 BIT = {name: bit for bit, name in enumerate(CLASSES)}
 BIT_OF_CATEGORY = {category: BIT[name] for name, categories in CLASSES.items() for category in categories.split()}
 ALTERNATING = 15
+LONGEST_RUN = 64
+FOLD_MASKS = [0, 62, 63]  # a run's characters fold to one target, to one for each pair, or each to its own
+HANGUL_SYLLABLES = range(0xAC00, 0xD7A4)  # these decompose by arithmetic
 CHARACTERS = [chr(code_point) for code_point in range(sys.maxunicode + 1)]
 
 
@@ -56,11 +59,59 @@ def class_ranges() -> list[int]:
     return ranges
 
 
+def fold(character: str) -> list[int]:
+    """Decomposed, without accents and in lower case, as BERT's uncased models read it."""
+    parts = unicode.normalize("NFD", character)
+    return [ord(part.lower()) for part in parts if unicode.category(part) != "Mn"]
+
+
+def fold_runs(folds: dict[int, int]) -> list[tuple[int, int]]:
+    """Covers the characters that change with runs, each as long as one of the rules allows."""
+
+    def run_length(start: int, rule: int) -> int:
+        length = 1
+        while length < LONGEST_RUN and folds.get(start + length) == folds[start] + (length & FOLD_MASKS[rule]):
+            length += 1
+        return length
+
+    runs = []
+    end = 0
+    for start, target in folds.items():
+        if start >= end and target != start:
+            length, rule = max((run_length(start, rule), rule) for rule in range(len(FOLD_MASKS)))
+            runs.append((start << 8 | rule << 6 | length - 1, target))
+            end = start + length
+    return runs
+
+
 def print_array(comment: str, declaration: str, items: Iterable[str]) -> None:
-    print(f"\n/* {comment} */\nstatic const {declaration}[] = {{")
-    lines = textwrap.wrap(" ".join(f"{item}," for item in items), 124)
+    print(f"\n/* {comment} */\nstatic const {declaration} = {{")
+    lines = textwrap.wrap(" ".join(f"{item}," for item in items), 120)
     print("\n".join(line.replace(" ", "") for line in lines))
     print("};")
+
+
+def print_folds() -> None:
+    folds = {ord(character): fold(character) for character in CHARACTERS if ord(character) not in HANGUL_SYLLABLES}
+    runs = fold_runs({code_point: parts[0] for code_point, parts in folds.items() if len(parts) == 1})
+    print_array(
+        "Runs of characters that fold to one: the first code point << 8 | the index of a mask << 6 | the length - 1.",
+        "uint32_t infer__fold_runs[]",
+        (hex(run) for run, _ in runs),
+    )
+    print_array(
+        "Character i of a run folds to the run's target + (i & its mask).",
+        "uint32_t infer__fold_targets[]",
+        (hex(target) for _, target in runs),
+    )
+    print(f"static const uint8_t infer__fold_masks[] = {{{', '.join(map(str, FOLD_MASKS))}}};")
+    several = {code_point: parts for code_point, parts in folds.items() if len(parts) > 1}
+    print_array("The characters that fold to two or three.", "uint32_t infer__fold_splits[]", map(hex, several))
+    print_array(
+        "What each of those folds to.",
+        "uint32_t infer__fold_split_parts[][3]",
+        ("{" + ",".join(map(hex, parts)) + "}" for parts in several.values()),
+    )
 
 
 def main() -> None:
@@ -71,14 +122,15 @@ def main() -> None:
     print(f"enum {{ INFER__ALTERNATING_CASE = {ALTERNATING} }};")
     print_array(
         "The bit of each ASCII character's class.",
-        "uint8_t infer__ascii_classes",
+        "uint8_t infer__ascii_classes[]",
         (str(class_bit(character)) for character in CHARACTERS[:0x80]),
     )
     print_array(
         "The other characters in ranges: the first code point times 16, plus the bit of the class.",
-        "uint32_t infer__class_ranges",
+        "uint32_t infer__class_ranges[]",
         map(hex, class_ranges()),
     )
+    print_folds()
     print("/* clang-format on */")
 
 

@@ -66,18 +66,17 @@ static int infer__encode_byte_level(infer__encoder *encoder, const char *text, c
     return 1;
 }
 
-static int infer__encoder_reserve_text(infer__encoder *encoder, size_t size) {
-    return INFER__RESERVE(&encoder->heap, encoder->normalized, encoder->normalized_capacity, size, "normalized text",
-                          encoder->err);
-}
-
 static int infer__encode_sentencepiece(infer__encoder *encoder, const char *text, const char *end) {
     const infer_tokenizer *tokenizer = encoder->tokenizer;
-    if (!infer__encoder_reserve_text(encoder, (size_t)(end - text) + 1)) return 0;
+    const size_t length = (size_t)(end - text);
+    if (!INFER__RESERVE(&encoder->heap, encoder->normalized, encoder->normalized_capacity, length + 1,
+                        "normalized text", encoder->err)) {
+        return 0;
+    }
     char *normalized = encoder->normalized;
     size_t size = 0;
     if (tokenizer->adds_space) normalized[size++] = ' ';
-    size += infer__unspell_space_marks(text, (size_t)(end - text), normalized + size);
+    size += infer__unspell_space_marks(text, length, normalized + size);
 
     size_t start = 0;
     for (size_t i = 1; i < size; i++) {
@@ -90,9 +89,31 @@ static int infer__encode_sentencepiece(infer__encoder *encoder, const char *text
     return infer__emit_merged(encoder, normalized + start, size - start);
 }
 
+static void infer__encode_wordpiece(infer__encoder *encoder, const char *text, const char *end) {
+    const infer_tokenizer *tokenizer = encoder->tokenizer;
+    infer__wordpiece_reader reader = {text, end, tokenizer->folds, {0}, 0, 0};
+    infer__wordpiece_word word;
+    while (infer__wordpiece_read_word(&reader, &word)) {
+        int32_t ids[INFER__WORDPIECE_CHARACTERS];
+        const size_t count = infer__wordpiece_match(&tokenizer->vocabulary, &word, ids);
+        if (!count) infer__emit_token(encoder, tokenizer->unknown);
+        for (size_t i = 0; i < count; i++) infer__emit_token(encoder, ids[i]);
+    }
+}
+
+/* Phi-3's tokenizer.json marks every special token "rstrip" but these three. */
+static const char *infer__trim_after_special(const infer_tokenizer *tokenizer, int32_t id, const char *at,
+                                             const char *end) {
+    static const char *const untrimmed[] = {"<unk>", "<s>", "<|endoftext|>"};
+    if (infer__is_among(infer__token_bytes(&tokenizer->vocabulary, id), untrimmed, INFER__COUNT(untrimmed))) return at;
+    return infer__skip_all(at, end, INFER__CLASS_SPACE);
+}
+
 static int infer__encode_plain(infer__encoder *encoder, const char *text, const char *end) {
     if (encoder->tokenizer->model == INFER__TEXT_BYTE_LEVEL) return infer__encode_byte_level(encoder, text, end);
-    return infer__encode_sentencepiece(encoder, text, end);
+    if (encoder->tokenizer->model == INFER__TEXT_SENTENCEPIECE) return infer__encode_sentencepiece(encoder, text, end);
+    infer__encode_wordpiece(encoder, text, end);
+    return 1;
 }
 
 static int infer__encode(infer__encoder *encoder, const char *text, const char *end, unsigned flags) {
@@ -111,6 +132,7 @@ static int infer__encode(infer__encoder *encoder, const char *text, const char *
         const int repeats_bos = adds_bos && found == text && special == tokenizer->bos;
         if (!repeats_bos) infer__emit_token(encoder, special);
         at = found + vocabulary->tokens[special].size;
+        if (tokenizer->trims_after_special) at = infer__trim_after_special(tokenizer, special, at, end);
     }
     if (adds_ends && tokenizer->adds_eos && special != tokenizer->eos) infer__emit_token(encoder, tokenizer->eos);
     return 1;

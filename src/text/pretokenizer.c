@@ -204,7 +204,8 @@ static const infer__pretokenizer infer__pretokenizers[] = {
 };
 
 /* NULL if the name is unknown. */
-static const infer__pretokenizer *infer__find_pretokenizer(const char *name, size_t size) {
+static const infer__pretokenizer *infer__find_pretokenizer(const char *name) {
+    const size_t size = strlen(name);
     for (size_t i = 0; i < INFER__COUNT(infer__pretokenizers); i++) {
         for (const char *known = infer__pretokenizers[i].names; *known;) {
             const size_t known_size = strcspn(known, " ");

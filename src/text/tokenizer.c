@@ -1,6 +1,10 @@
 /* The tokenizer's handle, built from a file's metadata. */
 
-typedef enum infer__text_model { INFER__TEXT_SENTENCEPIECE, INFER__TEXT_BYTE_LEVEL } infer__text_model;
+typedef enum infer__text_model {
+    INFER__TEXT_SENTENCEPIECE, /* Gemma 4's BPE too, which differs only in how it ranks pairs */
+    INFER__TEXT_BYTE_LEVEL,
+    INFER__TEXT_WORDPIECE
+} infer__text_model;
 
 struct infer_tokenizer {
     infer__heap heap;
@@ -14,34 +18,52 @@ struct infer_tokenizer {
     uint8_t joined[256][256 / 8];
     int32_t bos, eos, unknown;
     int adds_bos, adds_eos;
-    int adds_space; /* before the text, and after each special token */
+    int adds_space;          /* before the text, and after each special token */
+    int ranks_by_score;      /* rather than by a list of merges */
+    int trims_after_special; /* Phi-3 drops white space after its chat tokens */
+    int folds;               /* WordPiece's: lower case and no accents */
 };
 
-/* Sets the model and its defaults, which the file's other keys override. */
-static int infer__tokenizer_read_model(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
-    const char *model = "", *pre = "";
-    if (!infer__gguf_string(gguf, "tokenizer.ggml.model", INFER__REQUIRED, &model, err)) return 0;
-    tokenizer->bos = tokenizer->eos = tokenizer->unknown = INFER__NO_TOKEN;
-    if (!strcmp(model, "llama")) {
-        tokenizer->model = INFER__TEXT_SENTENCEPIECE;
-        tokenizer->unknown = 0;
-        tokenizer->bos = 1;
-        tokenizer->eos = 2;
-        tokenizer->adds_bos = 1;
-        tokenizer->adds_space = 1;
-        return infer__gguf_bool(gguf, "tokenizer.ggml.add_space_prefix", INFER__OPTIONAL, &tokenizer->adds_space, err);
-    }
-    if (!strcmp(model, "gpt2")) {
-        tokenizer->model = INFER__TEXT_BYTE_LEVEL;
-        tokenizer->vocabulary.spelling = INFER__SPELLING_BYTE_LEVEL;
-        if (!infer__gguf_string(gguf, "tokenizer.ggml.pre", INFER__REQUIRED, &pre, err)) return 0;
-        tokenizer->pretokenizer = infer__find_pretokenizer(pre, strlen(pre));
-        if (!tokenizer->pretokenizer)
-            return infer__fail(err, INFER_ERROR_UNSUPPORTED, "unsupported pre-tokenizer '%s'", pre);
-        tokenizer->adds_bos = (tokenizer->pretokenizer->flags & INFER__ADDS_BOS) != 0;
-        return 1;
-    }
-    return infer__fail(err, INFER_ERROR_UNSUPPORTED, "unsupported tokenizer model '%s'", model);
+/* Each of these three sets a model's defaults, which the keys that all models share then override. */
+
+static int infer__tokenizer_use_sentencepiece(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
+    const char *architecture = "";
+    if (!infer__gguf_string(gguf, "general.architecture", INFER__OPTIONAL, &architecture, err)) return 0;
+    tokenizer->model = INFER__TEXT_SENTENCEPIECE;
+    tokenizer->unknown = 0;
+    tokenizer->bos = 1;
+    tokenizer->eos = 2;
+    tokenizer->adds_bos = tokenizer->adds_space = tokenizer->ranks_by_score = 1;
+    tokenizer->trims_after_special = !strcmp(architecture, "phi3"); /* GGUF has no key for it */
+    return infer__gguf_bool(gguf, "tokenizer.ggml.add_space_prefix", INFER__OPTIONAL, &tokenizer->adds_space, err);
+}
+
+static int infer__tokenizer_use_byte_level(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
+    const char *name = "";
+    if (!infer__gguf_string(gguf, "tokenizer.ggml.pre", INFER__REQUIRED, &name, err)) return 0;
+    tokenizer->pretokenizer = infer__find_pretokenizer(name);
+    if (!tokenizer->pretokenizer)
+        return infer__fail(err, INFER_ERROR_UNSUPPORTED, "unsupported pre-tokenizer '%s'", name);
+    tokenizer->model = INFER__TEXT_BYTE_LEVEL;
+    tokenizer->vocabulary.spelling = INFER__SPELLING_BYTE_LEVEL;
+    tokenizer->adds_bos = (tokenizer->pretokenizer->flags & INFER__ADDS_BOS) != 0;
+    return 1;
+}
+
+static int infer__tokenizer_use_wordpiece(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
+    tokenizer->model = INFER__TEXT_WORDPIECE;
+    tokenizer->unknown = 100;
+    tokenizer->bos = 101;
+    tokenizer->eos = 102;
+    tokenizer->adds_space = tokenizer->folds = 1;
+    if (!infer__gguf_bool(gguf, "tokenizer.ggml.normalizer.lowercase", INFER__OPTIONAL, &tokenizer->folds, err))
+        return 0;
+    int strips_accents = tokenizer->folds;
+    if (!infer__gguf_bool(gguf, "tokenizer.ggml.normalizer.strip_accents", INFER__OPTIONAL, &strips_accents, err))
+        return 0;
+    if (strips_accents == tokenizer->folds) return 1;
+    return infer__fail(err, INFER_ERROR_UNSUPPORTED,
+                       "unsupported WordPiece normalizer: lowercase and strip_accents differ");
 }
 
 /* Files write 4294967295 or -1 for "none", so an id out of range leaves the default in `*id`, if that is in range. */
@@ -88,19 +110,44 @@ static void infer__tokenizer_note_joins(infer_tokenizer *tokenizer) {
     }
 }
 
+static int infer__tokenizer_read_model(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
+    const char *model = "";
+    if (!infer__gguf_string(gguf, "tokenizer.ggml.model", INFER__REQUIRED, &model, err)) return 0;
+    tokenizer->bos = tokenizer->eos = tokenizer->unknown = INFER__NO_TOKEN;
+    if (!strcmp(model, "llama")) return infer__tokenizer_use_sentencepiece(tokenizer, gguf, err);
+    if (!strcmp(model, "gpt2")) return infer__tokenizer_use_byte_level(tokenizer, gguf, err);
+    if (!strcmp(model, "bert")) return infer__tokenizer_use_wordpiece(tokenizer, gguf, err);
+    if (strcmp(model, "gemma4") != 0)
+        return infer__fail(err, INFER_ERROR_UNSUPPORTED, "unsupported tokenizer model '%s'", model);
+    tokenizer->model = INFER__TEXT_SENTENCEPIECE;
+    return 1;
+}
+
+/* Some models cannot do without their BOS or EOS, whatever the file says. */
+static int infer__tokenizer_require_ends(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
+    const int is_gemma4 = tokenizer->model == INFER__TEXT_SENTENCEPIECE && !tokenizer->ranks_by_score;
+    if (is_gemma4) tokenizer->adds_bos = 1;
+    if (tokenizer->model != INFER__TEXT_WORDPIECE) return 1;
+    tokenizer->adds_bos = tokenizer->adds_eos = 1;
+    return infer__tokenizer_read_id(tokenizer, gguf, "tokenizer.ggml.cls_token_id", &tokenizer->bos, err) &&
+           infer__tokenizer_read_id(tokenizer, gguf, "tokenizer.ggml.seperator_token_id" /* sic */, &tokenizer->eos,
+                                    err);
+}
+
 static int infer__tokenizer_build(infer_tokenizer *tokenizer, const infer_gguf *gguf, infer_error *err) {
     infer__heap *heap = &tokenizer->heap;
     infer__vocabulary *vocabulary = &tokenizer->vocabulary;
     if (!infer__tokenizer_read_model(tokenizer, gguf, err) || !infer__vocabulary_read(vocabulary, heap, gguf, err) ||
-        !infer__tokenizer_read_ids(tokenizer, gguf, err) || !infer__vocabulary_index(vocabulary, heap, err)) {
+        !infer__tokenizer_read_ids(tokenizer, gguf, err) || !infer__tokenizer_require_ends(tokenizer, gguf, err) ||
+        !infer__vocabulary_index(vocabulary, heap, err)) {
         return 0;
     }
     tokenizer->specials = infer__specials_new(vocabulary, heap, err);
     if (!tokenizer->specials) return 0;
-    if (tokenizer->model == INFER__TEXT_BYTE_LEVEL)
-        return infer__ranks_read_merges(&tokenizer->ranks, vocabulary, heap, gguf, err);
-    infer__tokenizer_note_joins(tokenizer);
-    return infer__ranks_read_scores(&tokenizer->ranks, vocabulary, heap, gguf, err);
+    if (tokenizer->model == INFER__TEXT_WORDPIECE) return 1;
+    if (tokenizer->model == INFER__TEXT_SENTENCEPIECE) infer__tokenizer_note_joins(tokenizer);
+    if (tokenizer->ranks_by_score) return infer__ranks_read_scores(&tokenizer->ranks, vocabulary, heap, gguf, err);
+    return infer__ranks_read_merges(&tokenizer->ranks, vocabulary, heap, gguf, err);
 }
 
 INFER_API infer_tokenizer *infer_tokenizer_new(const infer_gguf *gguf, const infer_host *host, infer_error *err) {
