@@ -15,6 +15,7 @@ extern "C" {
 #include "public/gguf.h"
 
 #include "public/tokenizer.h"
+#include "public/json.h"
 
 #include "public/device.h"
 
@@ -37,8 +38,10 @@ extern "C" {
 #include "base/memory.c"
 #include "base/arena.c"
 #include "base/file.c"
+#include "base/new_file.c"
 #include "base/threads.c"
 #include "base/utf8.c"
+#include "base/json.c"
 
 /* ---- formats ---- */
 #include "formats/half.c"
@@ -47,6 +50,8 @@ extern "C" {
 #include "formats/names.c"
 #include "formats/gguf_read.c"
 #include "formats/gguf_get.c"
+#include "formats/gguf_write.c"
+#include "formats/quantize.c"
 
 /* ---- text ---- */
 #include "text/unicode_data.h"

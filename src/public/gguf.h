@@ -91,3 +91,33 @@ INFER_API const infer_tensor *infer_gguf_tensor(const infer_gguf *gguf, const ch
 
 /* Takes constant time. Past the end, or from what is not an array, it gives a zeroed value. */
 INFER_API infer_value infer_value_element(const infer_value *array, size_t index);
+
+/* Stores floats as F32, F16, BF16 or Q8_0, in infer_row_size(type, weight_count) bytes. Rows that are whole blocks may
+ * be passed together. Except for F32, a weight that is not finite or is too large for the type is an error. */
+INFER_API int infer_quantize(infer_type type, const float *weights, void *blocks, size_t weight_count,
+                             infer_error *err);
+
+/* The reverse, for every type that has a name in infer_type. */
+INFER_API int infer_dequantize(infer_type type, const void *blocks, float *weights, size_t weight_count,
+                               infer_error *err);
+
+#ifndef INFER_NO_STDIO
+/* Writes a version 3 file under a temporary name beside `path`. Whatever `path` holds stays until infer_gguf_commit
+ * succeeds. After any failure, the writer can only be freed. */
+typedef struct infer_gguf_writer infer_gguf_writer;
+
+/* Writes the metadata and the list of tensors, and keeps no pointer to them. Floats are taken from `number`, integers
+ * and booleans from `integer`. The tensors' `data` and `size` are ignored. */
+INFER_API infer_gguf_writer *infer_gguf_writer_new(const char *path, const infer_value *values, size_t value_count,
+                                                   const infer_tensor *tensors, size_t tensor_count,
+                                                   const infer_host *host, infer_error *err);
+
+/* Takes the tensors' data in their order, in pieces of any size, and adds the padding. */
+INFER_API int infer_gguf_write(infer_gguf_writer *writer, const void *data, size_t size, infer_error *err);
+
+/* Checks that all the data came, flushes it to the disk and gives the file its name. */
+INFER_API int infer_gguf_commit(infer_gguf_writer *writer, infer_error *err);
+
+/* Removes the temporary file, unless it was committed. */
+INFER_API void infer_gguf_writer_free(infer_gguf_writer *writer);
+#endif
