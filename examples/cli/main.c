@@ -12,6 +12,8 @@ typedef struct command {
 /* clang-format off */
 #define COMMANDS(X) \
     X(tokenize, "Print the token ids of a text") \
+    X(info, "Print the metadata and tensors of a GGUF file") \
+    X(convert, "Turn a Hugging Face folder into a GGUF file") \
     X(help, "List the commands")
 /* clang-format on */
 
