@@ -68,14 +68,32 @@ extern "C" {
 /* ---- model ---- */
 #include "model/plan.h"
 #include "model/backend.h"
+#include "model/architectures.c"
+#include "model/builder.c"
+#include "model/rope.c"
+#include "model/plan.c"
 
 /* ---- cpu ---- */
+#include "cpu/runner.h"
+#include "cpu/reference.c"
+#include "cpu/portable.c"
+#include "cpu/steps.c"
+#include "cpu/backend.c"
 
 /* ---- vulkan ---- */
 
 /* ---- engine ---- */
+#include "engine/devices.c"
+#include "engine/cache.c"
+#include "engine/sampler.c"
+#include "engine/profile.c"
+#include "engine/check.c"
+#include "engine/engine.c"
 
 /* ---- api ---- */
+#include "api/model.c"
+#include "api/context.c"
+#include "api/generate.c"
 
 /* ---- data ---- */
 

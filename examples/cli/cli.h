@@ -61,8 +61,8 @@ int cli_choice(const char *option, const char *text, const char *const *choices)
 
 /* ---- Commands ---- */
 
-/* What a command does, in a line. Each is an `int command_NAME(int argc, char **argv)` that returns the exit status, and
- * has a row in main.c. */
+/* What a command does, in a line. Each is an `int command_NAME(int argc, char **argv)` that returns the exit status,
+ * and has a row in main.c. */
 const char *cli_summary(const char *command);
 
 #endif

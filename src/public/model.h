@@ -5,10 +5,42 @@ typedef struct infer_model infer_model;
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_options {
-    const char *device; /* "auto" (the default), "cpu", "reference" (scalar C, for checking) or an id such as "vulkan0" */
-    uint32_t threads;   /* for the CPU and for loading; the default is one a physical core */
+    const char
+        *device;      /* "auto" (the default), "cpu", "reference" (scalar C, for checking) or an id such as "vulkan0" */
+    uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
     infer_host host;
     /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
     infer_gpu_limits gpu_limits;
 } infer_options;
+
+#ifndef INFER_NO_STDIO
+/* Loads the GGUF file at a UTF-8 path. The file is mapped, and must not be shortened until the model is freed. With the
+ * device "auto", a model that no GPU can run is run on the CPU, and the log says why. A named device is used or fails.
+ */
+INFER_API infer_model *infer_load(const char *path, const infer_options *options, infer_error *err);
+#endif
+
+/* The same from memory. Borrows `data`, which must outlive the model and may have any alignment. */
+INFER_API infer_model *infer_load_memory(const void *data, size_t size, const infer_options *options, infer_error *err);
+
+/* Free the model's contexts first. Accepts NULL. */
+INFER_API void infer_model_free(infer_model *model);
+
+typedef struct infer_model_info {
+    const char *architecture; /* "llama", "qwen2" ... */
+    const char *name;         /* "" if the file gives none */
+    uint64_t parameters, weight_bytes;
+    uint32_t layers, width;
+    uint32_t vocabulary_size;          /* the length of a row of logits */
+    uint32_t context_length;           /* that it was trained for */
+    infer_device_info device;          /* the one in use, with the tier in use */
+    uint32_t threads;                  /* that each context uses on the CPU */
+    uint64_t host_bytes, device_bytes; /* allocated for the model; a mapped file is not counted */
+    double load_seconds;
+    const infer_gguf *gguf; /* for the file's metadata */
+    const infer_tokenizer *tokenizer;
+} infer_model_info;
+
+/* The result, and all that it points at, lasts as long as the model. */
+INFER_API const infer_model_info *infer_model_describe(const infer_model *model);
