@@ -83,7 +83,7 @@ def run_tokenizer(program, model, text, *flags):
 
 def expect(model, text, expected, *flags):
     ids = run_tokenizer([INFER, "tokenize"], model, text, *flags)
-    at = len(os.path.commonprefix([ids, expected]))
+    at = next((i for i, token in enumerate(expected) if ids[i : i + 1] != [token]), len(expected))
     assert expected, "the peer gave no tokens"
     assert ids == expected, f"from token {at}: {ids[at : at + 8]}, not {expected[at : at + 8]}"
 
