@@ -147,11 +147,9 @@ static int infer__vocabulary_index(infer__vocabulary *vocabulary, infer__heap *h
 
 /* The byte that "<0x0A>" names, or -1. */
 static int infer__parse_byte_token(infer_string name) {
-    static const char digits[] = "0123456789ABCDEF";
     if (name.length != 6 || memcmp(name.data, "<0x", 3) != 0 || name.data[5] != '>') return -1;
-    const char *high = (const char *)memchr(digits, name.data[3], 16);
-    const char *low = (const char *)memchr(digits, name.data[4], 16);
-    return high && low ? (int)((high - digits) * 16 + (low - digits)) : -1;
+    const char digits[] = {name.data[3], name.data[4], '\0'};
+    return strspn(digits, "0123456789ABCDEFabcdef") == 2 ? (int)strtol(digits, NULL, 16) : -1;
 }
 
 /* Writes the bytes of a token, whose `*kind` it may correct, and returns how many there are. */
