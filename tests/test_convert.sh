@@ -176,6 +176,7 @@ run writes_yarn edit_shows config.json 's/null/{"type": "yarn", "factor": 4}/' '
 run reads_rope_parameters edit_shows config.json \
     's/"rope_scaling": null/"rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 500}/' \
     '"linear"' 'scaling.factor": 2' 'freq_base": 500'
+run reads_ids_written_with_a_point edit_shows config.json 's/3, 2/3.0, 2.0/' 'eot_token_id": 2'
 run keeps_within_a_sliding_window edit_shows config.json 's/Llama/Mistral/; s/null/null, "sliding_window": 16/' \
     '"llama.context_length": 16'
 for test in interleaves_queries_and_keys q8_0_falls_back_on_short_rows reads_shards reads_files_saved_on_windows \
@@ -193,6 +194,7 @@ bad_json|config.json|s/null,/null,,/|config.json: invalid JSON at line 3
 architecture|config.json|s/Llama/Mamba/|MambaForCausalLM
 missing_setting|config.json|s/"hidden_size"/"width"/|lacks 'hidden_size'
 setting_of_wrong_type|config.json|s/: 32/: "32"/|'hidden_size' must be a number
+stop_token_as_text|config.json|s/3, 2/3, "2"/|whole number
 zero_heads|config.json|s/heads": 2/heads": 0/|num_attention_heads
 activation|config.json|s/null/null, "hidden_act": "gelu"/|gelu
 quantised_model|config.json|s/null/null, "quantization_config": {}/|quantization_config

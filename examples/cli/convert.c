@@ -7,7 +7,7 @@
 /* A slip of tab completion must not replace the model's own weights. */
 static void refuse_to_replace_other_files(const char *path) {
     struct stat status;
-    if (stat(path, &status) || !S_ISREG(status.st_mode) || !status.st_size) return;
+    if (stat(path, &status) || !status.st_size) return;
     char magic[4];
     FILE *file = fopen(path, "rb");
     const int is_gguf = file && fread(magic, sizeof magic, 1, file) == 1 && !memcmp(magic, "GGUF", sizeof magic);

@@ -1,6 +1,7 @@
 /* tokenizer.json and the settings beside it become GGUF's tokenizer metadata. */
 #include "convert.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,7 +51,12 @@ static void set_added_token(vocabulary *vocab, int64_t id, const infer_json *tok
 }
 
 static int64_t id_of(const infer_json *value) {
-    return value && value->type == INFER_JSON_INTEGER ? value->integer : NO_TOKEN;
+    if (!value || value->type == INFER_JSON_NULL) return NO_TOKEN;
+    const int is_number = value->type == INFER_JSON_INTEGER || value->type == INFER_JSON_NUMBER;
+    if (is_number && value->number == floor(value->number) && fabs(value->number) <= UINT32_MAX) {
+        return (int64_t)value->number;
+    }
+    cli_fail("the token id for '%s' must be a whole number", value->key.data ? value->key.data : "a stop token");
 }
 
 static void read_tokens(vocabulary *vocab) {
@@ -107,19 +113,24 @@ static infer_string *read_merges(const vocabulary *vocab, size_t *count) {
 
 /* ---- The stages around the model: each is absent, one step, or a Sequence of steps ---- */
 
-typedef struct steps {
+typedef struct json_list {
     const infer_json *items;
     size_t count;
-} steps;
+} json_list;
+
+/* An array's elements, or else the value alone, or else nothing. */
+static json_list as_list(const infer_json *value) {
+    if (value && value->type == INFER_JSON_ARRAY) return (json_list){value->items, value->count};
+    return (json_list){value, value != NULL};
+}
 
 static int has_type(const infer_json *step, const char *type) {
     return !strcmp(json_text(step, "type", ""), type);
 }
 
-static steps steps_of(const vocabulary *vocab, const char *stage, const char *list_key) {
+static json_list steps_of(const vocabulary *vocab, const char *stage, const char *list_key) {
     const infer_json *step = json_member(vocab->tokenizer, stage, INFER_JSON_OBJECT);
-    const infer_json *list = has_type(step, "Sequence") ? json_member(step, list_key, INFER_JSON_ARRAY) : NULL;
-    return list ? (steps){list->items, list->count} : (steps){step, step != NULL};
+    return as_list(has_type(step, "Sequence") ? json_member(step, list_key, INFER_JSON_ARRAY) : step);
 }
 
 static const char *pattern_of(const infer_json *step, const char *kind) {
@@ -144,7 +155,7 @@ static int splits_on(const infer_json *step, const char *pattern) {
 }
 
 static const char *name_pre_tokenizer(const vocabulary *vocab) {
-    const steps pre = steps_of(vocab, "pre_tokenizer", "pretokenizers");
+    const json_list pre = steps_of(vocab, "pre_tokenizer", "pretokenizers");
     if (!pre.count) cli_fail("tokenizer.json has neither byte_fallback nor a ByteLevel pre_tokenizer");
     const infer_json *first = pre.items, *last = &pre.items[pre.count - 1];
     if (!has_type(last, "ByteLevel") || json_flag(last, "add_prefix_space", 1)) refuse_step("pre_tokenizer", last);
@@ -163,7 +174,7 @@ static const char *name_pre_tokenizer(const vocabulary *vocab) {
 static const char *put_byte_level(vocabulary *vocab) {
     const char *name = name_pre_tokenizer(vocab);
     /* GGUF cannot ask for NFC. Qwen has it, and it leaves nearly all text as it is. */
-    const steps normalizers = steps_of(vocab, "normalizer", "normalizers");
+    const json_list normalizers = steps_of(vocab, "normalizer", "normalizers");
     for (size_t i = 0; i < normalizers.count; i++) {
         if (!has_type(&normalizers.items[i], "NFC")) refuse_step("normalizer", &normalizers.items[i]);
     }
@@ -179,7 +190,7 @@ static const char *put_byte_level(vocabulary *vocab) {
 /* Checks that the steps only mark spaces, and returns whether they put one before the text. */
 static int adds_space_prefix(const vocabulary *vocab) {
     int marks_spaces = 0, prefix = 0;
-    const steps normalizers = steps_of(vocab, "normalizer", "normalizers");
+    const json_list normalizers = steps_of(vocab, "normalizer", "normalizers");
     for (size_t i = 0; i < normalizers.count; i++) {
         const infer_json *step = &normalizers.items[i];
         if (has_type(step, "Prepend") && !strcmp(json_text(step, "prepend", ""), WORD_MARK)) {
@@ -191,7 +202,7 @@ static int adds_space_prefix(const vocabulary *vocab) {
             refuse_step("normalizer", step);
         }
     }
-    const steps pre = steps_of(vocab, "pre_tokenizer", "pretokenizers");
+    const json_list pre = steps_of(vocab, "pre_tokenizer", "pretokenizers");
     for (size_t i = 0; i < pre.count; i++) {
         const infer_json *step = &pre.items[i];
         const int splits_tokens = json_flag(step, "split", 1) && find_token(vocab, WORD_MARK WORD_MARK) != NO_TOKEN;
@@ -255,8 +266,8 @@ static int64_t special_token(vocabulary *vocab, const char *role) {
             vocab->types[id] = TOKEN_CONTROL;
         return id;
     }
-    const infer_json *entry = infer_json_get(vocab->job->config, convert_format(vocab->job, "%s_token_id", role));
-    const int64_t id = id_of(entry && entry->count ? entry->items : entry);
+    const json_list ids = as_list(infer_json_get(vocab->job->config, convert_format(vocab->job, "%s_token_id", role)));
+    const int64_t id = id_of(ids.items);
     return is_token(vocab, id) ? id : NO_TOKEN;
 }
 
@@ -272,7 +283,7 @@ static void put_stop_tokens(const vocabulary *vocab, int64_t eos) {
     const infer_json *entry =
         infer_json_get(convert_optional_json(vocab->job, "generation_config.json"), "eos_token_id");
     if (!entry) entry = infer_json_get(vocab->job->config, "eos_token_id");
-    const steps ids = entry && entry->count ? (steps){entry->items, entry->count} : (steps){entry, entry != NULL};
+    const json_list ids = as_list(entry);
     for (size_t i = 0; i < ids.count; i++) {
         const int64_t id = id_of(&ids.items[i]);
         if (!is_token(vocab, id)) continue;
@@ -300,7 +311,7 @@ static void put_special_tokens(vocabulary *vocab) {
     int64_t bos = special_token(vocab, "bos"), eos = special_token(vocab, "eos");
     int add_bos = json_flag(vocab->settings, "add_bos_token", 0),
         add_eos = json_flag(vocab->settings, "add_eos_token", 0);
-    const steps processors = steps_of(vocab, "post_processor", "processors");
+    const json_list processors = steps_of(vocab, "post_processor", "processors");
     for (size_t i = 0; i < processors.count; i++) {
         const infer_json *step = &processors.items[i], *pieces = json_member(step, "single", INFER_JSON_ARRAY);
         if (has_type(step, "ByteLevel")) continue;

@@ -22,7 +22,7 @@ PROMPT = "Decoding 12345 JSON objects, it's said,  returns\n\n    the Python val
 MARK = "\u2581"
 WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
-# llama.cpp's attention rounds through f16. A dropped rope setting gives an error of 0.05 or more.
+# llama.cpp's attention rounds through f16. A dropped rope setting gives an error of 0.4 or more.
 TOLERANCE = 0.005
 
 ORIGINAL = {"original_max_position_embeddings": 64}
