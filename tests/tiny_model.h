@@ -415,12 +415,12 @@ static inline float *tiny_eval(infer_context *context, uint32_t sequence, const 
     return NULL;
 }
 
-/* The same in a fresh context, `batch_rows` tokens at a time. With every row an output, a batch has at most 64. */
+/* The same in a fresh context, `batch_rows` tokens at a time. */
 static inline float *tiny_logits(const infer_model *model, const int32_t *tokens, size_t count, uint32_t batch_rows) {
     infer_context_options options;
     infer_error err;
     memset(&options, 0, sizeof options);
-    options.batch_rows = batch_rows;
+    options.batch_rows = options.batch_outputs = batch_rows;
     options.max_length = (uint32_t)count;
     infer_context *context = infer_context_new(model, &options, &err);
     if (!context) printf("    %s\n", err.message);

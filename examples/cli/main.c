@@ -11,6 +11,10 @@ typedef struct command {
 
 /* clang-format off */
 #define COMMANDS(X) \
+    X(run, "Continue a text") \
+    X(bench, "Time reading prompts and generating") \
+    X(logits, "Write the logits of each position in a list of tokens") \
+    X(devices, "List the devices that can run a model") \
     X(tokenize, "Print the token ids of a text") \
     X(info, "Print the metadata and tensors of a GGUF file") \
     X(convert, "Turn a Hugging Face folder into a GGUF file") \

@@ -38,13 +38,14 @@ static int infer__context_init(infer_context *context, infer_context_options opt
     const infer_model *model = context->model;
     if (!options.max_length) options.max_length = INFER__MIN(model->plan.context_length, (uint32_t)INFER_MAX_LENGTH);
     if (!options.batch_rows) options.batch_rows = model->backend->best_rows;
+    if (!options.batch_outputs) options.batch_outputs = 64;
     context->stats.max_length = options.max_length;
     context->stats.batch_rows = options.batch_rows;
     context->tokenize_flags = options.control_tokens ? INFER_TOKENIZE_CONTROL : 0;
 
     infer__runner_options *limits = &context->engine.limits;
     limits->max_rows = options.batch_rows;
-    limits->max_outputs = INFER__MIN(options.batch_rows, (uint32_t)INFER__MAX_OUTPUTS);
+    limits->max_outputs = INFER__MIN(options.batch_rows, options.batch_outputs);
     limits->key_type = options.key_type;
     limits->value_type = options.value_type;
     infer__runner *runner = model->backend->new_runner(model->backend, &context->heap, limits, err);

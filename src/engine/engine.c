@@ -1,8 +1,6 @@
 /* Evaluation: checks the caller's rows, finds them room in the cache, cuts them into batches for the runner, and keeps
  * the results. */
 
-enum { INFER__MAX_OUTPUTS = 64 }; /* in a batch: a row of logits can take 600 KB */
-
 typedef struct infer__result {
     const float *logits; /* NULL if the row asked for a token */
     int32_t token;
@@ -27,6 +25,7 @@ typedef struct infer__engine {
     uint32_t *order;
     infer__page_table *tables;
     infer__member *members;
+    infer__output *outputs;
     /* One call. */
     infer__result *results;
     float *saved_logits; /* those of every batch but the last, which stay with the runner */
@@ -46,8 +45,8 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     if (engine->rows) engine->order = INFER__NEW(heap, uint32_t, rows, "batch", err);
     if (engine->order) engine->tables = INFER__NEW(heap, infer__page_table, rows, "batch", err);
     if (engine->tables) engine->members = INFER__NEW(heap, infer__member, rows, "batch", err);
-    return engine->members &&
-           INFER__RESERVE(heap, engine->results, engine->result_capacity, INFER__MAX_OUTPUTS, "results", err) &&
+    if (engine->members) engine->outputs = INFER__NEW(heap, infer__output, rows, "batch", err);
+    return engine->outputs && INFER__RESERVE(heap, engine->results, engine->result_capacity, rows, "results", err) &&
            infer__sampler_init(&engine->sampler, heap, &options->sampling, plan->widths[INFER__SLOT_LOGITS], err);
 }
 
@@ -55,9 +54,9 @@ static void infer__engine_release(infer__engine *engine) {
     if (!engine->runner) return;
     engine->runner->destroy(engine->runner);
     infer__cache_release(&engine->cache);
-    void *const blocks[] = {engine->sampler.kept, engine->profile.seconds, engine->profile.totals,
-                            engine->rows,         engine->order,           engine->tables,
-                            engine->members,      engine->results,         engine->saved_logits};
+    void *const blocks[] = {engine->sampler.kept, engine->profile.seconds, engine->profile.totals, engine->rows,
+                            engine->order,        engine->tables,          engine->members,        engine->outputs,
+                            engine->results,      engine->saved_logits};
     for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(engine->heap, blocks[i]);
 }
 
@@ -151,13 +150,12 @@ static void infer__engine_build_batch(infer__engine *engine, const infer_row *ro
 static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows, uint32_t count, int is_last,
                                    infer_error *err) {
     const size_t vocabulary = engine->plan->widths[INFER__SLOT_LOGITS];
-    infer__output outputs[INFER__MAX_OUTPUTS];
     infer__batch batch;
     infer__engine_build_batch(engine, rows, count, &batch);
-    if (!engine->runner->run(engine->runner, &batch, outputs, err)) return 0;
+    if (!engine->runner->run(engine->runner, &batch, engine->outputs, err)) return 0;
     if (batch.step_seconds) infer__profile_count(&engine->profile, engine->plan, &batch, engine->runner->page_bytes);
 
-    const infer__output *output = outputs;
+    const infer__output *output = engine->outputs;
     for (uint32_t i = 0; i < count; i++) {
         if (!rows[i].want) continue;
         infer__result *result = &engine->results[engine->result_count++];

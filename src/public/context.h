@@ -21,9 +21,9 @@ enum { INFER_OFF = -1, INFER_MAX_SEQUENCES = 65536, INFER_MAX_LENGTH = 1 << 24, 
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_context_options {
-    uint32_t
-        max_length; /* of each sequence, in tokens. The default is the model's trained length; this may exceed it */
-    uint32_t batch_rows; /* tokens computed at once; longer input is read in pieces. The default suits the device */
+    uint32_t max_length;    /* of each sequence, in tokens. The default is the trained length, which this may exceed */
+    uint32_t batch_rows;    /* tokens computed at once; longer input is read in pieces. The default suits the device */
+    uint32_t batch_outputs; /* how many of those may be outputs, each with room for its logits; 64 */
     infer_cache_type key_type, value_type;
     infer_sampling sampling;
     int control_tokens; /* infer_prompt reads names such as <|im_start|> as control tokens. Not for text from users */

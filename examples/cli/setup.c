@@ -1,0 +1,82 @@
+#include "setup.h"
+
+#include <string.h>
+#include <unistd.h>
+
+static const char *const tier_names[] = {"best", "float", "integer-dot", "matrix", "fragment", NULL};
+static const char *const cache_names[] = {"f16", "q8_0", "q4_0", NULL};
+
+const char *cli_tier_name(infer_tier tier) {
+    return tier_names[tier];
+}
+
+cli_option *cli_setup_options(cli_setup *setup) {
+    memset(setup, 0, sizeof *setup);
+    const cli_option options[CLI_COUNT(setup->options)] = {
+        {"-m --model", "FILE", CLI_TEXT, &setup->path, "The GGUF file"},
+        {"-dev --device", "ID", CLI_TEXT, &setup->device, "auto (the default), cpu, reference or vulkanN"},
+        {"--tier", "TIER", CLI_TEXT, &setup->tier,
+         "GPU kernels: best (the default), float, integer-dot, matrix or fragment"},
+        {"-t --threads", "N", CLI_UINT, &setup->threads, "CPU threads (default: one a physical core)"},
+        {"-b --batch-size", "N", CLI_UINT, &setup->context.batch_rows,
+         "Tokens computed at once (default: the device's best)"},
+        {"-c --ctx-size", "N", CLI_UINT, &setup->context.max_length,
+         "The greatest length (default: the model's trained length)"},
+        {"-ctk --cache-type-k", "TYPE", CLI_TEXT, &setup->key_type, "Cached keys: f16 (the default), q8_0 or q4_0"},
+        {"-ctv --cache-type-v", "TYPE", CLI_TEXT, &setup->value_type, "Cached values: the same choices"},
+        {"-v --verbose", NULL, CLI_FLAG, &setup->verbose, "Show the library's log"},
+        {0}};
+    memcpy(setup->options, options, sizeof options);
+    return setup->options;
+}
+
+void cli_progress(const char *work, double fraction) {
+    if (!isatty(STDERR_FILENO)) return;
+    fputs("\033[K", stderr);
+    if (fraction < 1) fprintf(stderr, "%s: %.0f%%\r", work, 100 * fraction);
+}
+
+static int show_loading(void *user, float fraction) {
+    (void)user;
+    cli_progress("loading", fraction);
+    return 1;
+}
+
+static void log_all(void *user, infer_log_level level, const char *line) {
+    (void)user;
+    fprintf(stderr, "%s%s\n", level == INFER_LOG_WARNING ? "warning: " : "", line);
+}
+
+static void log_warnings(void *user, infer_log_level level, const char *line) {
+    if (level == INFER_LOG_WARNING) log_all(user, level, line);
+}
+
+infer_host cli_host(int verbose) {
+    return (infer_host){.log = verbose ? log_all : log_warnings};
+}
+
+static infer_cache_type cache_type(const char *option, const char *name) {
+    return name ? (infer_cache_type)cli_choice(option, name, cache_names) : INFER_CACHE_F16;
+}
+
+infer_model *cli_load(const cli_setup *setup) {
+    if (!setup->path) cli_fail("no model given; name one with -m FILE");
+    infer_options options = {
+        .device = setup->device, .threads = setup->threads, .host = cli_host(setup->verbose), .progress = show_loading};
+    if (setup->tier) options.gpu_limits.tier = (infer_tier)cli_choice("--tier", setup->tier, tier_names);
+    infer_error err;
+    infer_model *model = infer_load(setup->path, &options, &err);
+    cli_progress("loading", 1);
+    cli_check(&err);
+    return model;
+}
+
+infer_context *cli_context(const cli_setup *setup, const infer_model *model) {
+    infer_context_options options = setup->context;
+    options.key_type = cache_type("-ctk", setup->key_type);
+    options.value_type = cache_type("-ctv", setup->value_type);
+    infer_error err;
+    infer_context *context = infer_context_new(model, &options, &err);
+    cli_check(&err);
+    return context;
+}

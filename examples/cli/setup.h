@@ -1,0 +1,30 @@
+/* The options of the commands that run a model, and the way from them to a model and a context. */
+#ifndef SETUP_H
+#define SETUP_H
+
+#include "cli.h"
+
+typedef struct cli_setup {
+    const char *path, *device, *tier, *key_type, *value_type;
+    uint32_t threads;
+    int verbose;
+    infer_context_options context;
+    cli_option options[10];
+} cli_setup;
+
+/* Zeroes `setup` and returns its options, for a CLI_TABLE row. */
+cli_option *cli_setup_options(cli_setup *setup);
+
+/* Both succeed or fail the program. */
+infer_model *cli_load(const cli_setup *setup);
+infer_context *cli_context(const cli_setup *setup, const infer_model *model);
+
+/* Logs warnings to standard error, and all else too if `verbose`. */
+infer_host cli_host(int verbose);
+
+/* Shows how far long work has come, if standard error is a terminal. A fraction of 1 clears the line. */
+void cli_progress(const char *work, double fraction);
+
+const char *cli_tier_name(infer_tier tier);
+
+#endif
