@@ -1,0 +1,233 @@
+/* The library as a guest in a program: its allocations, callbacks and threads, on every device. */
+#define INFER_IMPLEMENTATION
+#include "infer.h"
+
+#include "tiny_model.h"
+
+typedef struct host_state {
+    size_t allocations, fail_at, live_bytes;
+    int fails_for_good;
+    int progress_calls, cancel_at;
+    float fraction;
+    pthread_t thread;
+} host_state;
+
+static host_state *enter(void *user) {
+    host_state *state = user;
+    CHECK(pthread_equal(state->thread, pthread_self()));
+    return state;
+}
+
+static void *counted_allocate(void *user, size_t size) {
+    host_state *state = enter(user);
+    state->allocations++;
+    const int has_failed = state->fail_at && state->allocations >= state->fail_at;
+    if (state->allocations == state->fail_at || (has_failed && state->fails_for_good)) return NULL;
+    state->live_bytes += size;
+    return malloc(size);
+}
+
+static void counted_release(void *user, void *memory, size_t size) {
+    enter(user)->live_bytes -= size;
+    free(memory);
+}
+
+static int counted_progress(void *user, float fraction) {
+    host_state *state = enter(user);
+    CHECK(fraction >= state->fraction && fraction <= 1);
+    state->fraction = fraction;
+    return ++state->progress_calls != state->cancel_at;
+}
+
+static tiny_file small_file(void) {
+    tiny_spec spec = tiny_default("qwen3");
+    spec.layers = 1;
+    spec.width = spec.ffn = spec.head_size = 32;
+    return tiny_build(&spec);
+}
+
+static infer_model *load(const tiny_file *file, const char *device, host_state *state, infer_error *err) {
+    state->thread = pthread_self();
+    const infer_options options = {.device = device,
+                                   .threads = 2,
+                                   .host = {state, counted_allocate, counted_release, NULL},
+                                   .progress = counted_progress};
+    return infer_load_memory(file->data, file->size, &options, err);
+}
+
+/* Reaches every place where a context allocates. */
+static int use_model(const infer_model *model, infer_error *err) {
+    const infer_context_options options = {.batch_rows = 2, .profile = 1, .sampling = {.seed = 1}};
+    infer_row rows[6];
+    for (uint32_t i = 0; i < 6; i++) rows[i] = (infer_row){i, 5, INFER_WANT_LOGITS};
+    infer_context *context = infer_context_new(model, &options, err);
+    int ok = context && infer_prompt(context, "ab", err) && infer_sequence_copy(context, 1, 0, err);
+    if (ok && !infer_eval(context, rows, 6, err)) {
+        ok = 0;
+        CHECK(infer_sequence_length(context, 1) == 4 && infer_sequence_length(context, 2) == 0);
+    }
+    infer_context_free(context);
+    return ok;
+}
+
+static void failing_loads_on(const char *device) {
+    tiny_file file = small_file();
+    for (int for_good = 0; for_good < 2; for_good++) {
+        for (size_t fail_at = 1, allocations = 1; allocations >= fail_at; fail_at++) {
+            host_state state = {.fail_at = fail_at, .fails_for_good = for_good};
+            infer_error err;
+            infer_model *model = load(&file, device, &state, &err);
+            CHECK(model ? !err.code : err.code == INFER_ERROR_OUT_OF_MEMORY);
+            infer_model_free(model);
+            CHECK(state.live_bytes == 0);
+            allocations = model ? state.allocations : fail_at + 1;
+        }
+    }
+    tiny_free(&file);
+}
+
+static void each_allocation_may_fail_while_loading(void) {
+    tiny_on_each_device(failing_loads_on);
+}
+
+static void failing_contexts_on(const char *device) {
+    tiny_file file = small_file();
+    host_state state = {0};
+    infer_error err;
+    infer_model *model = load(&file, device, &state, &err);
+    REQUIRE(model && use_model(model, &err)); /* lets the model make what it keeps for all contexts */
+    const size_t model_bytes = state.live_bytes, before = state.allocations;
+    REQUIRE(use_model(model, &err));
+    const size_t allocations = state.allocations - before;
+    for (size_t i = 0; i < 2 * allocations; i++) {
+        state.fails_for_good = (int)(i % 2);
+        state.fail_at = state.allocations + 1 + i / 2;
+        /* One failure is survived if a smaller slab will do. */
+        CHECK(use_model(model, &err) ? !state.fails_for_good && !err.code : err.code == INFER_ERROR_OUT_OF_MEMORY);
+        CHECK(state.live_bytes == model_bytes);
+    }
+    infer_model_free(model);
+    CHECK(state.live_bytes == 0);
+    tiny_free(&file);
+}
+
+static void each_allocation_may_fail_in_a_context(void) {
+    tiny_on_each_device(failing_contexts_on);
+}
+
+static void token_allocations_on(const char *device) {
+    tiny_file file = small_file();
+    host_state state = {0};
+    const infer_context_options options = {.sampling = {.seed = 1}};
+    infer_model *model = load(&file, device, &state, NULL);
+    infer_context *context = infer_context_new(model, &options, NULL);
+    REQUIRE(context && infer_prompt(context, "ab", NULL) && infer_next(context, NULL) && infer_next(context, NULL));
+    int growths = 0;
+    while (infer_sequence_length(context, 0) < 300) {
+        const size_t allocations = state.allocations;
+        const uint64_t cache_bytes = infer_context_stats(context).cache_bytes;
+        const infer_row row = {0, TINY_BOS, INFER_WANT_TOKEN};
+        infer_error err;
+        REQUIRE(infer_next(context, &err) || (!err.code && infer_eval(context, &row, 1, NULL)));
+        const int grew = infer_context_stats(context).cache_bytes > cache_bytes;
+        CHECK(grew || state.allocations == allocations);
+        growths += grew;
+    }
+    CHECK(growths == 1);
+    infer_context_free(context);
+    infer_model_free(model);
+    tiny_free(&file);
+}
+
+static void a_token_allocates_nothing_but_cache(void) {
+    tiny_on_each_device(token_allocations_on);
+}
+
+static void cancelling_on(const char *device) {
+    tiny_file file = small_file();
+    infer_model *model = NULL;
+    for (int cancel_at = 1; !model; cancel_at++) {
+        host_state state = {.cancel_at = cancel_at};
+        infer_error err;
+        model = load(&file, device, &state, &err);
+        if (model) CHECK(cancel_at > 2 && state.progress_calls < cancel_at && state.fraction == 1);
+        infer_model_free(model);
+        REQUIRE(state.live_bytes == 0 && (model || err.code == INFER_ERROR_CANCELLED));
+    }
+    tiny_free(&file);
+}
+
+static void loading_may_be_cancelled_at_any_report(void) {
+    tiny_on_each_device(cancelling_on);
+}
+
+enum { THREAD_TOKENS = 80 };
+
+typedef struct reader {
+    const infer_model *model;
+    int32_t tokens[THREAD_TOKENS];
+    uint32_t batch_rows;
+    float *logits;
+} reader;
+
+static void *read_tokens(void *user) {
+    reader *job = user;
+    job->logits = tiny_logits(job->model, job->tokens, THREAD_TOKENS, job->batch_rows);
+    return NULL;
+}
+
+static void two_threads_on(const char *device) {
+    tiny_file file = small_file();
+    infer_model *model = tiny_load(&file, device, NULL);
+    reader readers[2] = {{.model = model, .batch_rows = 1}, {.model = model, .batch_rows = 9}};
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++) {
+        tiny_tokens(readers[i].tokens, THREAD_TOKENS, 300, (uint64_t)i);
+        REQUIRE(!pthread_create(&threads[i], NULL, read_tokens, &readers[i]));
+    }
+    for (int i = 0; i < 2; i++) pthread_join(threads[i], NULL);
+    for (int i = 0; i < 2; i++) {
+        float *together = readers[i].logits;
+        read_tokens(&readers[i]);
+        CHECK(together && readers[i].logits &&
+              !memcmp((void *)together, (void *)readers[i].logits, sizeof(float) * THREAD_TOKENS * 300));
+        free(together);
+        free(readers[i].logits);
+    }
+    infer_model_free(model);
+    tiny_free(&file);
+}
+
+static void two_contexts_on_two_threads_give_what_each_gives_alone(void) {
+    tiny_on_each_device(two_threads_on);
+}
+
+static void count_visit(void *user, uint32_t index, uint32_t thread) {
+    ((uint32_t *)user)[index] += thread < 5;
+}
+
+static void the_pool_runs_each_index_once(void) {
+    enum { JOBS = 500 };
+    uint32_t visits[JOBS] = {0};
+    infer__heap heap;
+    infer__heap_init(&heap, NULL, "test");
+    infer__pool *pool = infer__pool_new(&heap, 5, NULL);
+    REQUIRE(pool);
+    for (uint32_t count = 0; count <= JOBS; count++) {
+        if (count % 100 == 0) infer__sleep(0.01); /* lets the workers fall asleep */
+        infer__pool_run(pool, count_visit, visits, count);
+    }
+    for (uint32_t i = 0; i < JOBS; i++) CHECK(visits[i] == JOBS - i);
+    infer__pool_free(pool);
+    CHECK(heap.host_bytes == 0 && infer__core_count() >= 1);
+}
+
+int main(void) {
+    RUN(each_allocation_may_fail_while_loading);
+    RUN(each_allocation_may_fail_in_a_context);
+    RUN(a_token_allocates_nothing_but_cache);
+    RUN(loading_may_be_cancelled_at_any_report);
+    RUN(two_contexts_on_two_threads_give_what_each_gives_alone);
+    RUN(the_pool_runs_each_index_once);
+    return check_summary();
+}
