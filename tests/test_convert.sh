@@ -13,7 +13,7 @@ status=0
 # tensor NAME ROWS [COLUMNS]: adds an F32 tensor. Every byte of its first row is 'A', of its second 'B', and so on.
 tensor() {
     size=$(($2 * ${3:-1} * 4))
-    printf ',"model.%s.weight":{"dtype":"F32","shape":[%s],"data_offsets":[%d,%d]}' \
+    printf ',"%s.weight":{"dtype":"F32","shape":[%s],"data_offsets":[%d,%d]}' \
         "$1" "$2${3:+,$3}" "$offset" $((offset + size)) >>header
     awk -v rows="$2" -v bytes=$((${3:-1} * 4)) \
         'BEGIN { for (i = 0; i < rows * bytes; i++) printf "%c", 65 + int(i / bytes) % 5 }' >>data
@@ -33,20 +33,20 @@ end_file() {
 }
 
 outer_tensors() {
-    tensor embed_tokens 6 32
-    tensor norm 32
+    tensor model.embed_tokens 6 32
+    tensor model.norm 32
 }
 
 layer_tensors() {
-    tensor layers.0.input_layernorm 32
-    tensor layers.0.post_attention_layernorm 32
-    tensor layers.0.self_attn.q_proj 8 32
-    tensor layers.0.self_attn.k_proj 4 32
-    tensor layers.0.self_attn.v_proj 4 32
-    tensor layers.0.self_attn.o_proj 32 8
-    tensor layers.0.mlp.gate_proj 32 32
-    tensor layers.0.mlp.up_proj 32 32
-    tensor layers.0.mlp.down_proj 32 32
+    tensor model.layers.0.input_layernorm 32
+    tensor model.layers.0.post_attention_layernorm 32
+    tensor model.layers.0.self_attn.q_proj 8 32
+    tensor model.layers.0.self_attn.k_proj 4 32
+    tensor model.layers.0.self_attn.v_proj 4 32
+    tensor model.layers.0.self_attn.o_proj 32 8
+    tensor model.layers.0.mlp.gate_proj 32 32
+    tensor model.layers.0.mlp.up_proj 32 32
+    tensor model.layers.0.mlp.down_proj 32 32
 }
 
 mkdir clean
@@ -132,6 +132,16 @@ reads_shards() {
         edit_refuses model.safetensors.index.json 's|2.safe|../2.safe|' 'same folder'
 }
 
+stores_tied_embeddings_once() {
+    begin_file && tensor lm_head 6 32 && outer_tensors && layer_tensors && end_file model/model.safetensors
+    same_as_clean && edit_shows model.safetensors s/AAAA/BBBB/ '"output.weight"'
+}
+
+refuses_an_unknown_tensor() {
+    begin_file && tensor model.extra 1 && outer_tensors && layer_tensors && end_file model/model.safetensors
+    refuses model.extra.weight
+}
+
 reads_files_saved_on_windows() {
     awk 'NR == 1 { printf "\357\273\277" } { printf "%s\r\n", $0 }' clean/config.json >model/config.json
     echo '{"eos_token": "<end>"}' >model/tokenizer_config.json
@@ -180,7 +190,8 @@ run reads_ids_written_with_a_point edit_shows config.json 's/3, 2/3.0, 2.0/' 'eo
 run keeps_within_a_sliding_window edit_shows config.json 's/Llama/Mistral/; s/null/null, "sliding_window": 16/' \
     '"llama.context_length": 16'
 for test in interleaves_queries_and_keys q8_0_falls_back_on_short_rows reads_shards reads_files_saved_on_windows \
-    refuses_cut_weights keeps_other_files cleans_up_when_the_disk_is_full info_shortens_and_escapes; do
+    stores_tied_embeddings_once refuses_an_unknown_tensor refuses_cut_weights \
+    keeps_other_files cleans_up_when_the_disk_is_full info_shortens_and_escapes; do
     run $test $test
 done
 for file in config.json tokenizer.json model.safetensors; do

@@ -244,7 +244,7 @@ static int infer__gguf_read_version(infer__gguf_reader *reader) {
 
 static int infer__gguf_parse(infer_gguf *gguf, const void *data, size_t size, infer_error *err) {
     const size_t smallest_value = 8 + 4 + 1, smallest_tensor = 8 + 4 + 4 + 8;
-    infer__gguf_reader reader = {gguf, (const char *)data, size, 0, "the header", err};
+    infer__gguf_reader reader = {gguf, data ? (const char *)data : "", size, 0, "the header", err};
     uint64_t tensor_count = 0, value_count = 0, alignment = 0;
     if (!infer__gguf_read_version(&reader) || !infer__gguf_read(&reader, &tensor_count, sizeof tensor_count) ||
         !infer__gguf_read(&reader, &value_count, sizeof value_count) ||
