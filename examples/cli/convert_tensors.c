@@ -1,5 +1,6 @@
 /* Matches the folder's tensors to GGUF's, checks their shapes, and streams them to the file a few rows at a time. */
 #include "safetensors.h"
+#include "setup.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -130,6 +131,7 @@ static void note_interrupt(int signal_number) {
 static void check_step(infer_gguf_writer *writer, const char *tensor_name, const char *problem) {
     if (!problem && !interrupted) return;
     infer_gguf_writer_free(writer);
+    cli_progress("converting", 1);
     if (!problem) cli_fail("interrupted");
     if (!tensor_name) cli_fail("%s", problem);
     cli_fail("tensor '%s': %s", tensor_name, problem);
@@ -187,6 +189,7 @@ static void write_all(const tensor_plan *plan, const char *path) {
         infer_gguf_writer_new(path, job->values, job->value_count, plan->tensors, plan->count, NULL, &err);
     cli_check(&err);
     for (size_t i = 0; i < plan->count; i++) {
+        cli_progress("converting", (double)i / (double)plan->count);
         if (plan->sources[i].stored) {
             write_tensor(writer, &plan->tensors[i], &plan->sources[i], space);
         } else {
@@ -195,6 +198,7 @@ static void write_all(const tensor_plan *plan, const char *path) {
     }
     infer_gguf_commit(writer, &err);
     infer_gguf_writer_free(writer);
+    cli_progress("converting", 1);
     cli_check(&err);
 }
 
