@@ -2,10 +2,11 @@
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
+#include "counted_host.h"
 #include "tiny_model.h"
 
 typedef struct host_state {
-    size_t allocations, fail_at, live_bytes;
+    counted_host counts;
     int fails_for_good;
     int progress_calls, cancel_at;
     float fraction;
@@ -18,21 +19,18 @@ static host_state *enter(void *user) {
     return state;
 }
 
-static void *counted_allocate(void *user, size_t size) {
+static void *watched_allocate(void *user, size_t size) {
     host_state *state = enter(user);
-    state->allocations++;
-    const int has_failed = state->fail_at && state->allocations >= state->fail_at;
-    if (state->allocations == state->fail_at || (has_failed && state->fails_for_good)) return NULL;
-    state->live_bytes += size;
-    return malloc(size);
+    void *memory = counted_allocate(&state->counts, size);
+    if (!memory && state->fails_for_good) state->counts.fail_at++;
+    return memory;
 }
 
-static void counted_release(void *user, void *memory, size_t size) {
-    enter(user)->live_bytes -= size;
-    free(memory);
+static void watched_release(void *user, void *memory, size_t size) {
+    counted_release(&enter(user)->counts, memory, size);
 }
 
-static int counted_progress(void *user, float fraction) {
+static int watched_progress(void *user, float fraction) {
     host_state *state = enter(user);
     CHECK(fraction >= state->fraction && fraction <= 1);
     state->fraction = fraction;
@@ -50,8 +48,8 @@ static infer_model *load(const tiny_file *file, const char *device, host_state *
     state->thread = pthread_self();
     const infer_options options = {.device = device,
                                    .threads = 2,
-                                   .host = {state, counted_allocate, counted_release, NULL},
-                                   .progress = counted_progress};
+                                   .host = {state, watched_allocate, watched_release, NULL},
+                                   .progress = watched_progress};
     return infer_load_memory(file->data, file->size, &options, err);
 }
 
@@ -74,13 +72,13 @@ static void failing_loads_on(const char *device) {
     tiny_file file = small_file();
     for (int for_good = 0; for_good < 2; for_good++) {
         for (size_t fail_at = 1, allocations = 1; allocations >= fail_at; fail_at++) {
-            host_state state = {.fail_at = fail_at, .fails_for_good = for_good};
+            host_state state = {.counts.fail_at = fail_at, .fails_for_good = for_good};
             infer_error err;
             infer_model *model = load(&file, device, &state, &err);
             CHECK(model ? !err.code : err.code == INFER_ERROR_OUT_OF_MEMORY);
             infer_model_free(model);
-            CHECK(state.live_bytes == 0);
-            allocations = model ? state.allocations : fail_at + 1;
+            CHECK(state.counts.live_bytes == 0);
+            allocations = model ? state.counts.calls : fail_at + 1;
         }
     }
     tiny_free(&file);
@@ -96,18 +94,18 @@ static void failing_contexts_on(const char *device) {
     infer_error err;
     infer_model *model = load(&file, device, &state, &err);
     REQUIRE(model && use_model(model, &err)); /* lets the model make what it keeps for all contexts */
-    const size_t model_bytes = state.live_bytes, before = state.allocations;
+    const size_t model_bytes = state.counts.live_bytes, before = state.counts.calls;
     REQUIRE(use_model(model, &err));
-    const size_t allocations = state.allocations - before;
+    const size_t allocations = state.counts.calls - before;
     for (size_t i = 0; i < 2 * allocations; i++) {
         state.fails_for_good = (int)(i % 2);
-        state.fail_at = state.allocations + 1 + i / 2;
+        state.counts.fail_at = state.counts.calls + 1 + i / 2;
         /* One failure is survived if a smaller slab will do. */
         CHECK(use_model(model, &err) ? !state.fails_for_good && !err.code : err.code == INFER_ERROR_OUT_OF_MEMORY);
-        CHECK(state.live_bytes == model_bytes);
+        CHECK(state.counts.live_bytes == model_bytes);
     }
     infer_model_free(model);
-    CHECK(state.live_bytes == 0);
+    CHECK(state.counts.live_bytes == 0);
     tiny_free(&file);
 }
 
@@ -124,13 +122,13 @@ static void token_allocations_on(const char *device) {
     REQUIRE(context && infer_prompt(context, "ab", NULL) && infer_next(context, NULL) && infer_next(context, NULL));
     int growths = 0;
     while (infer_sequence_length(context, 0) < 300) {
-        const size_t allocations = state.allocations;
+        const size_t allocations = state.counts.calls;
         const uint64_t cache_bytes = infer_context_stats(context).cache_bytes;
         const infer_row row = {0, TINY_BOS, INFER_WANT_TOKEN};
         infer_error err;
         REQUIRE(infer_next(context, &err) || (!err.code && infer_eval(context, &row, 1, NULL)));
         const int grew = infer_context_stats(context).cache_bytes > cache_bytes;
-        CHECK(grew || state.allocations == allocations);
+        CHECK(grew || state.counts.calls == allocations);
         growths += grew;
     }
     CHECK(growths == 1);
@@ -152,7 +150,7 @@ static void cancelling_on(const char *device) {
         model = load(&file, device, &state, &err);
         if (model) CHECK(cancel_at > 2 && state.progress_calls < cancel_at && state.fraction == 1);
         infer_model_free(model);
-        REQUIRE(state.live_bytes == 0 && (model || err.code == INFER_ERROR_CANCELLED));
+        REQUIRE(state.counts.live_bytes == 0 && (model || err.code == INFER_ERROR_CANCELLED));
     }
     tiny_free(&file);
 }

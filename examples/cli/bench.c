@@ -227,6 +227,10 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
     split(&sweep->tiers, "--tier");
     split(&sweep->key_types, "-ctk");
     split(&sweep->value_types, "-ctv");
+    /* A misspelling should not wait for the tests before it. */
+    for (size_t i = 0; i < sweep->tiers.count; i++) cli_tier(sweep->tiers.items[i]);
+    for (size_t i = 0; i < sweep->key_types.count; i++) cli_cache_type("-ctk", sweep->key_types.items[i]);
+    for (size_t i = 0; i < sweep->value_types.count; i++) cli_cache_type("-ctv", sweep->value_types.items[i]);
     split_numbers(&sweep->batches, "-b", 0, INFER_MAX_BATCH_ROWS);
     split_numbers(&sweep->depths, "-d", 0, INFER_MAX_LENGTH);
     split_numbers(&sweep->prompts, "-p", 0, INFER_MAX_LENGTH);

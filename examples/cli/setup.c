@@ -6,6 +6,10 @@
 static const char *const tier_names[] = {"best", "float", "integer-dot", "matrix", "fragment", NULL};
 static const char *const cache_names[] = {"f16", "q8_0", "q4_0", NULL};
 
+infer_tier cli_tier(const char *name) {
+    return name ? (infer_tier)cli_choice("--tier", name, tier_names) : INFER_TIER_BEST;
+}
+
 const char *cli_tier_name(infer_tier tier) {
     return tier_names[tier];
 }
@@ -55,7 +59,7 @@ infer_host cli_host(int verbose) {
     return (infer_host){.log = verbose ? log_all : log_warnings};
 }
 
-static infer_cache_type cache_type(const char *option, const char *name) {
+infer_cache_type cli_cache_type(const char *option, const char *name) {
     return name ? (infer_cache_type)cli_choice(option, name, cache_names) : INFER_CACHE_F16;
 }
 
@@ -63,7 +67,9 @@ infer_model *cli_load(const cli_setup *setup) {
     if (!setup->path) cli_fail("no model given; name one with -m FILE");
     infer_options options = {
         .device = setup->device, .threads = setup->threads, .host = cli_host(setup->verbose), .progress = show_loading};
-    if (setup->tier) options.gpu_limits.tier = (infer_tier)cli_choice("--tier", setup->tier, tier_names);
+    options.gpu_limits.tier = cli_tier(setup->tier);
+    cli_cache_type("-ctk", setup->key_type); /* a misspelling should not wait for the model to load */
+    cli_cache_type("-ctv", setup->value_type);
     infer_error err;
     infer_model *model = infer_load(setup->path, &options, &err);
     cli_progress("loading", 1);
@@ -73,8 +79,8 @@ infer_model *cli_load(const cli_setup *setup) {
 
 infer_context *cli_context(const cli_setup *setup, const infer_model *model) {
     infer_context_options options = setup->context;
-    options.key_type = cache_type("-ctk", setup->key_type);
-    options.value_type = cache_type("-ctv", setup->value_type);
+    options.key_type = cli_cache_type("-ctk", setup->key_type);
+    options.value_type = cli_cache_type("-ctv", setup->value_type);
     infer_error err;
     infer_context *context = infer_context_new(model, &options, &err);
     cli_check(&err);

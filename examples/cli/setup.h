@@ -25,6 +25,10 @@ infer_host cli_host(int verbose);
 /* Shows how far long work has come, if standard error is a terminal. A fraction of 1 clears the line. */
 void cli_progress(const char *work, double fraction);
 
+/* NULL names the default, and an unknown name fails the program. */
+infer_cache_type cli_cache_type(const char *option, const char *name);
+infer_tier cli_tier(const char *name);
+
 const char *cli_tier_name(infer_tier tier);
 
 #endif
