@@ -34,7 +34,7 @@ fails_with() {
     "$infer" "$@" >"$scratch/out" 2>"$scratch/error"
     status=$?
     cat "$scratch/error"
-    [ $status = 1 ] && [ ! -s "$scratch/out" ] && [ "$(wc -l <"$scratch/error")" -eq 1 ] &&
+    [ "$status" = 1 ] && [ ! -s "$scratch/out" ] && [ "$(wc -l <"$scratch/error")" -eq 1 ] &&
         grep -e "$pattern" "$scratch/error"
 }
 

@@ -207,13 +207,14 @@ INFER__MAYBE_UNUSED static void infer__pool_run(infer__pool *pool, infer__task t
 #else
 
 /* Every access is sequentially consistent. */
-typedef volatile int64_t infer__atomic;
 #ifdef __GNUC__
+typedef int64_t infer__atomic __attribute__((aligned(8))); /* 32-bit x86 would align it to 4 */
 #define INFER__LOAD(atomic) __atomic_load_n(atomic, __ATOMIC_SEQ_CST)
 #define INFER__STORE(atomic, value) __atomic_store_n(atomic, value, __ATOMIC_SEQ_CST)
 #define INFER__ADD(atomic, value) __atomic_fetch_add(atomic, value, __ATOMIC_SEQ_CST)
 #define INFER__REPLACE(atomic, old, value) __sync_bool_compare_and_swap(atomic, old, value)
 #else
+typedef volatile int64_t infer__atomic;
 #define INFER__LOAD(atomic) InterlockedCompareExchange64(atomic, 0, 0)
 #define INFER__STORE(atomic, value) InterlockedExchange64(atomic, value)
 #define INFER__ADD(atomic, value) InterlockedExchangeAdd64(atomic, value)

@@ -82,8 +82,7 @@ static uint32_t infer__keep_top_k(infer__sampler *sampler, const infer__output *
     return count;
 }
 
-/* Moves the best candidates to the array's end, in order, until their weights reach `mass`. Returns where they start.
- */
+/* Moves the best to the array's end, in order, until their weights reach `mass`. Returns where they start. */
 static uint32_t infer__keep_mass(infer__candidate *kept, uint32_t count, float best, double mass) {
     infer__make_heap(kept, count, 1);
     do {

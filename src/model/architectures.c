@@ -1,6 +1,5 @@
 /* The architectures, as choices among known parts. All are pre-norm decoders with RMS norms, rotary attention and a
- * gated SiLU network. A bias, a tied head and scaled rotation need no mention here: the file shows whether it has them.
- */
+ * gated SiLU network. A bias, a tied head and scaled rotation need no mention here: the file shows them. */
 
 typedef struct infer__architecture {
     const char *name;  /* general.architecture, and the prefix of the model's keys */

@@ -40,7 +40,8 @@ INFER_API void infer_context_free(infer_context *context);
 /* ---- Generating text. These two work on sequence 0. ---- */
 
 /* Reads `text` after all that was read and generated before, with no chat template. The first text gets the model's BOS
- * token, if it uses one. A failure leaves the context as it was. */
+ * token, if it uses one. Each text is tokenized alone, so SentencePiece models put a space before each. A failure
+ * leaves the context as it was. */
 INFER_API int infer_prompt(infer_context *context, const char *text, infer_error *err);
 
 /* Generates one token and returns the whole UTF-8 characters that it completes, which may be "". They last until the

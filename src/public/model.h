@@ -16,8 +16,8 @@ typedef struct infer_options {
 
 #ifndef INFER_NO_STDIO
 /* Loads the GGUF file at a UTF-8 path. The file is mapped, and must not be shortened until the model is freed. With the
- * device "auto", a model that no GPU can run is run on the CPU, and the log says why. A named device is used or fails.
- */
+ * device "auto", a model that no GPU can run is run on the CPU, and the log says why. A named device is used, or
+ * loading fails. */
 INFER_API infer_model *infer_load(const char *path, const infer_options *options, infer_error *err);
 #endif
 
