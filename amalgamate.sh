@@ -2,6 +2,7 @@
 # Joins src/ and spv/ into one header on standard output. Needs sh and xxd.
 #
 #     ./amalgamate.sh > infer.h
+#     ./amalgamate.sh --is-current    succeeds if infer.h was made from these sources; needs no xxd
 set -eu
 cd "$(dirname "$0")"
 export LC_ALL=C
@@ -23,6 +24,7 @@ expand() {
 }
 
 embed_modules() {
+    xxd -v 2>/dev/null || { echo 'amalgamate.sh needs xxd' >&2 && exit 1; }
     for module in spv/*.spv; do
         name=${module#spv/}
         printf 'static const uint32_t infer__spirv_%s[] = {\n' "${name%.spv}"
@@ -33,4 +35,17 @@ embed_modules() {
     done
 }
 
+last_line() {
+    checksum=$(cat amalgamate.sh LICENSE src/*.h src/*/*.[ch] spv/*.spv 2>/dev/null | cksum)
+    echo "/* Made by amalgamate.sh from sources with the checksum ${checksum%% *}. Edit those, not this file. */"
+}
+
+if [ "${1:-}" = --is-current ]; then
+    [ -f infer.h ] && [ "$(tail -n 1 infer.h)" = "$(last_line)" ]
+    exit
+fi
+
+# Taken first, so that a source saved meanwhile leaves the header out of date.
+stamp=$(last_line)
 expand src/root.h
+printf '\n/*\n%s\n*/\n\n%s\n' "$(cat LICENSE)" "$stamp"

@@ -2,7 +2,7 @@
 # The option parser, and `infer run`, `logits`, `bench` and `devices` on stories260K from INFER_TEST_DATA.
 # shellcheck disable=SC2317 # `check` calls the functions
 set -u
-infer=$(dirname "$0")/../build/infer
+infer=${INFER:-$(dirname "$0")/../build/infer}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 failed=0

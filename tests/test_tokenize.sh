@@ -1,7 +1,7 @@
 #!/bin/sh
 # `infer tokenize`, on a vocabulary from INFER_TEST_DATA.
 set -u
-infer=$(dirname "$0")/../build/infer
+infer=${INFER:-$(dirname "$0")/../build/infer}
 if [ -z "${INFER_TEST_DATA:-}" ]; then
     echo "skip tokenize_command: INFER_TEST_DATA is not set"
     exit 0

@@ -1,1 +1,64 @@
-/* infer.h: run GGUF language models on any Vulkan GPU, or on the CPU. */
+/*
+infer.h 0.1.0-dev: run GGUF language models on any Vulkan GPU, or on the CPU. The licence is at the end.
+
+A WHOLE PROGRAM
+
+    #define INFER_IMPLEMENTATION
+    #include "infer.h"
+    #include <stdio.h>
+
+    int main(void) {
+        infer_error err;
+        infer_model *model = infer_load("model.gguf", NULL, &err); // on the best device
+        infer_context *context = model ? infer_context_new(model, NULL, &err) : NULL;
+        if (context && infer_prompt(context, "Once upon a time", &err)) {
+            const char *text; // whole UTF-8 characters
+            for (int i = 0; i < 100 && (text = infer_next(context, &err)); i++) fputs(text, stdout);
+        }
+        if (err.code) fprintf(stderr, "%s\n", err.message);
+        infer_context_free(context);
+        infer_model_free(model);
+        return err.code != INFER_OK;
+    }
+
+  Build it with `cc -O2 app.c -lm`, as C99 or C++11 or later. The GPU needs Vulkan's headers (1.3 or later) to build,
+  and a Vulkan 1.2 driver to run. Nothing of Vulkan is linked, and without either the program runs on the CPU.
+
+IN A LARGER PROJECT
+
+  Give the library a file of its own, infer.c, and build that with -O2 even in debug builds. It then compiles once, and
+  stays fast. Everywhere else, include the header with no macro.
+
+    #define INFER_IMPLEMENTATION
+    #include "infer.h"
+
+MACROS
+
+  Define them before the header is included. None changes a public struct.
+
+    INFER_IMPLEMENTATION   Compile the library in this file.
+    INFER_STATIC           Give every function internal linkage.
+    INFER_NO_VULKAN        Leave out the GPU back end and its shaders.
+    INFER_NO_THREADS       Start no threads.
+    INFER_NO_STDIO         Leave out the functions that take a path. Models load from memory.
+
+  These three report through the `log` callback of infer_host, and cost nothing when left undefined.
+
+    INFER_DEBUG            Trace pipelines, dispatches and transfers. Use Vulkan's validation layer if it is there.
+    INFER_MEMORY_DEBUG     Log each allocation and release, with its purpose and the running totals. Report leaks.
+    INFER_CHECK_RESULTS    Compare each step with the scalar reference, and name the first that differs. Slow.
+
+WHAT IT RUNS
+
+  GGUF versions 2 and 3, with the architectures llama, qwen2 and qwen3, and weights in F32, F16, BF16, Q4_0, Q4_1, Q5_0,
+  Q5_1, Q8_0, Q4_K, Q5_K and Q6_K. Any other file gives an error that names what is missing.
+
+WHAT IT DOES NOT DO
+
+  It never exits, aborts or prints, and has no mutable globals and no environment variables of its own. A bad file, a
+  full heap or a lost GPU is an error that is returned.
+
+  It does not download or train models, read images or sound, apply chat templates, or split a model between devices.
+
+The declarations below are the rest of the manual.
+*/
