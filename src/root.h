@@ -81,6 +81,28 @@ extern "C" {
 #include "cpu/backend.c"
 
 /* ---- vulkan ---- */
+#include "vulkan/detect.h"
+#ifdef INFER__VULKAN
+#include "vulkan/shader_interface.h"
+#include "vulkan/loader.c"
+#include "vulkan/adapter.c"
+#include "vulkan/device.c"
+#include "vulkan/pipeline.c"
+#include "vulkan/commands.c"
+#include "vulkan/probe.c"
+#include "vulkan/weights.c"
+#include "vulkan/constants.c"
+#include "vulkan/upload.c"
+#include "vulkan/tiling.c"
+#include "vulkan/attention_tiling.c"
+#include "vulkan/runner.h"
+#include "vulkan/batch_table.c"
+#include "vulkan/lower.c"
+#include "vulkan/record.c"
+#include "vulkan/run.c"
+#include "vulkan/runner.c"
+#include "vulkan/backend.c"
+#endif
 
 /* ---- engine ---- */
 #include "engine/devices.c"
@@ -96,5 +118,8 @@ extern "C" {
 #include "api/generate.c"
 
 /* ---- data ---- */
+#ifdef INFER__VULKAN
+#include "vulkan/modules.c"
+#endif
 
 #endif /* INFER_IMPLEMENTATION */

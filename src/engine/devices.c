@@ -14,8 +14,7 @@ INFER_API size_t infer_devices(infer_device_info *devices, size_t capacity, cons
 #else
     size_t count = 1;
     (void)host;
-    snprintf(found[0].id, sizeof found[0].id, "vulkan");
-    snprintf(found[0].problem, sizeof found[0].problem, INFER__NO_VULKAN_REASON);
+    infer__describe_missing_vulkan(found, INFER__NO_VULKAN_REASON);
 #endif
     infer_device_info *cpu = &found[count];
     infer__cpu_describe(&infer__portable_kernels, infer__core_count(), cpu);
@@ -24,11 +23,6 @@ INFER_API size_t infer_devices(infer_device_info *devices, size_t capacity, cons
     count++;
     if (devices) memcpy(devices, found, INFER__MIN(count, capacity) * sizeof *devices);
     return count;
-}
-
-static int infer__report_progress(const infer_options *options, float fraction, infer_error *err) {
-    if (!options->progress || options->progress(options->host.user, fraction)) return 1;
-    return infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
 }
 
 static infer__backend *infer__place_on_cpu(infer__heap *heap, const infer__plan *plan, const infer_options *options,

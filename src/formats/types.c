@@ -8,15 +8,18 @@ typedef struct infer__type {
     void (*dequantize)(const void *blocks, float *out, size_t weight_count);
 } infer__type;
 
-static void infer__dequantize_f32(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_f32(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     memcpy(out, blocks, weight_count * sizeof *out);
 }
 
-static void infer__dequantize_f16(const void *blocks, float *out, size_t weight_count) {
-    for (size_t i = 0; i < weight_count; i++) out[i] = infer__load_half((const uint8_t *)blocks + 2 * i);
+static void infer__dequantize_f16(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
+    const uint8_t *bytes = (const uint8_t *)blocks;
+    const size_t whole = weight_count / 8 * 8; /* gcc vectorises at -O2 only what needs no remainder loop */
+    for (size_t i = 0; i < whole; i++) out[i] = infer__load_half(bytes + 2 * i);
+    for (size_t i = whole; i < weight_count; i++) out[i] = infer__load_half(bytes + 2 * i);
 }
 
-static void infer__dequantize_bf16(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_bf16(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     for (size_t i = 0; i < weight_count; i++) {
         out[i] = infer__float_from_bits((uint32_t)infer__load_u16((const uint8_t *)blocks + 2 * i) << 16);
     }
@@ -24,8 +27,8 @@ static void infer__dequantize_bf16(const void *blocks, float *out, size_t weight
 
 /* The 4-bit and 5-bit blocks of 32: an f16 scale; an f16 offset, or else the codes are centred on zero; the fifth bit
  * of each code, if there is one; then 16 bytes whose low halves are the first 16 codes. */
-static inline void infer__dequantize_nibbles(const void *blocks, float *out, size_t weight_count, int bits,
-                                             int has_offset) {
+static inline void infer__dequantize_nibbles(const void *__restrict blocks, float *__restrict out, size_t weight_count,
+                                             int bits, int has_offset) {
     const uint8_t *at = (const uint8_t *)blocks;
     const int centre = has_offset ? 0 : 1 << (bits - 1);
     for (size_t done = 0; done < weight_count; done += 32) {
@@ -46,24 +49,24 @@ static inline void infer__dequantize_nibbles(const void *blocks, float *out, siz
     }
 }
 
-static void infer__dequantize_q4_0(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q4_0(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     infer__dequantize_nibbles(blocks, out, weight_count, 4, 0);
 }
 
-static void infer__dequantize_q4_1(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q4_1(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     infer__dequantize_nibbles(blocks, out, weight_count, 4, 1);
 }
 
-static void infer__dequantize_q5_0(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q5_0(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     infer__dequantize_nibbles(blocks, out, weight_count, 5, 0);
 }
 
-static void infer__dequantize_q5_1(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q5_1(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     infer__dequantize_nibbles(blocks, out, weight_count, 5, 1);
 }
 
 /* An f16 scale and 32 signed bytes. */
-static void infer__dequantize_q8_0(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q8_0(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     const uint8_t *block = (const uint8_t *)blocks;
     for (size_t done = 0; done < weight_count; done += 32, block += 34) {
         const float scale = infer__load_half(block);
@@ -73,7 +76,8 @@ static void infer__dequantize_q8_0(const void *blocks, float *out, size_t weight
 
 /* Q4_K and Q5_K, 8 groups of 32: an f16 for the scales and one for the minimums; 12 bytes of 6-bit scales and minimums;
  * 32 bytes of fifth bits, if any; 128 bytes in which each pair of groups shares 32. */
-static inline void infer__dequantize_groups(const void *blocks, float *out, size_t weight_count, int bits) {
+static inline void infer__dequantize_groups(const void *__restrict blocks, float *__restrict out, size_t weight_count,
+                                            int bits) {
     const uint8_t *block = (const uint8_t *)blocks;
     for (size_t done = 0; done < weight_count; done += 256) {
         const float scale_unit = infer__load_half(block), minimum_unit = infer__load_half(block + 2);
@@ -94,17 +98,17 @@ static inline void infer__dequantize_groups(const void *blocks, float *out, size
     }
 }
 
-static void infer__dequantize_q4_k(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q4_k(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     infer__dequantize_groups(blocks, out, weight_count, 4);
 }
 
-static void infer__dequantize_q5_k(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q5_k(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     infer__dequantize_groups(blocks, out, weight_count, 5);
 }
 
 /* 16 groups of 16: 128 bytes of low nibbles, 64 of high bit pairs, 16 signed scales and an f16 for those. Each half of
  * the block is four runs of 32 weights. */
-static void infer__dequantize_q6_k(const void *blocks, float *out, size_t weight_count) {
+static void infer__dequantize_q6_k(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
     const uint8_t *block = (const uint8_t *)blocks;
     for (size_t done = 0; done < weight_count; done += 256, block += 210) {
         const float scale_unit = infer__load_half(block + 208);

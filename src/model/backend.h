@@ -72,3 +72,14 @@ struct infer__backend {
                                  infer_error *err);
     void (*destroy)(infer__backend *backend);
 };
+
+static int infer__report_progress(const infer_options *options, float fraction, infer_error *err) {
+    if (!options->progress || options->progress(options->host.user, fraction)) return 1;
+    return infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
+}
+
+static void infer__describe_missing_vulkan(infer_device_info *device, const char *reason) {
+    INFER__ZERO(*device);
+    snprintf(device->id, sizeof device->id, "vulkan");
+    snprintf(device->problem, sizeof device->problem, "%.159s", reason);
+}

@@ -1,0 +1,9 @@
+#version 460
+// Copies 16-byte vectors. Unlike a transfer command, it takes addresses and needs no barrier between pipeline stages.
+#define ARGUMENTS copy_arguments
+#include "lib/common.glsl"
+
+void main() {
+    const uint vector = workgroup_index() * THREADS + gl_LocalInvocationIndex;
+    if (vector < args.vector_count) Words4(args.to).at[vector] = ConstWords4(args.from).at[vector];
+}

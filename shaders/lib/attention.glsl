@@ -1,0 +1,105 @@
+// What the attention kernels share: which lines and keys a workgroup takes, its queries, and its results.
+//
+// A run is one sequence's rows of the batch. Its lines are the query heads of one key head, row after row, so each key is
+// read once for all the heads that use it. A workgroup takes a tile of lines, and of the chunks of keys PARTS adjacent
+// ones in every PARTS * args.splits.
+#include "rotate.glsl"
+#include "partial.glsl"
+
+layout(constant_id = K_TILE_LINES) const uint TILE_LINES = 16;
+layout(constant_id = K_PARTS) const uint PARTS = 4;
+layout(constant_id = K_SPLIT) const bool SPLIT = false;
+
+const uint LIVE_LINES = DECODING ? SMALLER(GROUP, TILE_LINES) : TILE_LINES;
+
+struct Work {
+    uint kv_head, split, run;
+    uint first_line, last_line; // in the run
+    uint first_in_order, first_position; // of the run
+    uint last_position;                  // of the tile
+};
+
+Work work;
+shared uvec4 new_queries[DECODING ? LIVE_LINES * HEAD_OCTETS : 1];
+
+void find_work() {
+    work.kv_head = workgroup_index() % args.kv_heads;
+    work.split = SPLIT ? workgroup_index() / args.kv_heads % args.splits : 0;
+    const uint tile = workgroup_index() / args.kv_heads / (SPLIT ? args.splits : 1);
+    uint row_count = 1;
+    if (DECODING) {
+        // Run i is row i, so no load waits for another.
+        work.run = tile / DIVIDE_UP(GROUP, TILE_LINES);
+        work.first_line = tile % DIVIDE_UP(GROUP, TILE_LINES) * TILE_LINES;
+        work.first_position = load_row(work.run).position;
+    } else {
+        const uvec2 entry = ConstWords2(args.batch).at[args.tiles_at / 2 + tile];
+        const uvec4 run = ConstWords4(args.batch).at[args.runs_at / 4 + entry.x];
+        work.run = entry.x;
+        work.first_line = entry.y;
+        work.first_in_order = run.x;
+        row_count = run.y;
+        work.first_position = run.z;
+    }
+    work.last_line = min(work.first_line + TILE_LINES, row_count * GROUP) - 1;
+    work.last_position = work.first_position + (DECODING ? 0 : work.last_line / GROUP);
+}
+
+// These take a line of the tile. Lines past the last repeat it.
+uint line_of_run(uint line) {
+    return min(work.first_line + line, work.last_line);
+}
+
+uint row_of(uint line) {
+    if (DECODING) return work.run;
+    return ConstWords(args.batch).at[args.order_at + work.first_in_order + line_of_run(line) / GROUP];
+}
+
+uint head_of(uint line) {
+    return work.kv_head * GROUP + line_of_run(line) % GROUP;
+}
+
+uint position_of(uint line) {
+    return work.first_position + (DECODING ? 0 : line_of_run(line) / GROUP);
+}
+
+// Any chunk may be asked for: the host fills a table's spare entries with a real page.
+uvec2 page_of(uint chunk) {
+    return ConstWords2(args.batch).at[args.pages_at / 2 + work.run * args.page_stride + min(chunk / 2, args.page_stride - 1)];
+}
+
+uint chunk_stride() {
+    return PARTS * (SPLIT ? args.splits : 1);
+}
+
+// Rotates the decoded row's queries into shared memory. The workgroup that will read its key and value caches them.
+void admit_new_row() {
+    const Row row = load_row(work.run);
+    const bool caches = !SPLIT || row.position / 32 / PARTS % args.splits == work.split;
+    const uint thread = gl_LocalInvocationIndex;
+    [[unroll]] for (uint first = 0; first < LIVE_LINES + 2; first += HEADS_AT_ONCE) {
+        const uint line = first + thread / HEAD_OCTETS;
+        uint kind = line < LIVE_LINES ? QUERIES : line < LIVE_LINES + 2 && caches ? line - LIVE_LINES : IDLE;
+        if (thread / HEAD_OCTETS >= HEADS_AT_ONCE) kind = IDLE;
+        const mat2x4 values = rotated_octet(kind, work.run, row.position, kind == QUERIES ? head_of(line) : work.kv_head);
+        if (kind == QUERIES) new_queries[line * HEAD_OCTETS + thread % HEAD_OCTETS] = pack_query(values);
+        cache_octet(kind, row, work.kv_head, values);
+    }
+    SHOW_CACHE_TO_WORKGROUP();
+}
+
+uvec4 load_query(uint line, uint octet) {
+    if (DECODING) return new_queries[min(line, LIVE_LINES - 1) * HEAD_OCTETS + octet];
+    return ConstWords4(args.queries).at[(row_of(line) * args.kv_heads * GROUP + head_of(line)) * HEAD_OCTETS + octet];
+}
+
+void store_result(uint line, uint quad, Partial partial) {
+    if (work.first_line + line > work.last_line || quad >= HEAD_SIZE / 4) return;
+    if (!SPLIT) {
+        store_attended(row_of(line), head_of(line), quad, partial);
+        return;
+    }
+    const uint index = partials_index(row_of(line), head_of(line), work.split);
+    Floats4(args.partials).at[index + quad] = partial.sums;
+    if (quad == 0) Floats4(args.partials).at[index + HEAD_SIZE / 4] = vec4(partial.maximum, partial.total, 0, 0);
+}

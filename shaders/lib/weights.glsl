@@ -1,0 +1,107 @@
+// Loads a lane's share of a cell into registers, and unpacks it. The includer defines HELD, the number of cells held at
+// once. After specialisation and unrolling every index here is a constant.
+
+#include "layout.glsl"
+#include "pairs.glsl"
+
+layout(constant_id = K_LOW_BITS) const uint LOW_BITS = 4;
+layout(constant_id = K_HIGH_BITS) const uint HIGH_BITS = 0;
+layout(constant_id = K_SCALING) const uint SCALING = SCALING_HALF;
+layout(constant_id = K_ZERO) const uint ZERO = 0; // the stored integer that means 0
+
+const bool QUANTISED = SCALING >= SCALING_HALF;
+const bool HAS_OFFSET = SCALING == SCALING_HALF_MIN || SCALING == SCALING_SUPER_MIN;
+const uint VECTORS = LOW_VECTORS(LOW_BITS);
+
+uvec4 held_low[HELD * VECTORS];
+uvec4 held_high[HELD];
+uvec2 held_scales[HELD];
+uvec2 held_supers[HELD];
+
+Planes weight_planes() {
+    return find_planes(args.weights, args.strip_count * CELLS, LOW_BITS, HIGH_BITS, SCALING);
+}
+
+// `cell` counts from the start of the matrix.
+void load_scales(uint held, uint cell, uint lane) {
+    const Planes planes = weight_planes();
+    if (SCALE_WORDS(SCALING) == 1) held_scales[held].x = ConstWords(planes.scales).at[cell * 32 + lane];
+    if (SCALE_WORDS(SCALING) == 2) held_scales[held] = ConstWords2(planes.scales).at[cell * 32 + lane];
+    if (SCALING >= SCALING_SUPER_MIN) held_supers[held] = ConstWords2(planes.supers).at[cell / 2 * 8 + lane / 4];
+}
+
+// Loads the first or the last 16 weights of the lane's two blocks, so that one half can be replaced while the other is
+// in use.
+void load_half(uint held, uint cell, uint lane, uint which) {
+    const Planes planes = weight_planes();
+    [[unroll]] for (uint i = 0; i < VECTORS / 2; i++) {
+        const uint vector = which * VECTORS / 2 + i;
+        held_low[held * VECTORS + vector] = ConstWords4(planes.low).at[(cell * VECTORS + vector) * 32 + lane];
+    }
+    const uint index = (cell * 2 + which) * 32 + lane;
+    if (HIGH_BITS == 1) held_high[held][which] = ConstWords(planes.high).at[index];
+    if (HIGH_BITS == 2) {
+        const uvec2 words = ConstWords2(planes.high).at[index];
+        held_high[held][which * 2] = words.x;
+        held_high[held][which * 2 + 1] = words.y;
+    }
+}
+
+void load_cell(uint held, uint cell, uint lane) {
+    load_half(held, cell, lane, 0);
+    load_half(held, cell, lane, 1);
+    load_scales(held, cell, lane);
+}
+
+uint low_word(uint held, uint word) {
+    return held_low[held * VECTORS + word / 4][word % 4];
+}
+
+// A pair's stored integers, at bit `to` of each half of the result, which also has the bits of `base`.
+uint stored_pair(uint held, uint side, uint pair, uint to, uint base) {
+    const uvec2 low = place_of_low_bits(side, pair, LOW_BITS);
+    uint fields = move_bits(low_word(held, low.x), low.y, to) & (((1u << LOW_BITS) - 1) * 0x10001u << to) | base;
+    if (HIGH_BITS != 0) {
+        const uvec2 high = place_of_high_bits(side, pair, HIGH_BITS);
+        fields |= move_bits(held_high[held][high.x], high.y, to + 4) & (((1u << HIGH_BITS) - 1) * 0x100010u << to);
+    }
+    return fields;
+}
+
+// What block_scale_of turns into the scale and offset of each half of a block.
+real2 block_scales(uint held, uint side) {
+    if (SCALING == SCALING_HALF_MIN) return from_scale_halves(held_scales[held][side]);
+    const uint bits = held_scales[held].x >> 16 * side;
+    if (SCALING == SCALING_HALF) return from_scale_halves(bits);
+    const uint bytes = bits & 0xffu | bits << 8 & 0xff0000u;
+    const real2 integers = from_halves(bytes | HALVES_OF_1024) - real2(SCALING == SCALING_SUPER_TWO ? 1152 : 1024);
+    return integers * from_scale_halves(held_supers[held][side]);
+}
+
+// For a pair of a block: its scale in x, and in y its offset if HAS_OFFSET.
+real2 block_scale_of(real2 scales, uint pair) {
+    return SCALING == SCALING_SUPER_TWO && pair >= 8 ? scales.yy : scales;
+}
+
+// Weights 2 * pair and 2 * pair + 1 of a block. `scales` is from block_scales.
+real2 weight_pair(uint held, uint side, uint pair, real2 scales) {
+    if (!QUANTISED) {
+        const uint word = place_of_low_bits(side, pair, LOW_BITS).x;
+        const uint bits = low_word(held, word);
+        if (LOW_BITS == 32) return real2(uintBitsToFloat(uvec2(bits, low_word(held, word | 1))));
+        if (SCALING == SCALING_BRAIN) return real2(uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u)));
+        return from_halves(bits);
+    }
+    // Odd nibbles stay where they are, in the mantissa of 64, which saves most shifts.
+    const bool raised = LOW_BITS == 4 && pair % 2 == 1;
+    const uint fields = raised ? stored_pair(held, side, pair, 4, HALVES_OF_64)
+                               : stored_pair(held, side, pair, 0, HALVES_OF_1024);
+    const real2 integers = from_halves(fields) - real2(float((raised ? 64 : 1024) + ZERO));
+    const real2 scale = block_scale_of(scales, pair);
+    return HAS_OFFSET ? fma(integers, scale.xx, scale.yy) : integers * scale.xx;
+}
+
+// Weights 4 * quad to 4 * quad + 3 of a block.
+vec4 weight_quad(uint held, uint side, uint quad, real2 scales) {
+    return vec4(weight_pair(held, side, 2 * quad, scales), weight_pair(held, side, 2 * quad + 1, scales));
+}

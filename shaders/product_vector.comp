@@ -1,0 +1,49 @@
+#version 460
+// The product for up to 8 tokens in plain arithmetic. Each team of 32 invocations takes every PARTS-th cell of the tile's
+// strips; its invocations need not share a subgroup.
+#define ARGUMENTS product_arguments
+#include "lib/common.glsl"
+#include "lib/finish.glsl"
+
+const uint PARTS = THREADS / 32;
+const uint TEAM_TOKENS = TILE_TOKENS, PASS_TOKENS = TILE_TOKENS;
+
+#define HELD TILE_STRIPS
+#include "lib/weights.glsl"
+#define SUM_PARTS (PARTS * 4)
+#define STAGING 0
+#include "lib/reduce.glsl"
+
+const uint SIDES = TILE_STRIPS * 2;
+
+void main() {
+    const Tile tile = find_tile();
+    const uint lane = gl_LocalInvocationIndex % 32, part = gl_LocalInvocationIndex / 32;
+    begin_finishing(tile);
+
+    float sums[SIDES * TILE_TOKENS];
+    [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) sums[i] = 0;
+
+    [[dont_unroll]] for (uint cell = part; cell < CELLS; cell += PARTS) {
+        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
+        vec2 scales[SIDES];
+        [[unroll]] for (uint i = 0; i < SIDES; i++) scales[i] = block_scales(i / 2, i % 2);
+
+        const uint first_quad = tile.first_token * (COLUMNS / 4) + cell * 32 + lane % 4 * 8;
+        [[unroll]] for (uint quad = 0; quad < 8; quad++) {
+            vec4 weights[SIDES];
+            [[unroll]] for (uint i = 0; i < SIDES; i++) weights[i] = weight_quad(i / 2, i % 2, quad, scales[i]);
+            [[unroll]] for (uint token = 0; token < TILE_TOKENS; token++) {
+                const vec4 inputs = ConstFloats4(args.operand).at[first_quad + token * (COLUMNS / 4) + quad];
+                [[unroll]] for (uint i = 0; i < SIDES; i++) {
+                    sums[token * SIDES + i] = add_products(weights[i], inputs, sums[token * SIDES + i]);
+                }
+            }
+        }
+    }
+
+    [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) {
+        put_sum(part * 4 + lane % 4, i / SIDES, i % SIDES * 8 + lane / 4, sums[i]);
+    }
+    finish_pass(tile, 0);
+}

@@ -1,0 +1,85 @@
+/* Chooses how attention divides a batch among workgroups. shaders/lib/attention.glsl explains lines and runs. */
+
+typedef struct infer__vk_attention_tiling {
+    infer__vk_kernel kernel;
+    uint32_t threads, tile_lines, team_lines, parts, is_staged;
+} infer__vk_attention_tiling;
+
+enum {
+    INFER__VK_PARTIALS_BYTES = 16 << 20,
+    INFER__VK_UNSPLIT_KEYS = 512 /* up to here, merging costs more than dividing the keys saves */
+};
+
+static uint32_t infer__vk_group(const infer__attention *attention) {
+    return attention->heads / attention->kv_heads;
+}
+
+static uint32_t infer__vk_attention_bytes(const infer__vk_attention_tiling *tiling, const infer__attention *attention,
+                                          int is_decoding) {
+    const uint32_t padded = infer__vk_padded_head(attention);
+    const uint32_t live = is_decoding ? INFER__MIN(infer__vk_group(attention), tiling->tile_lines) : tiling->tile_lines;
+    const uint32_t common = tiling->threads * 4 + (is_decoding ? live * padded * 2 : 0) + 64;
+    if (tiling->kernel == infer__kernel_attention_float) return common + live * padded * 4 + tiling->tile_lines * 532 + 512;
+    const uint32_t merging = tiling->parts > 1 ? tiling->parts * live * (padded * 4 + 16) : 0;
+    return common + merging + (tiling->is_staged ? padded * 256 : 0);
+}
+
+static int infer__vk_attention_fits(const infer__vk_device *device, const infer__vk_attention_tiling *tiling,
+                                    const infer__attention *attention, int is_decoding) {
+    return infer__vk_fits(device, tiling->threads, infer__vk_attention_bytes(tiling, attention, is_decoding));
+}
+
+static infer__vk_attention_tiling infer__vk_float_attention(const infer__vk_device *device,
+                                                            const infer__attention *attention, uint32_t lines,
+                                                            int is_decoding) {
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_float, 128, 16, 0, 4, 0};
+    while (tiling.tile_lines > 4 &&
+           (tiling.tile_lines / 2 >= lines || tiling.tile_lines * infer__vk_padded_head(attention) > 2048 ||
+            !infer__vk_attention_fits(device, &tiling, attention, is_decoding))) {
+        tiling.tile_lines /= 2;
+    }
+    return tiling;
+}
+
+static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_device *device,
+                                                               const infer__attention *attention, uint32_t lines,
+                                                               int is_decoding) {
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 256, 16, 16, 8, 0};
+    if (is_decoding || lines <= 32) {
+        while (tiling.parts > 1 && !infer__vk_attention_fits(device, &tiling, attention, is_decoding)) {
+            tiling.parts /= 2;
+            tiling.threads /= 2;
+        }
+        return tiling;
+    }
+    tiling.parts = 1;
+    tiling.threads = 128;
+    tiling.tile_lines = tiling.threads / 32 * tiling.team_lines;
+    tiling.is_staged = 1;
+    tiling.is_staged = (uint32_t)infer__vk_attention_fits(device, &tiling, attention, is_decoding);
+    return tiling;
+}
+
+/* `lines` is that of the longest run. */
+static infer__vk_attention_tiling infer__vk_choose_attention(const infer__vk_device *device,
+                                                             const infer__attention *attention, uint32_t lines,
+                                                             int is_decoding) {
+    if (device->tier == INFER_TIER_FRAGMENT) return infer__vk_fragment_attention(device, attention, lines, is_decoding);
+    return infer__vk_float_attention(device, attention, lines, is_decoding);
+}
+
+static uint64_t infer__vk_partials_bytes(const infer__vk_device *device) {
+    return INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, device->adapter.limits.allocation_bytes);
+}
+
+/* How many workgroups share the keys of one tile: enough to fill the device. `keys` is a power of two. */
+static uint32_t infer__vk_choose_splits(const infer__vk_device *device, const infer__attention *attention,
+                                        const infer__vk_attention_tiling *tiling, uint32_t tile_count, uint32_t rows,
+                                        uint32_t keys) {
+    if (keys <= INFER__VK_UNSPLIT_KEYS) return 1;
+    const uint32_t resident = tiling->kernel == infer__kernel_attention_float ? 4 : INFER__MAX(256 / tiling->threads, 1);
+    const uint32_t to_fill = device->adapter.processors * resident / (tile_count * attention->kv_heads);
+    const uint32_t with_work = keys / INFER__MAX(32 * tiling->parts, 128);
+    const uint64_t with_room = infer__vk_partials_bytes(device) / ((uint64_t)rows * attention->heads * (attention->head_size + 4) * 4);
+    return (uint32_t)INFER__MAX(INFER__MIN(INFER__MIN(to_fill, with_work), with_room), 1);
+}

@@ -1,0 +1,179 @@
+/* Kernels, specialised by constants and compiled when first needed. */
+
+/* clang-format off */
+#define INFER__VK_KERNELS(F) \
+    F(copy) F(repack) F(probe) F(embed) F(prepare) F(select) \
+    F(product_vector) F(product_float) F(product_integer) F(product_matrix) F(product_fragment) \
+    F(attention_rotate) F(attention_float) F(attention_fragment) F(attention_merge)
+/* clang-format on */
+
+#define INFER__VK_KERNEL_ID(name) infer__kernel_##name,
+typedef enum infer__vk_kernel { INFER__VK_KERNELS(INFER__VK_KERNEL_ID) INFER__VK_KERNEL_COUNT } infer__vk_kernel;
+
+typedef struct infer__vk_module {
+    const char *name;
+    const uint32_t *words;
+    size_t size; /* in bytes */
+} infer__vk_module;
+
+/* Defined after the data, at the end of the header. */
+static infer__vk_module infer__vk_find_module(infer__vk_kernel kernel);
+
+typedef struct infer__vk_variant {
+    infer__vk_kernel kernel;
+    uint32_t constants[INFER__K_COUNT]; /* a kernel ignores those that it does not declare */
+} infer__vk_variant;
+
+struct infer__vk_pipeline {
+    infer__vk_variant variant;
+    VkPipeline handle;
+    VkResult result; /* of compiling it */
+};
+
+/* A kernel's variant and its arguments. */
+typedef struct infer__vk_dispatch {
+    infer__vk_variant variant;
+    union {
+        uint32_t first_group;
+        struct infer__copy_arguments copy;
+        struct infer__repack_arguments repack;
+        struct infer__product_arguments product;
+        struct infer__prepare_arguments prepare;
+        struct infer__attention_arguments attention;
+        struct infer__select_arguments select;
+        char bytes[INFER__VK_ARGUMENT_BYTES];
+    } arguments;
+    uint32_t groups;
+    VkPipeline pipeline; /* set by infer__vk_compile */
+
+    uint32_t reads, writes; /* a bit for each of a runner's buffers */
+    int beside_previous;    /* it writes another part of what the previous dispatch writes, and reads nothing of that */
+    uint32_t step;          /* of the plan */
+    double operations;      /* roughly: bounds the time that a submission takes */
+} infer__vk_dispatch;
+
+static void infer__vk_init_dispatch(infer__vk_dispatch *dispatch, infer__vk_kernel kernel, uint32_t threads,
+                                    uint32_t groups) {
+    INFER__ZERO(*dispatch);
+    dispatch->variant.kernel = kernel;
+    dispatch->variant.constants[INFER__K_THREADS] = threads;
+    dispatch->groups = groups;
+}
+
+static int infer__vk_is_fragment_kernel(infer__vk_kernel kernel) {
+    return kernel == infer__kernel_probe || kernel == infer__kernel_product_fragment ||
+           kernel == infer__kernel_attention_fragment;
+}
+
+static VkResult infer__vk_build_pipeline(const infer__vk_device *device, infer__vk_pipeline *pipeline) {
+    const infer__vk *vk = &device->vk;
+    const infer__vk_kernel kernel = pipeline->variant.kernel;
+    infer__vk_module module = infer__vk_find_module(kernel);
+    int uses_matrices = infer__vk_is_fragment_kernel(kernel) || kernel == infer__kernel_product_matrix;
+#ifdef INFER__EMULATED_MODULE
+    if (device->emulates_fragments && infer__vk_is_fragment_kernel(kernel)) {
+        module.words = INFER__EMULATED_MODULE(module.name, &module.size);
+        uses_matrices = 0;
+    }
+#endif
+    VkShaderModuleCreateInfo source;
+    INFER__VK_INIT(source, SHADER_MODULE_CREATE_INFO);
+    source.codeSize = module.size;
+    source.pCode = module.words;
+
+    VkSpecializationMapEntry entries[INFER__K_COUNT];
+    for (uint32_t i = 0; i < INFER__K_COUNT; i++) {
+        const VkSpecializationMapEntry entry = {i, 4 * i, 4};
+        entries[i] = entry;
+    }
+    const VkSpecializationInfo constants = {INFER__K_COUNT, entries, sizeof pipeline->variant.constants,
+                                            pipeline->variant.constants};
+    VkComputePipelineCreateInfo info;
+    INFER__VK_INIT(info, COMPUTE_PIPELINE_CREATE_INFO);
+    INFER__VK_INIT(info.stage, PIPELINE_SHADER_STAGE_CREATE_INFO);
+    /* Without the flag that lets it vary, a subgroup has the size that the device reports. */
+    info.stage.flags = uses_matrices ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT : 0;
+    info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
+    info.stage.pName = "main";
+    info.stage.pSpecializationInfo = &constants;
+    info.layout = device->layout;
+
+    VkResult result = vk->CreateShaderModule(device->handle, &source, NULL, &info.stage.module);
+    if (result != VK_SUCCESS) return result;
+    result = vk->CreateComputePipelines(device->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
+    vk->DestroyShaderModule(device->handle, info.stage.module, NULL);
+    return result;
+}
+
+typedef struct infer__vk_compile_job {
+    const infer__vk_device *device;
+    infer__vk_pipeline *pipelines;
+} infer__vk_compile_job;
+
+static void infer__vk_compile_task(void *user, uint32_t index, uint32_t thread) {
+    (void)thread;
+    const infer__vk_compile_job *job = (const infer__vk_compile_job *)user;
+    job->pipelines[index].result = infer__vk_build_pipeline(job->device, &job->pipelines[index]);
+}
+
+/* Compiles the pipelines from `first` on, several at once, and drops those that fail. */
+static int infer__vk_compile_new(infer__vk_device *device, size_t first, infer_error *err) {
+    const uint32_t count = (uint32_t)(device->pipeline_count - first);
+    const uint32_t threads = device->threads ? device->threads : infer__core_count();
+    infer__pool *pool = infer__pool_new(device->heap, INFER__MIN(threads, count), err);
+    device->pipeline_count = first;
+    if (!pool) return 0;
+    infer__vk_compile_job job = {device, device->pipelines + first};
+    infer__pool_run(pool, infer__vk_compile_task, &job, count);
+    infer__pool_free(pool);
+
+    int ok = 1;
+    for (uint32_t i = 0; i < count; i++) {
+        const infer__vk_pipeline pipeline = job.pipelines[i];
+        const char *name = infer__vk_find_module(pipeline.variant.kernel).name;
+        if (pipeline.result == VK_SUCCESS) {
+            INFER__TRACE(device->vk.host, "vulkan: compiled %s for %u invocations", name, pipeline.variant.constants[0]);
+            INFER__VK_NAME(device, PIPELINE, pipeline.handle, name);
+            device->pipelines[device->pipeline_count++] = pipeline;
+            continue;
+        }
+        char action[64];
+        snprintf(action, sizeof action, "compile the kernel %s", name);
+        ok = infer__vk_check(pipeline.result, action, err) && ok;
+    }
+    return ok;
+}
+
+static infer__vk_pipeline *infer__vk_find_pipeline(const infer__vk_device *device, const infer__vk_variant *variant) {
+    for (size_t i = device->pipeline_count; i-- > 0;) {
+        if (!memcmp(&device->pipelines[i].variant, variant, sizeof *variant)) return &device->pipelines[i];
+    }
+    return NULL;
+}
+
+/* Gives each dispatch its pipeline. Any thread may call this. */
+static int infer__vk_compile(infer__vk_device *device, infer__vk_dispatch *dispatches, size_t count, infer_error *err) {
+    infer__mutex_lock(&device->pipeline_mutex);
+    const size_t known = device->pipeline_count;
+    int ok = 1;
+    for (size_t i = 0; ok && i < count; i++) {
+        if (infer__vk_find_pipeline(device, &dispatches[i].variant)) continue;
+        const size_t needed = INFER__MAX(device->pipeline_count + 1, 128);
+        ok = INFER__RESERVE(device->heap, device->pipelines, device->pipeline_capacity, needed, "pipelines", err);
+        if (ok) device->pipelines[device->pipeline_count++].variant = dispatches[i].variant;
+    }
+    if (!ok) device->pipeline_count = known;
+    if (device->pipeline_count > known) ok = infer__vk_compile_new(device, known, err);
+    for (size_t i = 0; ok && i < count; i++) {
+        dispatches[i].pipeline = infer__vk_find_pipeline(device, &dispatches[i].variant)->handle;
+    }
+    infer__mutex_unlock(&device->pipeline_mutex);
+    return ok;
+}
+
+static void infer__vk_free_pipelines(infer__vk_device *device) {
+    for (size_t i = 0; i < device->pipeline_count; i++) {
+        device->vk.DestroyPipeline(device->handle, device->pipelines[i].handle, NULL);
+    }
+    infer__release(device->heap, device->pipelines);
+}

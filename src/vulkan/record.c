@@ -1,0 +1,130 @@
+/* Records a shape's dispatches once, with the barriers that they need, and keeps the recordings used last. */
+
+/* What has been read and written since the last barrier. */
+typedef struct infer__vk_hazards {
+    uint32_t reads, writes;
+} infer__vk_hazards;
+
+/* Returns whether a barrier must come before the dispatch, and adds it to the hazards. */
+static int infer__vk_needs_barrier(infer__vk_hazards *hazards, const infer__vk_dispatch *dispatch) {
+    const int conflicts = !dispatch->beside_previous &&
+                          (dispatch->reads & hazards->writes || dispatch->writes & (hazards->reads | hazards->writes));
+    if (conflicts) INFER__ZERO(*hazards);
+    hazards->reads |= dispatch->reads;
+    hazards->writes |= dispatch->writes;
+    return conflicts;
+}
+
+typedef struct infer__vk_recorder {
+    infer__vk_runner *runner;
+    infer__vk_recording *recording;
+    VkCommandBuffer commands; /* the open segment */
+    double budget, room;      /* operations in a segment, and left in this one */
+} infer__vk_recorder;
+
+/* Ends the open segment, if there is one, and begins another. Barriers reach across them. */
+static int infer__vk_next_segment(infer__vk_recorder *recorder, infer_error *err) {
+    const infer__vk_runner *runner = recorder->runner;
+    infer__vk_recording *recording = recorder->recording;
+    if (recorder->commands && !infer__vk_end(runner->device, recorder->commands, err)) return 0;
+    recorder->commands = VK_NULL_HANDLE;
+    if (recording->segment_count == recording->made_count) {
+        if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, recording->made_count + 1,
+                            sizeof(VkCommandBuffer), "commands", err) ||
+            !infer__vk_new_commands(&runner->channel, &recording->segments[recording->made_count], err)) {
+            return 0;
+        }
+        recording->made_count++;
+    }
+    if (!infer__vk_begin(runner->device, recording->segments[recording->segment_count], err)) return 0;
+    recorder->commands = recording->segments[recording->segment_count++];
+    recorder->room = recorder->budget;
+    return 1;
+}
+
+/* A dispatch too long for one submission is cut between its workgroups. */
+static int infer__vk_record_dispatch(infer__vk_recorder *recorder, infer__vk_dispatch *dispatch, infer_error *err) {
+    const infer__vk_device *device = recorder->runner->device;
+    const double per_group = dispatch->operations / dispatch->groups;
+    const double least = 4.0 * device->adapter.processors; /* fewer would take as long */
+    const double most = per_group > 0 ? fmax(recorder->budget / per_group, least) : dispatch->groups;
+    for (uint32_t first = 0, count = 0; first < dispatch->groups; first += count) {
+        count = (uint32_t)fmin(dispatch->groups - first, most);
+        const int is_full = count * per_group > recorder->room && recorder->room < recorder->budget;
+        if (is_full && !infer__vk_next_segment(recorder, err)) return 0;
+        infer__vk_record_groups(device, recorder->commands, dispatch, first, count);
+        recorder->room -= count * per_group;
+    }
+    recorder->recording->operations += dispatch->operations;
+    return 1;
+}
+
+static void infer__vk_mark_time(const infer__vk_recorder *recorder, uint32_t query) {
+    const infer__vk_runner *runner = recorder->runner;
+    runner->device->vk.CmdWriteTimestamp(recorder->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps, query);
+}
+
+static int infer__vk_record_steps(infer__vk_recorder *recorder, const infer__vk_shape *shape, infer_error *err) {
+    const infer__vk_runner *runner = recorder->runner;
+    const infer__vk_device *device = runner->device;
+    infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_KERNEL); /* after earlier batches */
+    if (shape->is_timed) {
+        device->vk.CmdResetQueryPool(recorder->commands, runner->timestamps, 0, runner->backend->plan->step_count + 1);
+        infer__vk_mark_time(recorder, shape->first_step);
+    }
+    infer__vk_hazards hazards = {0, 0};
+    infer__vk_dispatch *dispatch = runner->dispatches;
+    for (uint32_t step = shape->first_step; step < shape->end_step; step++) {
+        for (; dispatch < runner->dispatches + runner->dispatch_count && dispatch->step == step; dispatch++) {
+            if (infer__vk_needs_barrier(&hazards, dispatch)) {
+                infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_KERNEL);
+            }
+            if (!infer__vk_record_dispatch(recorder, dispatch, err)) return 0;
+        }
+        if (shape->is_timed) infer__vk_mark_time(recorder, step + 1);
+    }
+    infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_HOST);
+    return 1;
+}
+
+static int infer__vk_record(infer__vk_runner *runner, infer__vk_recording *recording, const infer__vk_shape *shape,
+                            infer_error *err) {
+    recording->shape.rows = 0;
+    recording->segment_count = 0;
+    recording->operations = 0;
+    infer__vk_lower(runner, shape);
+    if (!infer__vk_compile(runner->device, runner->dispatches, runner->dispatch_count, err)) return 0;
+    infer__vk_recorder recorder = {runner, recording, VK_NULL_HANDLE, ldexp(1, shape->pace), 0};
+    if (!infer__vk_next_segment(&recorder, err) || !infer__vk_record_steps(&recorder, shape, err) ||
+        !infer__vk_end(runner->device, recorder.commands, err)) {
+        return 0;
+    }
+    recording->shape = *shape;
+    return 1;
+}
+
+/* The pace matters only if the recording has more work than it allows, or is cut much finer than it asks. */
+static int infer__vk_serves(const infer__vk_recording *recording, infer__vk_shape shape) {
+    const int pace = shape.pace;
+    shape.pace = recording->shape.pace;
+    if (memcmp(&recording->shape, &shape, sizeof shape) != 0) return 0;
+    if (recording->segment_count == 1) return recording->operations <= ldexp(4, pace);
+    return abs(pace - shape.pace) <= 2;
+}
+
+static infer__vk_recording *infer__vk_find_recording(infer__vk_runner *runner, const infer__vk_shape *shape,
+                                                     infer_error *err) {
+    infer__vk_recording *found = NULL, *oldest = runner->recordings;
+    for (infer__vk_recording *recording = oldest; recording < runner->recordings + INFER__VK_RECORDINGS; recording++) {
+        if (infer__vk_serves(recording, *shape)) found = recording;
+        if (recording->last_use < oldest->last_use) oldest = recording;
+    }
+    if (!found && infer__vk_record(runner, oldest, shape, err)) found = oldest;
+    if (found) found->last_use = ++runner->run_count;
+    return found;
+}
+
+/* For when something that they depend on has changed. */
+static void infer__vk_forget_recordings(infer__vk_runner *runner) {
+    for (int i = 0; i < INFER__VK_RECORDINGS; i++) runner->recordings[i].shape.rows = 0;
+}

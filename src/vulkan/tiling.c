@@ -1,0 +1,143 @@
+/* Chooses each product's kernel and tile from its shape and from what the device reports. */
+
+enum {
+    INFER__VK_FEW_ROWS = 8,   /* up to here a batch is bound by reading weights, and every dispatch counts */
+    INFER__VK_ROW_PADDING = 256 /* no tile has more tokens, so kernels may read whole tiles of a slot */
+};
+
+/* See INFER__K_* in shader_interface.h. */
+typedef struct infer__vk_tiling {
+    uint32_t threads;
+    uint32_t tile_tokens, tile_strips;
+    uint32_t team_tokens, team_strips;
+    uint32_t parts, cells_ahead, staged_slabs, pass_tokens;
+} infer__vk_tiling;
+
+static uint32_t infer__vk_power_of_two_from(uint32_t value) {
+    uint32_t power = 1;
+    while (power < value) power *= 2;
+    return power;
+}
+
+static infer__vk_kernel infer__vk_product_kernel(infer_tier tier, uint32_t rows, int all_quantised) {
+    if (tier == INFER_TIER_FRAGMENT) return infer__kernel_product_fragment;
+    if (rows <= INFER__VK_FEW_ROWS) return infer__kernel_product_vector;
+    if (tier == INFER_TIER_MATRIX) return infer__kernel_product_matrix;
+    return tier == INFER_TIER_INTEGER_DOT && all_quantised ? infer__kernel_product_integer : infer__kernel_product_float;
+}
+
+static uint32_t infer__vk_tile_count(const infer__vk_tiling *tiling, const infer__vk_matrix *matrix, uint32_t rows) {
+    return INFER__DIVIDE_UP(rows, tiling->tile_tokens) * INFER__DIVIDE_UP(matrix->strip_count, tiling->tile_strips);
+}
+
+/* Of a kernel built on shaders/lib/reduce.glsl. */
+static uint32_t infer__vk_reduce_bytes(const infer__vk_tiling *tiling, uint32_t sum_parts, uint32_t staging_bytes) {
+    const uint32_t slots = tiling->tile_tokens / tiling->team_tokens * tiling->pass_tokens;
+    const uint32_t sum_bytes = sum_parts * slots * (tiling->tile_strips * 4 + 1) * 16;
+    return INFER__MAX(sum_bytes, staging_bytes) + tiling->threads * 4 + INFER__VK_FEW_ROWS * 64;
+}
+
+static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint32_t shared_bytes) {
+    if (device->emulates_fragments && device->tier == INFER_TIER_FRAGMENT) shared_bytes += threads * 24;
+    return threads <= device->adapter.limits.invocations && shared_bytes <= device->adapter.limits.shared_memory_bytes;
+}
+
+/* Fills in `threads` and `pass_tokens`, and returns whether the device can run the result. */
+static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, infer__vk_tiling *tiling) {
+    tiling->threads =
+        32 * tiling->parts * (tiling->tile_strips / tiling->team_strips) * (tiling->tile_tokens / tiling->team_tokens);
+    const uint32_t staging_bytes = 2 * tiling->parts * INFER__ROUND_UP(tiling->tile_tokens, 8) * tiling->staged_slabs * 64;
+    for (tiling->pass_tokens = tiling->team_tokens;; tiling->pass_tokens /= 2) {
+        const uint32_t bytes = infer__vk_reduce_bytes(tiling, tiling->parts, staging_bytes);
+        if (infer__vk_fits(device, tiling->threads, bytes)) return 1;
+        if (tiling->pass_tokens % 16) return 0;
+    }
+}
+
+static infer__vk_tiling infer__vk_fragment_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                  uint32_t rows) {
+    infer__vk_tiling tiling;
+    INFER__ZERO(tiling);
+    tiling.cells_ahead = 1;
+    if (rows <= 32) {
+        tiling.tile_tokens = tiling.team_tokens = infer__vk_power_of_two_from(rows);
+        tiling.tile_strips = tiling.team_strips = rows <= 8 ? 1 : 2;
+        tiling.parts = 8;
+        tiling.cells_ahead = matrix->layout->low_bits <= 8 ? 2 : 1;
+    } else {
+        tiling.tile_tokens = tiling.team_tokens = 64;
+        tiling.team_strips = 2;
+        tiling.tile_strips = 8;
+        tiling.parts = 1;
+        tiling.staged_slabs = 1;
+    }
+    while (!infer__vk_complete_fragment_tiling(device, &tiling) && tiling.parts > 1) tiling.parts /= 2;
+    return tiling;
+}
+
+static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                uint32_t rows) {
+    infer__vk_tiling tiling;
+    INFER__ZERO(tiling);
+    tiling.tile_tokens = tiling.team_tokens = tiling.pass_tokens = infer__vk_power_of_two_from(rows);
+    /* Two strips share each load of the input, where that leaves enough workgroups. */
+    const int is_tall = matrix->strip_count >= 4 * device->adapter.processors && matrix->layout->low_bits <= 8;
+    tiling.tile_strips = is_tall ? 2 : 1;
+    for (tiling.threads = is_tall ? 256 : 512; tiling.threads > 32; tiling.threads /= 2) {
+        const uint32_t teams = tiling.threads / 32;
+        if (teams <= matrix->cells && infer__vk_fits(device, tiling.threads, infer__vk_reduce_bytes(&tiling, teams * 4, 0))) break;
+    }
+    return tiling;
+}
+
+static uint32_t infer__vk_strip_team_bytes(infer__vk_kernel kernel, const infer__vk_tiling *tiling) {
+    if (kernel == infer__kernel_product_integer) return tiling->tile_strips * 64 * 40;
+    if (kernel == infer__kernel_product_float) return (tiling->tile_strips * 16 + tiling->tile_tokens) * 128;
+    return infer__vk_reduce_bytes(tiling, 1, (tiling->tile_strips * 16 + tiling->tile_tokens) * 80);
+}
+
+/* Halves a subgroup's share of the tile, keeping it near square, until there is one for each subgroup. Returns whether
+ * the matrices are small enough for that. */
+static int infer__vk_deal_subgroups(const infer__vk_adapter *adapter, infer__vk_tiling *tiling) {
+    tiling->team_strips = tiling->tile_strips;
+    tiling->team_tokens = tiling->tile_tokens;
+    tiling->pass_tokens = adapter->matrix_n;
+    for (uint32_t teams = 1; teams * adapter->info.subgroup_size < tiling->threads; teams *= 2) {
+        const int can_cut_tokens = tiling->team_tokens > adapter->matrix_n;
+        if (tiling->team_strips > 1 && (tiling->team_strips * 16 >= tiling->team_tokens || !can_cut_tokens)) {
+            tiling->team_strips /= 2;
+        } else if (can_cut_tokens) {
+            tiling->team_tokens /= 2;
+        } else {
+            return 0;
+        }
+    }
+    return 1;
+}
+
+/* For the kernels in which each 32 invocations unpack one strip: the largest tile that fits and keeps the device busy. */
+static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
+                                                    const infer__vk_matrix *matrix, uint32_t rows) {
+    static const uint32_t tiles[][2] = {{8, 128}, {8, 64}, {4, 64}, {4, 32}, {2, 64}, {2, 32}}; /* strips, tokens */
+    infer__vk_tiling best, tiling;
+    INFER__ZERO(best);
+    INFER__ZERO(tiling);
+    for (size_t i = 0; i < INFER__COUNT(tiles); i++) {
+        tiling.tile_strips = tiles[i][0];
+        tiling.tile_tokens = tiles[i][1];
+        tiling.threads = 32 * tiling.tile_strips;
+        if (kernel == infer__kernel_product_matrix && !infer__vk_deal_subgroups(&device->adapter, &tiling)) continue;
+        if (!infer__vk_fits(device, tiling.threads, infer__vk_strip_team_bytes(kernel, &tiling))) continue;
+        best = tiling;
+        const int is_filled = INFER__ROUND_UP(rows, tiling.tile_tokens) <= INFER__ROUND_UP(rows, 32) * 5 / 4;
+        if (is_filled && infer__vk_tile_count(&tiling, matrix, rows) * 10 >= device->adapter.processors * 9) break;
+    }
+    return best;
+}
+
+static infer__vk_tiling infer__vk_choose_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
+                                                const infer__vk_matrix *matrix, uint32_t rows) {
+    if (kernel == infer__kernel_product_fragment) return infer__vk_fragment_tiling(device, matrix, rows);
+    if (kernel == infer__kernel_product_vector) return infer__vk_vector_tiling(device, matrix, rows);
+    return infer__vk_strip_team_tiling(device, kernel, matrix, rows);
+}

@@ -1,0 +1,162 @@
+/* Streams the file's rows to the device, which repacks them. While it works on one load, threads fill the other. */
+
+enum { INFER__VK_LOAD_PIECES = 64, INFER__VK_COPY_TASK_BYTES = 1 << 20 };
+#define INFER__VK_LOAD_BYTES ((uint64_t)32 << 20)
+
+/* A run of the file's bytes, and where it goes in the staging buffer. */
+typedef struct infer__vk_span {
+    const char *from;
+    size_t offset, size;
+} infer__vk_span;
+
+typedef struct infer__vk_uploader {
+    infer__vk_device *device;
+    const infer_options *options;
+    infer__pool *pool;
+    infer__vk_channel channels[2];
+    infer__vk_buffer staging[2];
+    infer__vk_buffer landing; /* repacking reads bytes in no order, which would be slow across the bus */
+    uint32_t turn;
+
+    /* The load being gathered. */
+    infer__vk_dispatch repacks[INFER__VK_LOAD_PIECES];
+    infer__vk_span spans[2 * INFER__VK_LOAD_PIECES];
+    uint32_t repack_count, span_count;
+    size_t filled;
+
+    uint64_t cells_done, cell_count;
+} infer__vk_uploader;
+
+static void infer__vk_stage_task(void *user, uint32_t index, uint32_t thread) {
+    (void)thread;
+    const infer__vk_uploader *uploader = (const infer__vk_uploader *)user;
+    char *staging = (char *)uploader->staging[uploader->turn].mapped;
+    const size_t start = (size_t)index * INFER__VK_COPY_TASK_BYTES, end = start + INFER__VK_COPY_TASK_BYTES;
+    for (const infer__vk_span *span = uploader->spans; span < uploader->spans + uploader->span_count; span++) {
+        const size_t first = INFER__MAX(start, span->offset), last = INFER__MIN(end, span->offset + span->size);
+        if (first < last) memcpy(staging + first, span->from + (first - span->offset), last - first);
+    }
+}
+
+static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
+    infer__vk_device *device = uploader->device;
+    infer__vk_channel *channel = &uploader->channels[uploader->turn];
+    if (!infer__vk_wait(channel, 0, err)) return 0;
+    infer__pool_run(uploader->pool, infer__vk_stage_task, uploader,
+                    (uint32_t)INFER__DIVIDE_UP(uploader->filled, INFER__VK_COPY_TASK_BYTES));
+    INFER__TRACE(device->vk.host, "vulkan: uploading %llu bytes of weights", (unsigned long long)uploader->filled);
+
+    const VkCommandBuffer commands = channel->scratch;
+    if (!infer__vk_compile(device, uploader->repacks, uploader->repack_count, err)) return 0;
+    if (!infer__vk_begin(device, commands, err)) return 0;
+    const VkBufferCopy region = {0, 0, uploader->filled};
+    infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_TRANSFER);
+    infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_TRANSFER);
+    device->vk.CmdCopyBuffer(commands, uploader->staging[uploader->turn].handle, uploader->landing.handle, 1, &region);
+    infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
+    for (uint32_t i = 0; i < uploader->repack_count; i++) {
+        infer__vk_record_groups(device, commands, &uploader->repacks[i], 0, uploader->repacks[i].groups);
+    }
+    if (!infer__vk_end(device, commands, err) || !infer__vk_submit(channel, &commands, 1, err)) return 0;
+
+    uploader->turn ^= 1;
+    uploader->repack_count = uploader->span_count = 0;
+    uploader->filled = 0;
+    return infer__report_progress(uploader->options, (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
+}
+
+/* Returns where the rows will land. */
+static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__segment *segment, size_t row_bytes,
+                                   uint32_t first_row, uint32_t row_count) {
+    infer__vk_span *span = &uploader->spans[uploader->span_count++];
+    span->from = (const char *)segment->weights->data + first_row * row_bytes;
+    span->offset = uploader->filled;
+    span->size = row_count * row_bytes;
+    uploader->filled += INFER__ROUND_UP(span->size, 16);
+    return uploader->landing.address + span->offset;
+}
+
+static size_t infer__vk_file_row_bytes(const infer__vk_matrix *matrix) {
+    const infer_tensor *tensor = matrix->segments->weights;
+    return (size_t)infer_row_size(tensor->type, tensor->dimensions[0]);
+}
+
+/* Adds as many of the matrix's rows from `row` on as fit in this load and lie in one segment. Returns their count. */
+static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, uint32_t row) {
+    const infer__segment *segment = matrix->segments;
+    uint32_t segment_row = matrix->segment_row + row;
+    while (segment_row >= infer__vk_segment_rows(segment)) segment_row -= infer__vk_segment_rows(segment++);
+
+    const size_t row_bytes = infer__vk_file_row_bytes(matrix), strip_room = INFER__ROUND_UP(row_bytes, 2) * INFER__STRIP_ROWS;
+    const uint32_t strip_rows = infer__vk_strip_results(matrix);
+    const size_t room = (size_t)(uploader->landing.size - uploader->filled) / strip_room * strip_rows;
+    const uint32_t wanted = INFER__MIN(matrix->row_count - row, infer__vk_segment_rows(segment) - segment_row);
+    const uint32_t rows = (uint32_t)INFER__MIN(wanted, room), strips = INFER__DIVIDE_UP(rows, strip_rows);
+    if (!rows || uploader->repack_count == INFER__VK_LOAD_PIECES) return 0;
+
+    infer__vk_dispatch *dispatch = &uploader->repacks[uploader->repack_count++];
+    infer__vk_init_dispatch(dispatch, infer__kernel_repack, 128, INFER__DIVIDE_UP(strips * matrix->cells, 4));
+    struct infer__repack_arguments *arguments = &dispatch->arguments.repack;
+    arguments->type = matrix->layout->type;
+    arguments->file_rows = infer__vk_add_span(uploader, segment, row_bytes, segment_row, rows);
+    if (matrix->is_paired) arguments->gated_rows = infer__vk_add_span(uploader, segment + 1, row_bytes, segment_row, rows);
+    arguments->weights = matrix->address;
+    arguments->low_bits = matrix->layout->low_bits;
+    arguments->high_bits = matrix->layout->high_bits;
+    arguments->scaling = matrix->layout->scaling;
+    arguments->paired = (uint32_t)matrix->is_paired;
+    arguments->columns = (uint32_t)segment->weights->dimensions[0];
+    arguments->row_bytes = (uint32_t)row_bytes;
+    arguments->row_count = rows;
+    arguments->first_strip = row / strip_rows;
+    arguments->strip_count = strips;
+    arguments->total_strips = matrix->strip_count;
+    uploader->cells_done += (uint64_t)strips * matrix->cells;
+    return rows;
+}
+
+static int infer__vk_start_uploader(infer__vk_uploader *uploader, const infer__vk_weights *weights, infer_error *err) {
+    infer__vk_device *device = uploader->device;
+    uint64_t total_bytes = 0, least_bytes = 0; /* a load holds a strip at least */
+    for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count; matrix++) {
+        uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
+        total_bytes += infer__vk_matrix_bytes(matrix);
+        least_bytes = INFER__MAX(least_bytes, (uint64_t)matrix->cells * infer__vk_cell_bytes(matrix->layout));
+    }
+    uint64_t bytes = INFER__MIN(INFER__MIN(total_bytes, INFER__VK_LOAD_BYTES), device->adapter.limits.allocation_bytes);
+    bytes = INFER__MAX(bytes / 16 * 16, least_bytes);
+    for (int i = 0; i < 2; i++) {
+        if (!infer__vk_open_channel(&uploader->channels[i], device, err) ||
+            !infer__vk_new_buffer(device, device->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging", err)) {
+            return 0;
+        }
+    }
+    uploader->pool = infer__pool_new(device->heap, device->threads, err);
+    return uploader->pool &&
+           infer__vk_new_buffer(device, device->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
+}
+
+static int infer__vk_upload_matrices(infer__vk_device *device, const infer__vk_weights *weights,
+                                     const infer_options *options, infer_error *err) {
+    infer__vk_uploader *uploader = INFER__NEW(device->heap, infer__vk_uploader, 1, "the uploader", err);
+    if (!uploader) return 0;
+    uploader->device = device;
+    uploader->options = options;
+    int ok = infer__vk_start_uploader(uploader, weights, err);
+    for (size_t i = 0; ok && i < weights->matrix_count; i++) {
+        for (uint32_t row = 0; ok && row < weights->matrices[i].row_count;) {
+            const uint32_t added = infer__vk_add_rows(uploader, &weights->matrices[i], row);
+            if (!added) ok = infer__vk_send_load(uploader, err);
+            row += added;
+        }
+    }
+    ok = ok && infer__vk_send_load(uploader, err);
+    ok = ok && infer__vk_wait(&uploader->channels[0], 0, err) && infer__vk_wait(&uploader->channels[1], 0, err);
+
+    for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
+    for (int i = 0; i < 2; i++) infer__vk_free_buffer(device, device->heap, &uploader->staging[i]);
+    infer__vk_free_buffer(device, device->heap, &uploader->landing);
+    infer__pool_free(uploader->pool);
+    infer__release(device->heap, uploader);
+    return ok;
+}

@@ -1,0 +1,195 @@
+/* Every GPU kernel against the scalar reference: all types, odd shapes, and tiles that only other devices would choose. */
+#include "gpu.h"
+
+static const infer_tier tiers[] = {INFER_TIER_FLOAT, INFER_TIER_INTEGER_DOT, INFER_TIER_MATRIX, INFER_TIER_FRAGMENT};
+
+/* These two differ in their attention and their decoding, which the other two share with the first. */
+static const infer_tier families[] = {INFER_TIER_FLOAT, INFER_TIER_FRAGMENT};
+
+static void expect_on_every_tier(const tiny_spec *spec, const uint32_t *sizes, size_t total) {
+    gpu_case test = gpu_case_new(spec, total);
+    for (size_t i = 0; i < INFER__COUNT(tiers); i++) gpu_expect_batches(&test, gpu_tier(tiers[i]), sizes);
+    gpu_case_free(&test);
+}
+
+static tiny_spec one_layer(const char *architecture, infer_type type) {
+    tiny_spec spec = tiny_default(architecture);
+    spec.layers = 1;
+    tiny_set_types(&spec, type);
+    return spec;
+}
+
+/* Each matrix has its own type, so segments stay apart and the gate is not paired. */
+static void quantised_types(void) {
+    static const infer_type types[TINY_PARTS] = {INFER_TYPE_Q6_K, INFER_TYPE_Q4_0, INFER_TYPE_Q4_1,
+                                                 INFER_TYPE_Q5_0, INFER_TYPE_Q5_1, INFER_TYPE_Q8_0,
+                                                 INFER_TYPE_Q4_K, INFER_TYPE_Q5_K, INFER_TYPE_Q6_K};
+    static const uint32_t sizes[] = {19, 1, 0};
+    tiny_spec spec = one_layer("llama", INFER_TYPE_F32);
+    memcpy(spec.types, types, sizeof types);
+    spec.ffn = 512;
+    spec.all_biases = 1;
+    expect_on_every_tier(&spec, sizes, 20);
+}
+
+/* Nothing here is a multiple of a cell, a strip or even a quad. */
+static void float_types_and_odd_shapes(void) {
+    static const uint32_t sizes[] = {3, 35, 0};
+    tiny_spec spec = one_layer("qwen2", INFER_TYPE_F16);
+    spec.types[TINY_GATE] = spec.types[TINY_UP] = spec.types[TINY_EMBEDDING] = INFER_TYPE_BF16;
+    spec.types[TINY_DOWN] = INFER_TYPE_F32;
+    spec.width = 134;
+    spec.ffn = 171;
+    spec.heads = 3;
+    spec.kv_heads = 1;
+    spec.head_size = 24;
+    spec.vocabulary = 301;
+    spec.all_biases = 1;
+    expect_on_every_tier(&spec, sizes, 38);
+}
+
+/* The least that Vulkan promises, and limits that cut matrices and grids. */
+static void smallest_device(void) {
+    static const uint32_t sizes[] = {70, 1, 0};
+    tiny_spec spec = one_layer("qwen3", INFER_TYPE_Q8_0);
+    spec.tied = 1;
+    spec.width = spec.ffn = 160;
+    spec.head_size = 32;
+    spec.vocabulary = 1600;
+    gpu_case test = gpu_case_new(&spec, 71);
+    for (size_t i = 0; i < INFER__COUNT(tiers); i++) {
+        const infer_gpu_limits limits = {16384, 128, 7, tiers[i], 300000};
+        infer_model *model = gpu_load(&test.file, limits);
+        if (!model) continue;
+        CHECK(((infer__vk_backend *)model->backend)->weights.steps[0].matrix_count == 2);
+        infer_context *context = gpu_context(model, 35, INFER_CACHE_F16);
+        for (size_t k = 0; context && sizes[k]; k++) gpu_expect(&test, context, sizes[k], gpu_tolerance(model));
+        infer_context_free(context);
+        infer_model_free(model);
+    }
+    gpu_case_free(&test);
+}
+
+/* The file's weights come back exactly, even with scales that are denormal in f16. */
+static void repacking_is_lossless(void) {
+    for (size_t i = 0; i < TINY_TYPE_COUNT; i++) {
+        tiny_spec spec = one_layer("llama", tiny_types[i]);
+        spec.tied = 1;
+        spec.width = 512;
+        tiny_file file = tiny_build(&spec);
+        infer_model *model = gpu_load(&file, gpu_tier(INFER_TIER_FLOAT));
+        infer_context *context = model ? gpu_context(model, 300, INFER_CACHE_F16) : NULL;
+        REQUIRE(context);
+        static infer__row rows[300];
+        static uint32_t order[300];
+        static float found[300 * 512], expected[300 * 512];
+        const infer__page pages[5] = {0};
+        const infer__page_table table = {pages, 5};
+        for (uint32_t token = 0; token < 300; token++) rows[token].token = rows[token].position = order[token] = token;
+        const infer__batch batch = {rows, order, &table, 300, 0, 1, 0, 0, 1, NULL};
+        infer__runner *runner = &gpu_runner(context)->base;
+        CHECK(runner->run(runner, &batch, NULL, NULL) && runner->read_slot(runner, INFER__SLOT_RESIDUAL, 300, found, NULL));
+        infer_dequantize(tiny_types[i], tiny_tensor(&file, "token_embd.weight", NULL), expected, INFER__COUNT(expected), NULL);
+        float worst = 0; /* a fused multiply-add may differ from the reference's two operations in the last place */
+        for (size_t k = 0; k < INFER__COUNT(found); k++) worst = fmaxf(worst, fabsf(found[k] - expected[k]));
+        if (!CHECK(worst <= 3e-8f)) printf("    %s is off by %g\n", infer_type_name(tiny_types[i]), worst);
+        infer_context_free(context);
+        infer_model_free(model);
+        tiny_free(&file);
+    }
+}
+
+static void fragment_tilings(void) {
+    static const struct {
+        uint32_t rows;
+        infer__vk_tiling tiling;
+    } cases[] = {{1, {0, 1, 2, 1, 2, 2, 2, 0, 0}},
+                 {21, {0, 16, 2, 16, 1, 2, 1, 0, 0}},
+                 {41, {0, 32, 4, 16, 2, 2, 1, 2, 0}},
+                 {70, {0, 64, 3, 64, 1, 1, 1, 1, 0}}};
+    tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_0);
+    spec.width = spec.ffn = 384;
+    spec.heads = spec.kv_heads = 1;
+    gpu_case test = gpu_case_new(&spec, 70);
+    infer_model *model = gpu_load(&test.file, gpu_tier(INFER_TIER_FRAGMENT));
+    for (size_t i = 0; model && i < INFER__COUNT(cases); i++) {
+        infer_context *context = gpu_context(model, 128, INFER_CACHE_F16);
+        REQUIRE(context);
+        infer__vk_runner *runner = gpu_runner(context);
+        runner->forced_tiling = cases[i].tiling;
+        CHECK(infer__vk_complete_fragment_tiling(runner->device, &runner->forced_tiling));
+        gpu_expect(&test, context, cases[i].rows, gpu_tolerance(model));
+        infer_context_free(context);
+    }
+    infer_model_free(model);
+    gpu_case_free(&test);
+}
+
+static tiny_spec for_attention(const char *architecture, uint32_t heads, uint32_t kv_heads, uint32_t head_size) {
+    tiny_spec spec = one_layer(architecture, INFER_TYPE_F16);
+    spec.width = spec.ffn = 32;
+    spec.heads = heads;
+    spec.kv_heads = kv_heads;
+    spec.head_size = head_size;
+    return spec;
+}
+
+static void head_shapes(void) {
+    static const uint32_t sizes[] = {34, 2, 1, 0};
+    tiny_spec specs[] = {for_attention("qwen3", 2, 2, 80), for_attention("llama", 18, 1, 16),
+                         for_attention("qwen2", 3, 1, 256)};
+    specs[0].rope_dimensions = 32;
+    specs[1].rope_scaling = "yarn";
+    specs[1].rope_factor = 4;
+    specs[1].rope_original_context = 16;
+    for (size_t i = 0; i < INFER__COUNT(specs); i++) {
+        gpu_case test = gpu_case_new(&specs[i], 37);
+        for (size_t k = 0; k < INFER__COUNT(families); k++) gpu_expect_batches(&test, gpu_tier(families[k]), sizes);
+        gpu_case_free(&test);
+    }
+}
+
+/* Deep enough for several workgroups to share the keys, some of which then see only masked ones. */
+static void split_keys(void) {
+    static const uint32_t sizes[] = {160, 160, 160, 31, 1, 1, 40, 3, 0};
+    const tiny_spec spec = for_attention("llama", 2, 1, 32);
+    gpu_case test = gpu_case_new(&spec, 556);
+    for (size_t i = 0; i < INFER__COUNT(families); i++) {
+        infer_model *model = gpu_load(&test.file, gpu_tier(families[i]));
+        infer_context *context = model ? gpu_context(model, 160, INFER_CACHE_F16) : NULL;
+        for (size_t k = 0; context && sizes[k]; k++) gpu_expect(&test, context, sizes[k], gpu_tolerance(model));
+        if (context) CHECK(gpu_dispatches(context, infer__kernel_attention_merge) == 1);
+        infer_context_free(context);
+        infer_model_free(model);
+    }
+    gpu_case_free(&test);
+}
+
+/* Rounding to 8 bits costs 0.5% and to 4 bits 9%, which sharp attention multiplies by a few. */
+static void quantised_caches(void) {
+    static const uint32_t sizes[] = {67, 1, 1, 0};
+    const tiny_spec spec = for_attention("qwen3", 2, 1, 64);
+    gpu_case test = gpu_case_new(&spec, 69);
+    for (size_t i = 0; i < 2 * INFER__COUNT(families); i++) {
+        infer_model *model = gpu_load(&test.file, gpu_tier(families[i / 2]));
+        infer_context *context = model ? gpu_context(model, 128, i % 2 ? INFER_CACHE_Q4_0 : INFER_CACHE_Q8_0) : NULL;
+        for (size_t k = 0; context && sizes[k]; k++) gpu_expect(&test, context, sizes[k], i % 2 ? 0.2 : 0.015);
+        infer_context_free(context);
+        infer_model_free(model);
+    }
+    gpu_case_free(&test);
+}
+
+int main(void) {
+    infer__mutex_init(&gpu_state.mutex);
+    RUN(repacking_is_lossless);
+    RUN(quantised_types);
+    RUN(float_types_and_odd_shapes);
+    RUN(smallest_device);
+    RUN(fragment_tilings);
+    RUN(head_shapes);
+    RUN(split_keys);
+    RUN(quantised_caches);
+    RUN(gpu_was_validated);
+    return check_summary();
+}
