@@ -22,7 +22,11 @@ const bool TEAMS_IN_LOCKSTEP = false;
 #define multiply_add coopMatMulAdd
 #define from_lane_xor subgroupShuffleXor
 
+// Drivers number the same four registers in two ways.
+layout(constant_id = K_LEFT_BY_ROWS) const bool LEFT_BY_ROWS = false;
+
 Left make_left(uvec4 words) {
+    if (LEFT_BY_ROWS) words = words.xzyw;
     Left left;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         const f16vec2 pair = unpackFloat2x16(words[i]);

@@ -7,6 +7,7 @@ typedef struct infer__vk_device {
     infer__vk_adapter adapter; /* with the caller's limits applied */
     infer_tier tier;
     int emulates_fragments;
+    uint32_t left_by_rows; /* INFER__K_LEFT_BY_ROWS */
     VkDevice handle;
     VkPipelineLayout layout; /* push constants alone: kernels reach memory by address */
     VkQueue queue;

@@ -176,8 +176,18 @@ static int infer__vk_create_instance(infer__vk *vk, infer_error *err) {
     return 1;
 }
 
+/* The loader unloads drivers with the instance. NVIDIA's takes thread-local storage at each load and never returns it, so
+ * after some thirty models the process would find no GPU. A reference that is never dropped keeps it loaded. */
+static void infer__vk_keep_driver_loaded(void) {
+#ifdef __linux__
+    (void)dlopen("libGLX_nvidia.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    (void)dlopen("libEGL_nvidia.so.0", RTLD_LAZY | RTLD_NOLOAD);
+#endif
+}
+
 /* Accepts what a failed infer__vk_open left. */
 static void infer__vk_close(infer__vk *vk) {
+    infer__vk_keep_driver_loaded();
     if (vk->messenger) INFER__VK_FIND(vk, DestroyDebugUtilsMessengerEXT)(vk->instance, vk->messenger, NULL);
     if (vk->instance && vk->DestroyInstance) vk->DestroyInstance(vk->instance, NULL);
 #ifdef _WIN32

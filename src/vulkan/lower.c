@@ -5,6 +5,7 @@ static infer__vk_dispatch *infer__vk_add_dispatch(infer__vk_runner *runner, uint
                                                   uint32_t threads, uint32_t groups) {
     infer__vk_dispatch *dispatch = &runner->dispatches[runner->dispatch_count++];
     infer__vk_init_dispatch(dispatch, kernel, threads, groups);
+    dispatch->variant.constants[INFER__K_LEFT_BY_ROWS] = runner->device->left_by_rows;
     dispatch->step = step;
     return dispatch;
 }

@@ -1,4 +1,4 @@
-/* Checks that a device deals matrix elements to lanes as shaders/lib/fragment.glsl assumes. */
+/* Finds out whether a device deals matrix elements to lanes in a way that shaders/lib/fragment.glsl knows. */
 
 typedef struct infer__vk_probe {
     uint16_t left[32][8];
@@ -11,11 +11,12 @@ static float infer__vk_probe_value(uint32_t matrix, uint32_t outer, uint32_t inn
     return (float)((((matrix * 16 + outer) * 16 + inner + 1) * 2654435761u >> 13) % 15) - 7;
 }
 
-static void infer__vk_deal_probe(infer__vk_probe *probe) {
+static void infer__vk_deal_probe(infer__vk_probe *probe, uint32_t left_by_rows) {
     for (uint32_t lane = 0; lane < 32; lane++) {
         for (uint32_t i = 0; i < 8; i++) {
             const uint32_t pair = lane % 4 * 2 + i % 2;
-            const float left = infer__vk_probe_value(0, lane / 4 + i / 2 % 2 * 8, pair + i / 4 * 8);
+            const uint32_t side = left_by_rows ? i / 4 : i / 2 % 2, far_columns = left_by_rows ? i / 2 % 2 : i / 4;
+            const float left = infer__vk_probe_value(0, lane / 4 + side * 8, pair + far_columns * 8);
             const float right = i < 4 ? infer__vk_probe_value(1, lane / 4, pair + i / 2 * 8) : 16;
             /* Denormals: the first two before their multiplication, the rest in the matrix product. */
             probe->left[lane][i] = infer__float_to_half(ldexpf(left, i < 2 ? -24 : -20));
@@ -44,13 +45,17 @@ static int infer__vk_confirm_fragments(infer__vk_channel *channel, int is_demand
     if (!infer__vk_new_buffer(device, device->heap, &buffer, sizeof(infer__vk_probe), INFER__VK_FOR_READBACK, "the probe", err)) {
         return 0;
     }
-    infer__vk_deal_probe((infer__vk_probe *)buffer.mapped);
     infer__vk_dispatch dispatch;
     infer__vk_init_dispatch(&dispatch, infer__kernel_probe, 32, 1);
     dispatch.arguments.copy.from = buffer.address;
     dispatch.arguments.copy.to = buffer.address + offsetof(infer__vk_probe, sums);
-    const int ran = infer__vk_run_once(channel, &dispatch, err);
-    const int matches = ran && infer__vk_probe_matches((const infer__vk_probe *)buffer.mapped);
+    int ran = 1, matches = 0;
+    for (uint32_t by_rows = 0; by_rows < 2 && ran && !matches; by_rows++) {
+        device->left_by_rows = by_rows;
+        infer__vk_deal_probe((infer__vk_probe *)buffer.mapped, by_rows);
+        ran = infer__vk_run_once(channel, &dispatch, err);
+        matches = ran && infer__vk_probe_matches((const infer__vk_probe *)buffer.mapped);
+    }
     infer__vk_free_buffer(device, device->heap, &buffer);
     if (!ran || matches) return ran;
 

@@ -72,7 +72,8 @@
 #define INFER__K_SPLIT 12 /* workgroups divide the keys, and attention_merge.comp follows */
 #define INFER__K_KEY_BITS 14
 #define INFER__K_VALUE_BITS 15
-#define INFER__K_COUNT 20
+#define INFER__K_LEFT_BY_ROWS 20 /* for the fragment kernels: what probe.c found */
+#define INFER__K_COUNT 21
 
 /* Push constants. Each starts with the index of the dispatch's first workgroup, so that any grid can be cut to the
  * device's limit. Strides count floats. */
