@@ -16,6 +16,7 @@ extern "C" {
 
 #include "public/tokenizer.h"
 #include "public/json.h"
+#include "public/constraint.h"
 
 #include "public/device.h"
 
