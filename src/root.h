@@ -123,4 +123,5 @@ extern "C" {
 #include "vulkan/modules.c"
 #endif
 
+#undef infer__fail
 #endif /* INFER_IMPLEMENTATION */

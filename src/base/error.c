@@ -22,6 +22,11 @@ INFER__PRINTF(3, 4) static int infer__fail(infer_error *err, infer_status code, 
     return 0;
 }
 
+/* The analyser does not look inside variadic functions, and would follow failures as if they had succeeded. */
+#ifdef __clang_analyzer__
+#define infer__fail(...) (infer__fail(__VA_ARGS__), 0)
+#endif
+
 INFER__PRINTF(3, 4) static void infer__log(const infer_host *host, infer_log_level level, const char *format, ...) {
     if (!host->log) return;
     char line[512];
