@@ -91,7 +91,8 @@ list_symbols() {
 
 names_are_prefixed() {
     grep -q ' T infer_load$' symbols || return
-    awk '($2 ~ /[A-Z]/ && $3 !~ /^infer_[a-z]/) || ($3 !~ /^infer_/ && $3 !~ /\./ && $3 !~ /^__/)' symbols | is_empty
+    # Of the local names, those with a dot belong to a function, and those with __ or VK_ to the system's headers.
+    awk '$2 ~ /[A-Z]/ ? $3 !~ /^infer_[a-z]/ : $3 !~ /^infer_|\.|^__|^VK_/' symbols | is_empty
 }
 
 has_no_writable_globals() {
