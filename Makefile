@@ -44,7 +44,7 @@ run:
 	@$(SETUP) compiler vulkan $(if $(filter $(SAMPLE_MODEL),$(MODEL)),curl)
 	@$(MAKE) $(PARALLEL) all
 	@$(if $(filter $(SAMPLE_MODEL),$(MODEL)),$(MAKE) --no-print-directory sample)
-	@printf '\n%s' "$$PROMPT" >&2
+	@printf '\nContinuing "%s":\n' "$$PROMPT" >&2
 	@$(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 128
 
 test:

@@ -48,8 +48,8 @@ done
 as_root=''
 [ "$(id -u)" = 0 ] || as_root=sudo
 if ! has apt-get || ! has "${as_root:-apt-get}"; then
-    printf 'Install these, as Debian names them, and run make again (this script needs apt-get, and root or sudo):\n%s' \
-        "$reasons" >&2
+    printf 'These are missing, under their Debian names, and installing them takes apt-get and root or sudo:\n%s%s\n' \
+        "$reasons" 'Install them yourself, or give make SETUP=true to go on without them.' >&2
     exit 1
 fi
 printf 'Installing with %sapt-get:\n%s' "${as_root:+sudo }" "$reasons" >&2
