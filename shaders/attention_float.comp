@@ -33,7 +33,7 @@ void score_keys(uint first_chunk) {
     for (uint slice = 0; slice < slices; slice++) {
         const uvec4 scales = load_octet_scales(address, KEYS, chunk, slice, key % 8 * 4);
         uvec4 octets[4];
-        [[unroll]] for (uint t = 0; t < 4; t++) octets[t] = load_octet(address, KEYS, chunk, slice * 4 + key / 8, key % 8 * 4 + t);
+        [[unroll]] for (uint t = 0; t < 4; t++) octets[t] = load_octet(address, KEYS, chunk, 0, slice * 128 + key * 4 + t);
         [[unroll]] for (uint t = 0; t < 4; t++) {
             const mat2x4 values = unpack_octet(KEYS, octets[t], scales, key / 8);
             [[unroll]] for (uint i = 0; i < 2 * LIVE_LINES; i++) {
@@ -79,7 +79,7 @@ void add_values(uint first_chunk) {
         const uvec2 address = find_side(page_of(chunk), work.kv_head, VALUES);
         mat2x4 values[SLICES];
         [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-            uvec4 octet = load_octet(address, VALUES, chunk, slice * 4 + run, lane);
+            uvec4 octet = load_octet(address, VALUES, chunk, slice * 4, run * 32 + lane);
             if (VALUE_BITS == 16) octet = without_absent(octet, chunk, lane, work.last_position);
             const uvec4 scales = load_octet_scales(address, VALUES, chunk, slice, lane);
             values[slice] = unpack_octet(VALUES, octet, without_absent(scales, chunk, lane, work.last_position), run);

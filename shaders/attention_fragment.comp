@@ -2,6 +2,7 @@
 // Flash attention on devices with a known fragment layout. Scores become weights without leaving their registers. A team
 // owns TEAM_LINES lines over every PARTS-th chunk of keys. For prompts the teams share each chunk through shared memory.
 #define ARGUMENTS attention_arguments
+#define HAS_INT64
 #include "lib/common.glsl"
 #include "lib/fragment.glsl"
 
@@ -27,14 +28,12 @@ const uint TEAMS = THREADS / 32;
 const uint STAGE_LOADS = DIVIDE_UP(RUNS, TEAMS);
 const bool VALUES_WITH_KEYS = DECODING && SLICES <= 4; // if the registers allow, one trip to memory brings both
 const uint MERGE_STRIDE = SLICES * 8 + 1;
-// The maximum may lag by this much, which spares most rescaling; weights stay below 2^6.
-const float LAG = 6;
 
 shared uvec4 stage[STAGED ? 4 * RUNS * 32 : 1];
 shared vec4 part_results[PARTS > 1 ? PARTS * LIVE_LINES * MERGE_STRIDE : 1];
 
 uint part, team_line;
-uvec4 queries[BANDS * 2 * SLICES];
+Left queries[DECODING ? 1 : BANDS * SLICES * 2];
 Sums sums[BANDS * RUNS];
 float maxima[BANDS * 2], totals[BANDS * 2];
 
@@ -47,20 +46,20 @@ uint lane_line(uint band, uint side) {
 }
 
 uint run_of(uint held) {
-    return STAGED ? min(held * TEAMS + TEAM, RUNS - 1) : held;
+    return !STAGED ? held : RUNS % TEAMS == 0 ? held * TEAMS + TEAM : min(held * TEAMS + TEAM, RUNS - 1);
 }
 
 void fetch(uvec2 page, uint side, uint chunk) {
     const uvec2 address = find_side(page, work.kv_head, side);
     [[unroll]] for (uint i = 0; i < HELD; i++) {
-        held_octets[side * HELD + i] = load_octet(address, side, chunk, run_of(i), LANE);
+        held_octets[side * HELD + i] = STAGED && RUNS % TEAMS == 0 ? load_octet(address, side, chunk, i * TEAMS, TEAM * 32 + LANE)
+                                                                   : load_octet(address, side, chunk, run_of(i), LANE);
         held_scales[side * HELD + i] = !STAGED && i % 4 != 0 ? held_scales[side * HELD + i / 4 * 4]
                                                              : load_octet_scales(address, side, chunk, run_of(i) / 4, LANE);
     }
 }
 
 void clear_absent_values(uint chunk) {
-    if (chunk * 32 + 31 <= work.last_position) return;
     [[unroll]] for (uint i = HELD; i < 2 * HELD; i++) {
         if (VALUE_BITS == 16) held_octets[i] = without_absent(held_octets[i], chunk, LANE, work.last_position);
         if (VALUE_BITS < 16) held_scales[i] = without_absent(held_scales[i], chunk, LANE, work.last_position);
@@ -81,10 +80,10 @@ uint stage_index(uint turn, uint side, uint run) {
     return ((turn * 2 + side) * RUNS + run) * 32 + LANE;
 }
 
-void publish(uint turn, uint chunk) {
-    clear_absent_values(chunk);
+void publish(uint turn, uint chunk, bool masks) {
+    if (masks) clear_absent_values(chunk);
     [[unroll]] for (uint i = 0; i < 2 * HELD; i++) {
-        if (i % HELD * TEAMS + TEAM < RUNS) stage[stage_index(turn, i / HELD, run_of(i % HELD))] = unpack_held(i / HELD, i % HELD);
+        if (RUNS % TEAMS == 0 || i % HELD * TEAMS + TEAM < RUNS) stage[stage_index(turn, i / HELD, run_of(i % HELD))] = unpack_held(i / HELD, i % HELD);
     }
     barrier();
 }
@@ -93,28 +92,26 @@ uvec4 take(uint turn, uint side, uint run) {
     return STAGED ? stage[stage_index(turn, side, run)] : unpack_held(side, run);
 }
 
-Left query_fragment(uint band, uint slice, uint step) {
+Left load_query_fragment(uint band, uint slice, uint step) {
     uvec4 lines[2] = uvec4[](uvec4(0), uvec4(0));
-    [[unroll]] for (uint side = 0; side < SIDES; side++) {
-        lines[side] = DECODING ? load_query(lane_line(band, side), slice * 4 + LANE % 4)
-                               : queries[(band * 2 + side) * SLICES + slice];
-    }
-    return make_left(uvec4(lines[0][2 * step], lines[1][2 * step], lines[0][2 * step + 1], lines[1][2 * step + 1]));
+    [[unroll]] for (uint side = 0; side < SIDES; side++) lines[side] = load_query(lane_line(band, side), slice * 4 + LANE % 4);
+    const uvec4 words = uvec4(lines[0][2 * step], lines[1][2 * step], lines[0][2 * step + 1], lines[1][2 * step + 1]);
+    // Fragments that are kept need registers of their own, or they are put together again at every use.
+    return make_left(DECODING ? words : words ^ args.unseen_zero);
 }
 
 // Turns the lane's 8 scores of one line into weights, in value order.
 uvec4 weigh(uint band, uint side, float scores[8]) {
     const uint line = band * 2 + side;
-    float largest = scores[0];
-    [[unroll]] for (uint i = 1; i < 8; i++) largest = max(largest, scores[i]);
+    float largest = maxima[line];
+    [[unroll]] for (uint i = 0; i < 8; i++) largest = max(largest, scores[i]);
     largest = max(largest, from_lane_xor(largest, 1));
     largest = max(largest, from_lane_xor(largest, 2));
-    if (largest > maxima[line] + LAG) {
-        const float factor = exp2(maxima[line] - largest);
-        maxima[line] = largest;
-        totals[line] *= factor;
-        [[unroll]] for (uint i = 0; i < 2 * RUNS; i++) sums[band * RUNS + i / 2][side * 2 + i % 2] *= factor;
-    }
+    // Unconditional, as is all work on the sums: around a branch, the compiler copies every one of them.
+    const float factor = exp2(maxima[line] - largest);
+    maxima[line] = largest;
+    totals[line] *= factor;
+    [[unroll]] for (uint i = 0; i < 2 * RUNS; i++) sums[band * RUNS + i / 2][side * 2 + i % 2] *= factor;
     uvec4 weights;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         const vec2 pair = exp2(vec2(scores[2 * i], scores[2 * i + 1]) - maxima[line]);
@@ -124,7 +121,8 @@ uvec4 weigh(uint band, uint side, float scores[8]) {
     return weights;
 }
 
-void attend(uint turn, uvec2 page, uint chunk) {
+// `masks` is a constant: whether the chunk may hold keys that some line must not see.
+void attend(uint turn, uvec2 page, uint chunk, bool masks) {
     Sums products[BANDS * 4];
     [[unroll]] for (uint i = 0; i < BANDS * 4; i++) products[i] = Sums(0);
     [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
@@ -132,7 +130,7 @@ void attend(uint turn, uvec2 page, uint chunk) {
         [[unroll]] for (uint j = 0; j < 4; j++) keys[j] = take(turn, KEYS, slice * 4 + j);
         [[unroll]] for (uint i = 0; i < 2 * BANDS; i++) {
             const uint band = i % BANDS, step = i / BANDS;
-            const Left left = query_fragment(band, slice, step);
+            Left left = DECODING ? load_query_fragment(band, slice, step) : queries[(band * SLICES + slice) * 2 + step];
             [[unroll]] for (uint j = 0; j < 4; j++) {
                 const Right right = make_right(step == 0 ? keys[j].xy : keys[j].zw);
                 products[band * 4 + j] = multiply_add(left, right, products[band * 4 + j]);
@@ -145,11 +143,9 @@ void attend(uint turn, uvec2 page, uint chunk) {
     [[unroll]] for (uint i = 0; i < BANDS * 16; i++) {
         scores[i / 8][i % 8] = products[i / 16 * 4 + i % 8 / 2][i / 8 % 2 * 2 + i % 2];
     }
-    if (chunk * 32 + 31 > position_of(team_line)) {
-        [[unroll]] for (uint i = 0; i < BANDS * 16; i++) {
-            const uint key = chunk * 32 + i % 8 / 2 * 8 + LANE % 4 * 2 + i % 2;
-            if (key > position_of(lane_line(i / 16, i / 8 % 2))) scores[i / 8][i % 8] = MASKED;
-        }
+    [[unroll]] for (uint i = 0; i < BANDS * 16 && masks; i++) {
+        const int reach = int(position_of(lane_line(i / 16, i / 8 % 2)) - chunk * 32 - LANE % 4 * 2);
+        if (int(i % 8 / 2 * 8 + i % 2) > reach) scores[i / 8][i % 8] = MASKED;
     }
     Left weights[BANDS][2];
     [[unroll]] for (uint band = 0; band < BANDS; band++) {
@@ -159,7 +155,7 @@ void attend(uint turn, uvec2 page, uint chunk) {
         weights[band][1] = make_left(uvec4(upper.z, lower.z, upper.w, lower.w));
     }
 
-    if (!STAGED) clear_absent_values(chunk);
+    if (!STAGED && masks) clear_absent_values(chunk);
     [[unroll]] for (uint run = 0; run < RUNS; run++) {
         const uvec4 values = take(turn, VALUES, run);
         [[unroll]] for (uint i = 0; i < 2 * BANDS; i++) {
@@ -170,17 +166,24 @@ void attend(uint turn, uvec2 page, uint chunk) {
     }
 }
 
+// `page` is that of the next chunk.
+void attend_staged_chunk(inout uint turn, inout uint chunk, inout uvec2 page, bool masks) {
+    publish(turn, chunk, masks);
+    fetch(page, KEYS, chunk + chunk_stride());
+    fetch(page, VALUES, chunk + chunk_stride());
+    page = page_of(chunk + 2 * chunk_stride());
+    attend(turn, page, chunk, masks);
+    turn ^= 1;
+    chunk += chunk_stride();
+}
+
 void attend_staged(uint chunk, uvec2 page) {
     fetch(page, KEYS, chunk);
     fetch(page, VALUES, chunk);
     page = page_of(chunk + chunk_stride());
-    [[dont_unroll]] for (uint turn = 0; chunk * 32 <= work.last_position; turn ^= 1, chunk += chunk_stride()) {
-        publish(turn, chunk);
-        fetch(page, KEYS, chunk + chunk_stride());
-        fetch(page, VALUES, chunk + chunk_stride());
-        page = page_of(chunk + 2 * chunk_stride());
-        if (TEAMS_IN_LOCKSTEP || chunk * 32 <= position_of(team_line + TEAM_LINES - 1)) attend(turn, page, chunk);
-    }
+    uint turn = 0;
+    [[dont_unroll]] while (chunk * 32 + 31 <= position_of(0)) attend_staged_chunk(turn, chunk, page, false);
+    [[dont_unroll]] while (chunk * 32 <= work.last_position) attend_staged_chunk(turn, chunk, page, true);
 }
 
 void attend_directly(uint chunk, uvec2 page) {
@@ -189,7 +192,7 @@ void attend_directly(uint chunk, uvec2 page) {
         fetch(page, KEYS, chunk);
         if (VALUES_WITH_KEYS) fetch(page, VALUES, chunk);
         const uvec2 next_page = page_of(chunk + chunk_stride());
-        attend(0, page, chunk);
+        attend(0, page, chunk, true);
         page = next_page;
     }
 }
@@ -234,7 +237,7 @@ void main() {
         admit_new_row();
     } else {
         [[unroll]] for (uint i = 0; i < BANDS * 2 * SLICES; i++) {
-            queries[i] = load_query(lane_line(i / SLICES / 2, i / SLICES % 2), i % SLICES * 4 + LANE % 4);
+            queries[i] = load_query_fragment(i / 2 / SLICES, i / 2 % SLICES, i % 2);
         }
     }
     [[unroll]] for (uint i = 0; i < BANDS * RUNS; i++) sums[i] = Sums(0);

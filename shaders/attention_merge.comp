@@ -5,6 +5,7 @@
 
 layout(constant_id = K_HEAD_SIZE) const uint HEAD_SIZE = 32;
 layout(constant_id = K_GROUP) const uint GROUP = 1;
+layout(constant_id = K_KV_HEADS) const uint KV_HEADS = 1;
 #include "lib/partial.glsl"
 
 const uint QUADS = HEAD_SIZE / 4;
@@ -21,7 +22,7 @@ Partial load_partial(uint row, uint head, uint quad, uint split) {
 }
 
 void main() {
-    const uint thread = gl_LocalInvocationIndex, quad = thread % QUADS, heads = args.kv_heads * GROUP;
+    const uint thread = gl_LocalInvocationIndex, quad = thread % QUADS, heads = KV_HEADS * GROUP;
     const uint row = workgroup_index() / heads, head = workgroup_index() % heads;
     Partial whole = EMPTY;
     if (thread < SHARES * QUADS) {

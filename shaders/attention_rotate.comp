@@ -6,14 +6,14 @@
 
 void main() {
     const uint thread = gl_LocalInvocationIndex;
-    const uint query_heads = args.kv_heads * GROUP, row_heads = query_heads + 2 * args.kv_heads;
+    const uint query_heads = KV_HEADS * GROUP, row_heads = query_heads + 2 * KV_HEADS;
     const uint item = workgroup_index() * HEADS_AT_ONCE + thread / HEAD_OCTETS;
     const uint row_index = min(item / row_heads, args.row_count - 1);
 
     uint kind = QUERIES, head = item % row_heads;
     if (head >= query_heads) {
-        kind = head - query_heads < args.kv_heads ? KEYS : VALUES;
-        head -= query_heads + kind * args.kv_heads;
+        kind = head - query_heads < KV_HEADS ? KEYS : VALUES;
+        head -= query_heads + kind * KV_HEADS;
     }
     if (thread / HEAD_OCTETS >= HEADS_AT_ONCE || item / row_heads >= args.row_count) kind = IDLE;
 

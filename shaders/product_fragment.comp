@@ -2,6 +2,7 @@
 // The product at any batch size on devices with a known fragment layout. Weights go from memory through registers into
 // the matrix unit and never touch shared memory. A team owns TEAM_STRIPS by TEAM_TOKENS results over every PARTS-th cell.
 #define ARGUMENTS product_arguments
+#define HAS_INT64
 #include "lib/common.glsl"
 #include "lib/fragment.glsl"
 #include "lib/finish.glsl"
@@ -11,6 +12,7 @@ layout(constant_id = K_TEAM_TOKENS) const uint TEAM_TOKENS = 8;
 layout(constant_id = K_PASS_TOKENS) const uint PASS_TOKENS = 8;
 layout(constant_id = K_PARTS) const uint PARTS = 1;
 layout(constant_id = K_CELLS_AHEAD) const uint CELLS_AHEAD = 1;
+layout(constant_id = K_UNROLLED) const bool UNROLLED = false;
 layout(constant_id = K_STAGED_SLABS) const uint STAGED_SLABS = 0;
 
 const bool STAGED = STAGED_SLABS != 0;
@@ -18,9 +20,12 @@ const uint STAGE_SLABS = LARGER(STAGED_SLABS, 1);
 const uint STRIP_TEAMS = TILE_STRIPS / TEAM_STRIPS;
 const uint TEAM_OCTETS = DIVIDE_UP(TEAM_TOKENS, 8), TILE_OCTETS = DIVIDE_UP(TILE_TOKENS, 8);
 const uint STEPS = DIVIDE_UP(CELLS, PARTS); // cells of one team
-const bool RAGGED = CELLS % (PARTS * CELLS_AHEAD) != 0;
-const uint STAGE_VECTORS = PARTS * TILE_OCTETS * STAGE_SLABS * 32;
-const uint STAGE_LOADS = DIVIDE_UP(STAGE_VECTORS, THREADS);
+const uint BODY_STEPS = UNROLLED ? STEPS : CELLS_AHEAD;
+const bool RAGGED = CELLS % (PARTS * BODY_STEPS) != 0;
+const uint STAGE_RUNS = PARTS * TILE_OCTETS * STAGE_SLABS, STAGE_VECTORS = STAGE_RUNS * 32;
+// A power of two, so that a team's runs lie at fixed distances.
+const uint LEAST_LOADS = DIVIDE_UP(STAGE_VECTORS, THREADS);
+const uint STAGE_LOADS = LEAST_LOADS <= 2 ? LEAST_LOADS : LEAST_LOADS <= 4 ? 4 : LEAST_LOADS <= 8 ? 8 : 16;
 // Slabs of input held in registers when it is read directly.
 const uint SLABS_AHEAD = TEAM_OCTETS <= 2 ? 4 : TEAM_OCTETS <= 4 ? 2 : 1;
 
@@ -37,33 +42,45 @@ uint part, token_team, team_strip; // this team's place in the tile
 Sums sums[TEAM_STRIPS * TEAM_OCTETS];
 uvec4 inputs[STAGED ? STAGE_LOADS : SLABS_AHEAD * TEAM_OCTETS];
 
-// Cells past the end repeat the last one, and meet zeros.
-uint cell_of(uint step, uint of_part) {
-    return min(step * PARTS + of_part, CELLS - 1);
+// Whether a step's loads are issued. A loop reloads its last cell instead, since a skipped load costs a copy of its registers.
+bool loads(uint step) {
+    return !UNROLLED || step < STEPS;
 }
 
-uint weight_cell(uint strip, uint step) {
-    return first_cell_of(tile.first_strip + team_strip + strip) + cell_of(step, part);
+// A step's cell as a varying part and a constant one. Cells past the end repeat the last one, and meet zeros.
+uvec2 cell_of(uint step, uint of_part) {
+    if (UNROLLED && (step + 1) * PARTS <= CELLS) return uvec2(of_part + step * PARTS % 2, step * PARTS / 2 * 2);
+    return uvec2(min(step * PARTS + of_part, CELLS - 1), 0);
 }
 
-uvec4 load_input(uint tile_octet, uint cell, uint slab, uint lane) {
-    const uint index = half_slab_index(tile.first_token / 8 + tile_octet, cell * 4 + slab, COLUMNS);
-    return ConstWords4(args.operand).at[index + lane];
+uvec2 weight_cell(uint strip, uint step) {
+    return cell_of(step, part) + uvec2(first_cell_of(tile.first_strip + team_strip + strip), 0);
 }
 
 // `slab` may run past 3, into the next step.
 void fetch_direct(uint step, uint slab, uint octet) {
+    if (!loads(step + slab / 4)) return;
+    const uvec2 cell = cell_of(step + slab / 4, part);
     // Lanes of absent tokens repeat a present one, which costs no traffic.
     const uint lane = LANE % (4 * SMALLER(TEAM_TOKENS, 8));
+    const uint first = half_slab_index(tile.first_token / 8 + token_team * TEAM_OCTETS, cell.x * 4, COLUMNS) + lane;
     inputs[slab % SLABS_AHEAD * TEAM_OCTETS + octet] =
-        load_input(token_team * TEAM_OCTETS + octet, cell_of(step + slab / 4, part), slab % 4, lane);
+        LOAD(ConstWords4, 16, args.operand, first, half_slab_index(octet, cell.y * 4 + slab % 4, COLUMNS));
+}
+
+// A stage is runs of 32 vectors, by part, token octet and slab. Each team fetches STAGE_LOADS adjacent ones.
+uint first_run() {
+    return min(TEAM * STAGE_LOADS, STAGE_RUNS - STAGE_LOADS);
 }
 
 void fetch_stage(uint step, uint first_slab) {
+    if (!loads(step + first_slab / 4)) return;
+    const uint run = first_run();
+    const uvec2 cell = cell_of(step + first_slab / 4, run / (STAGE_SLABS * TILE_OCTETS));
+    const uint first = half_slab_index(tile.first_token / 8 + run / STAGE_SLABS % TILE_OCTETS, cell.x * 4 + run % STAGE_SLABS, COLUMNS);
     [[unroll]] for (uint i = 0; i < STAGE_LOADS; i++) {
-        const uint run = min(i * (THREADS / 32) + TEAM, STAGE_VECTORS / 32 - 1);
-        const uint cell = cell_of(step + first_slab / 4, run / (STAGE_SLABS * TILE_OCTETS));
-        inputs[i] = load_input(run / STAGE_SLABS % TILE_OCTETS, cell, first_slab % 4 + run % STAGE_SLABS, LANE);
+        const uint further = half_slab_index(i / STAGE_SLABS, cell.y * 4 + first_slab % 4 + i % STAGE_SLABS, COLUMNS);
+        inputs[i] = LOAD(ConstWords4, 16, args.operand, first + LANE, further);
     }
 }
 
@@ -73,22 +90,20 @@ uint stage_start(uint step, uint slab) {
 }
 
 void publish_stage(uint step, uint first_slab) {
-    [[unroll]] for (uint i = 0; i < STAGE_LOADS; i++) {
-        const uint vector = i * THREADS + TEAM * 32 + LANE;
-        if (STAGE_VECTORS % THREADS == 0 || vector < STAGE_VECTORS) {
-            scratch[stage_start(step, first_slab) + vector] = inputs[i];
-        }
+    if (STAGE_LOADS * THREADS == STAGE_VECTORS || TEAM * STAGE_LOADS < STAGE_RUNS) {
+        const uint first = stage_start(step, first_slab) + first_run() * 32 + LANE;
+        [[unroll]] for (uint i = 0; i < STAGE_LOADS; i++) scratch[first + i * 32] = inputs[i];
     }
     barrier();
 }
 
 uvec4 take_input(uint step, uint slab, uint octet) {
     if (STAGED) {
-        const uint tile_octet = part * TILE_OCTETS + token_team * TEAM_OCTETS + octet;
-        return scratch[stage_start(step, slab) + (tile_octet * STAGE_SLABS + slab % STAGE_SLABS) * 32 + LANE];
+        const uint first = stage_start(step, slab) + (part * TILE_OCTETS + token_team * TEAM_OCTETS) * STAGE_SLABS * 32 + LANE;
+        return scratch[first + (octet * STAGE_SLABS + slab % STAGE_SLABS) * 32];
     }
     const uvec4 words = inputs[slab % SLABS_AHEAD * TEAM_OCTETS + octet];
-    if (slab + SLABS_AHEAD < 4 || step + 1 < STEPS) fetch_direct(step, slab + SLABS_AHEAD, octet);
+    fetch_direct(step, slab + SLABS_AHEAD, octet);
     return words;
 }
 
@@ -102,14 +117,13 @@ Left unpack_left(uint held, uint first_pair, f16vec2 scales[2]) {
 
 // Multiplies the cells held from `first_held` on, and refills each register as soon as it is spent.
 void multiply_cells(uint step, uint first_held) {
-    const bool absent = RAGGED && step * PARTS + part >= CELLS;
-    if (absent && !STAGED && !TEAMS_IN_LOCKSTEP) return;
+    const bool absent = RAGGED && (step + 1) * PARTS > CELLS && step * PARTS + part >= CELLS;
     const uint next = step + CELLS_AHEAD;
 
     f16vec2 scales[TEAM_STRIPS][2];
     [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
         [[unroll]] for (uint side = 0; side < 2; side++) scales[s][side] = block_scales(first_held + s, side);
-        if (next < STEPS) load_scales(first_held + s, weight_cell(s, next), LANE);
+        if (loads(next)) load_scales(first_held + s, weight_cell(s, next).x, weight_cell(s, next).y, LANE);
     }
     [[unroll]] for (uint slab = 0; slab < 4; slab++) {
         if (STAGED && slab % STAGE_SLABS == 0) {
@@ -120,11 +134,12 @@ void multiply_cells(uint step, uint first_held) {
         [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
             left[s][0] = unpack_left(first_held + s, slab * 4, scales[s]);
             left[s][1] = unpack_left(first_held + s, slab * 4 + 2, scales[s]);
-            if (slab % 2 == 1 && next < STEPS) load_half(first_held + s, weight_cell(s, next), LANE, slab / 2);
+            const uvec2 cell = weight_cell(s, next);
+            if (slab % 2 == 1 && loads(next)) load_half(first_held + s, cell.x, cell.y, LANE, slab / 2);
         }
         [[unroll]] for (uint octet = 0; octet < TEAM_OCTETS; octet++) {
             uvec4 words = take_input(step, slab, octet);
-            if (absent && (STAGED || TEAMS_IN_LOCKSTEP)) words = uvec4(0);
+            if (absent) words = uvec4(0);
             [[unroll]] for (uint i = 0; i < 2; i++) {
                 const Right right = make_right(i == 0 ? words.xy : words.zw);
                 [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
@@ -136,14 +151,14 @@ void multiply_cells(uint step, uint first_held) {
 }
 
 void put_sums(uint pass) {
+    const uint token = LANE % 4 * 2;
+    const uint first = sums_index(part, token_team * PASS_TOKENS + token) + team_strip * 4;
     [[unroll]] for (uint octet = 0; octet < TEAM_OCTETS; octet++) {
         if (octet * 8 / PASS_TOKENS != pass) continue;
         [[unroll]] for (uint i = 0; i < 4 * TEAM_STRIPS; i++) {
-            const uint token = octet * 8 % PASS_TOKENS + LANE % 4 * 2 + i % 2;
-            const uint row = (team_strip + i / 4) * 16 + i / 2 % 2 * 8 + LANE / 4;
-            if (PASS_TOKENS >= 8 || token < PASS_TOKENS) {
-                put_sum(part, token_team * PASS_TOKENS + token, row, sums[i / 4 * TEAM_OCTETS + octet][i % 4]);
-            }
+            if (PASS_TOKENS < 8 && token + i % 2 >= PASS_TOKENS) continue;
+            const uint further = sums_index(0, octet * 8 % PASS_TOKENS + i % 2) + i / 2 * 2;
+            put_sum(first + further, LANE, sums[i / 4 * TEAM_OCTETS + octet][i % 4]);
         }
     }
 }
@@ -154,7 +169,10 @@ void main() {
     team_strip = TEAM / PARTS % STRIP_TEAMS * TEAM_STRIPS;
     token_team = TEAM / (PARTS * STRIP_TEAMS) % TOKEN_TEAMS;
 
-    [[unroll]] for (uint i = 0; i < HELD; i++) load_cell(i, weight_cell(i % TEAM_STRIPS, i / TEAM_STRIPS), LANE);
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        const uvec2 cell = weight_cell(i % TEAM_STRIPS, i / TEAM_STRIPS);
+        if (loads(i / TEAM_STRIPS)) load_cell(i, cell.x, cell.y, LANE);
+    }
     if (STAGED) {
         fetch_stage(0, 0);
     } else {
@@ -165,8 +183,8 @@ void main() {
     begin_finishing(tile);
     [[unroll]] for (uint i = 0; i < TEAM_STRIPS * TEAM_OCTETS; i++) sums[i] = Sums(0);
 
-    [[dont_unroll]] for (uint step = 0; step < STEPS; step += CELLS_AHEAD) {
-        [[unroll]] for (uint i = 0; i < CELLS_AHEAD; i++) multiply_cells(step + i, i * TEAM_STRIPS);
+    [[dont_unroll]] for (uint step = 0; step < STEPS; step += BODY_STEPS) {
+        [[unroll]] for (uint i = 0; i < BODY_STEPS; i++) multiply_cells(UNROLLED ? i : step + i, i % CELLS_AHEAD * TEAM_STRIPS);
     }
 
     if (STAGED) barrier();

@@ -43,7 +43,7 @@ void main() {
     vec4 sums[OWN_TOKENS][4];
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 4; i++) sums[i / 4][i % 4] = vec4(0);
 
-    load_cell(0, first_cell, lane);
+    load_cell(0, first_cell, 0, lane);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         [[unroll]] for (uint side = 0; side < 2; side++) {
             const uint block = team * 64 + side * 32 + lane;
@@ -54,15 +54,15 @@ void main() {
             }
         }
         barrier();
-        load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
+        load_cell(0, first_cell + min(cell + 1, CELLS - 1), 0, lane);
 
         [[dont_unroll]] for (uint block = 0; block < 4; block++) {
             ivec4 inputs[OWN_TOKENS][2];
             vec2 input_scales[OWN_TOKENS];
             [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
                 const uint index = byte_block_index(tile.first_token + t * 32, cell * 4 + block, COLUMNS);
-                inputs[t][0] = ivec4(ConstWords4(args.operand).at[index + lane]);
-                inputs[t][1] = ivec4(ConstWords4(args.operand).at[index + 32 + lane]);
+                inputs[t][0] = ivec4(LOAD(ConstWords4, 16, args.operand, index + lane, 0));
+                inputs[t][1] = ivec4(LOAD(ConstWords4, 16, args.operand, index + lane, 32));
                 input_scales[t] = ConstFloats2(args.operand).at[(index + 64) * 2 + lane];
             }
             [[unroll]] for (uint row = 0; row < 16; row++) {

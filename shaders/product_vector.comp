@@ -25,7 +25,7 @@ void main() {
     [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) sums[i] = 0;
 
     [[dont_unroll]] for (uint cell = part; cell < CELLS; cell += PARTS) {
-        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
+        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, 0, lane);
         vec2 scales[SIDES];
         [[unroll]] for (uint i = 0; i < SIDES; i++) scales[i] = block_scales(i / 2, i % 2);
 
@@ -34,7 +34,7 @@ void main() {
             vec4 weights[SIDES];
             [[unroll]] for (uint i = 0; i < SIDES; i++) weights[i] = weight_quad(i / 2, i % 2, quad, scales[i]);
             [[unroll]] for (uint token = 0; token < TILE_TOKENS; token++) {
-                const vec4 inputs = ConstFloats4(args.operand).at[first_quad + token * (COLUMNS / 4) + quad];
+                const vec4 inputs = LOAD(ConstFloats4, 16, args.operand, first_quad, token * (COLUMNS / 4) + quad);
                 [[unroll]] for (uint i = 0; i < SIDES; i++) {
                     sums[token * SIDES + i] = add_products(weights[i], inputs, sums[token * SIDES + i]);
                 }
@@ -43,7 +43,7 @@ void main() {
     }
 
     [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) {
-        put_sum(part * 4 + lane % 4, i / SIDES, i % SIDES * 8 + lane / 4, sums[i]);
+        put_sum(sums_index(part * 4 + lane % 4, i / SIDES) + i % SIDES * 2, lane, sums[i]);
     }
     finish_pass(tile, 0);
 }

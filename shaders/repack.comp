@@ -52,7 +52,9 @@ void main() {
     for (uint i = 0; i < 2 * args.high_bits; i++) {
         Words(planes.high).at[((cell * 2 + i / args.high_bits) * 32 + lane) * args.high_bits + i % args.high_bits] = high[i];
     }
-    if (SCALE_WORDS(args.scaling) == 1) Words(planes.scales).at[cell * 32 + lane] = scales[0].x | scales[1].x << 16;
+    if (SCALE_WORDS(args.scaling) == 1) {
+        Words(planes.scales).at[cell * 32 + lane] = scales[0].x | scales[1].x << (args.scaling == SCALING_HALF ? 16 : 8);
+    }
     if (SCALE_WORDS(args.scaling) == 2) Words2(planes.scales).at[cell * 32 + lane] = uvec2(scales[0].x, scales[1].x);
     if (args.scaling >= SCALING_SUPER_MIN && cell % 2 == 0 && lane % 4 == 0) {
         Words2(planes.supers).at[cell / 2 * 8 + lane / 4] = uvec2(scales[0].y, scales[1].y);

@@ -4,7 +4,7 @@
  *
  * Each line of input is one of
  *     batch ROWS SEQUENCES DEPTH     sets the work, and times the chosen tilings
- *     product TILE_TOKENS TILE_STRIPS TEAM_TOKENS TEAM_STRIPS PARTS CELLS_AHEAD STAGED_SLABS
+ *     product TILE_TOKENS TILE_STRIPS TEAM_TOKENS TEAM_STRIPS PARTS CELLS_AHEAD STAGED_SLABS UNROLLED PASS_TOKENS
  *     attention THREADS TILE_LINES TEAM_LINES PARTS STAGED SPLITS
  * and prints the microseconds of each kind of step. It reaches into the library, so it is no example. */
 #define INFER_IMPLEMENTATION
@@ -54,13 +54,14 @@ static double difference_from_chosen(tuner *tune, int is_chosen) {
 }
 
 /* Steps of one name and one type of last matrix are one kind. The last layer may run on fewer rows, and is left out. */
-static void print_kinds(const infer__plan *plan, const double *seconds, int runs) {
+static void print_kinds(const infer__plan *plan, const double *seconds, int runs, const char *shown) {
     char names[MAX_KINDS][32];
     double totals[MAX_KINDS] = {0}, counts[MAX_KINDS] = {0};
     int kinds = 0;
     for (uint32_t i = 0; i < plan->step_count; i++) {
         const infer__step *step = &plan->steps[i];
         if (step->outputs_only && i + 1 < plan->step_count) continue;
+        if (!strchr(shown, step->kind == INFER__STEP_ATTENTION ? 'a' : 'p')) continue;
         const char *type = step->segment_count ? infer_type_name(step->segments[step->segment_count - 1].weights->type) : "";
         snprintf(names[kinds], sizeof names[kinds], "%s%s%.2s", step->name, *type ? "." : "", type);
         int kind = 0;
@@ -72,7 +73,8 @@ static void print_kinds(const infer__plan *plan, const double *seconds, int runs
     for (int kind = 0; kind < kinds; kind++) printf(" %s %.1f", names[kind], totals[kind] / counts[kind] * 1e6);
 }
 
-static void time_trial(tuner *tune, int is_chosen) {
+static void time_trial(tuner *tune, const char *kind) {
+    const int is_chosen = !strcmp(kind, "batch");
     const infer__plan *plan = &tune->model->plan;
     double *seconds = tune->context->engine.profile.seconds;
     infer__vk_forget_recordings((infer__vk_runner *)tune->context->engine.runner);
@@ -81,7 +83,7 @@ static void time_trial(tuner *tune, int is_chosen) {
     memset(seconds, 0, plan->step_count * sizeof *seconds);
     int runs = 0;
     for (const double end = infer__seconds() + 0.08; infer__seconds() < end; runs++) run_batch(tune, INFER_WANT_TOKEN);
-    print_kinds(plan, seconds, runs);
+    print_kinds(plan, seconds, runs, is_chosen ? "ap" : *kind == 'a' ? "a" : "p");
     printf(" | off %.0e\n", difference);
 }
 
@@ -104,7 +106,7 @@ static int set_trial(tuner *tune, const char *kind, const uint32_t *n) {
     INFER__ZERO(runner->forced_attention);
     runner->forced_splits = 0;
     if (!strcmp(kind, "product")) {
-        const infer__vk_tiling tiling = {0, n[0], n[1], n[2], n[3], n[4], n[5], n[6], 0};
+        const infer__vk_tiling tiling = {0, n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8]};
         runner->forced_tiling = tiling;
         return infer__vk_complete_fragment_tiling(runner->device, &runner->forced_tiling);
     }
@@ -134,15 +136,15 @@ int main(int argc, char **argv) {
 
     for (char line[128]; fgets(line, sizeof line, stdin);) {
         line[strcspn(line, "\n")] = '\0';
-        printf("%-28s", line);
+        printf("%-30s", line);
         const char *kind = strtok(line, " ");
-        uint32_t numbers[7] = {0};
+        uint32_t numbers[9] = {0};
         for (size_t i = 0; i < INFER__COUNT(numbers); i++) {
             const char *word = strtok(NULL, " ");
             if (word) numbers[i] = (uint32_t)strtoul(word, NULL, 10);
         }
         if (kind && set_trial(&tune, kind, numbers)) {
-            time_trial(&tune, !strcmp(kind, "batch"));
+            time_trial(&tune, kind);
         } else {
             printf(" does not fit\n");
         }

@@ -23,9 +23,9 @@ Work work;
 shared uvec4 new_queries[DECODING ? LIVE_LINES * HEAD_OCTETS : 1];
 
 void find_work() {
-    work.kv_head = workgroup_index() % args.kv_heads;
-    work.split = SPLIT ? workgroup_index() / args.kv_heads % args.splits : 0;
-    const uint tile = workgroup_index() / args.kv_heads / (SPLIT ? args.splits : 1);
+    work.kv_head = workgroup_index() % KV_HEADS;
+    work.split = SPLIT ? workgroup_index() / KV_HEADS % args.splits : 0;
+    const uint tile = workgroup_index() / KV_HEADS / (SPLIT ? args.splits : 1);
     uint row_count = 1;
     if (DECODING) {
         // Run i is row i, so no load waits for another.
@@ -90,7 +90,7 @@ void admit_new_row() {
 
 uvec4 load_query(uint line, uint octet) {
     if (DECODING) return new_queries[min(line, LIVE_LINES - 1) * HEAD_OCTETS + octet];
-    return ConstWords4(args.queries).at[(row_of(line) * args.kv_heads * GROUP + head_of(line)) * HEAD_OCTETS + octet];
+    return ConstWords4(args.queries).at[(row_of(line) * KV_HEADS * GROUP + head_of(line)) * HEAD_OCTETS + octet];
 }
 
 void store_result(uint line, uint quad, Partial partial) {

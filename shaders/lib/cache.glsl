@@ -27,7 +27,8 @@ CACHE_VIEW(Halves, uint16_t, 2);
 CACHE_VIEW(Words, uint, 4);
 CACHE_VIEW(Words2, uvec2, 8);
 CACHE_VIEW(Words4, uvec4, 16);
-#define READ_CACHE(view, address, index) (DECODING ? Cache##view(address).at[index] : Const##view(address).at[index])
+#define READ_CACHE(view, bytes, address, varying, fixed)                                                               \
+    (DECODING ? LOAD(Cache##view, bytes, address, varying, fixed) : LOAD(Const##view, bytes, address, varying, fixed))
 
 uint bits_of(uint side) {
     return side == KEYS ? KEY_BITS : VALUE_BITS;
@@ -56,19 +57,20 @@ uint value_order(uint key) {
     return key % 8 / 2 * 8 + key / 8 * 2 + key % 2;
 }
 
+// `run` and `slice` should be constants. `lane` may go past 31, into later runs.
 uvec4 load_octet(uvec2 address, uint side, uint chunk, uint run, uint lane) {
-    const uint index = octet_index(chunk, run, lane);
-    if (bits_of(side) == 4) return uvec4(READ_CACHE(Words, address, index), 0, 0, 0);
-    if (bits_of(side) == 8) return uvec4(READ_CACHE(Words2, address, index), 0, 0);
-    return READ_CACHE(Words4, address, index);
+    const uint index = octet_index(chunk, 0, lane);
+    if (bits_of(side) == 4) return uvec4(READ_CACHE(Words, 4, address, index, run * 32), 0, 0, 0);
+    if (bits_of(side) == 8) return uvec4(READ_CACHE(Words2, 8, address, index, run * 32), 0, 0);
+    return READ_CACHE(Words4, 16, address, index, run * 32);
 }
 
 // The scales of a lane's four octets of a slice.
 uvec4 load_octet_scales(uvec2 address, uint side, uint chunk, uint slice, uint lane) {
     if (bits_of(side) == 16) return uvec4(0);
-    const uint index = scales_index(side, chunk, slice);
-    if (side == KEYS) return uvec4(READ_CACHE(Words2, address, index / 4 + lane / 4), 0, 0);
-    return READ_CACHE(Words4, address, index / 8 + lane % 4);
+    const uint index = scales_index(side, chunk, 0);
+    if (side == KEYS) return uvec4(READ_CACHE(Words2, 8, address, index / 4 + lane / 4, slice * 8), 0, 0);
+    return READ_CACHE(Words4, 16, address, index / 8 + lane % 4, slice * 4);
 }
 
 real2 octet_pair(uint side, uvec4 octet, uvec4 scales, uint run, uint pair) {

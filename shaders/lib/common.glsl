@@ -2,6 +2,9 @@
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_buffer_reference_uvec2 : require
 #extension GL_EXT_control_flow_attributes : require
+#ifdef HAS_INT64
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#endif
 
 #define uint32_t uint
 #define device_address uvec2
@@ -40,10 +43,18 @@ uint workgroup_index() {
 
 // 64-bit integers are optional in Vulkan.
 uvec2 advance(uvec2 address, uint bytes) {
+#ifdef HAS_INT64
+    return unpackUint2x32(packUint2x32(address) + bytes);
+#else
     uint carry;
     const uint low = uaddCarry(address.x, bytes, carry);
     return uvec2(low, address.y + carry);
+#endif
 }
+
+// Element `varying + fixed`. Indices wrap at 32 bits, so only when it is added apart can the fixed part go into the load
+// instruction, and neighbouring loads share one address.
+#define LOAD(view, bytes, address, varying, fixed) view(advance(address, (varying) * (bytes))).at[fixed]
 
 float sum_of(vec4 values) {
     return (values.x + values.y) + (values.z + values.w);

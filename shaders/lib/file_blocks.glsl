@@ -59,11 +59,11 @@ uint file_weight(uint start, uint sub, uint i) {
     }
 }
 
-// The 6-bit scale and minimum of Q4_K and Q5_K, a byte each.
+// The 6-bit scale and minimum of Q4_K and Q5_K, one in each half of the word.
 uint six_bit_pair(uint at, uint sub) {
     const uvec2 first = uvec2(file_byte(at + sub % 4), file_byte(at + 4 + sub % 4));
     const uvec2 pair = sub < 4 ? first & 63u : uvec2(file_nibble(at + 4 + sub, 0), file_nibble(at + 4 + sub, 1)) | first >> 6 << 4;
-    return pair.x | pair.y << 8;
+    return pair.x | pair.y << 16;
 }
 
 // The block's bits of the scales plane, and of the supers plane.
@@ -73,7 +73,9 @@ uvec2 file_scales(uint start, uint sub) {
     case SCALING_HALF_MIN: return uvec2(file_word(start), 0);
     // The file's minimums are subtracted; ours are added.
     case SCALING_SUPER_MIN: return uvec2(six_bit_pair(start + 4, sub), file_word(start) ^ 0x80000000u);
-    case SCALING_SUPER_TWO: return uvec2(file_half(start + 192 + 2 * sub) ^ 0x8080u, file_half(start + 208) * 0x10001u);
+    case SCALING_SUPER_TWO:
+        return uvec2((file_byte(start + 192 + 2 * sub) | file_byte(start + 193 + 2 * sub) << 16) ^ 0x800080u,
+                     file_half(start + 208) * 0x10001u);
     default: return uvec2(0);
     }
 }

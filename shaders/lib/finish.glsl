@@ -21,7 +21,7 @@ struct Tile {
 
 // Tiles that share weights are neighbours, so they run together and meet in the cache.
 Tile find_tile() {
-    const uint token_tiles = DIVIDE_UP(args.token_count, TILE_TOKENS);
+    const uint token_tiles = TILE_TOKENS <= FEW_ROWS ? 1 : DIVIDE_UP(args.token_count, TILE_TOKENS);
     return Tile(workgroup_index() % token_tiles * TILE_TOKENS, workgroup_index() / token_tiles * TILE_STRIPS);
 }
 
@@ -72,25 +72,38 @@ vec4 finish_quad(uint token, uint quad, vec4 sums, vec4 gated_sums, Extras extra
     return values;
 }
 
-// For a kernel whose invocation holds a whole strip's sums for a token.
-void finish_strip(uint token, uint strip, vec4 sums[4]) {
-    [[unroll]] for (uint i = 0; i < STRIP_QUADS; i++) {
-        const uint quad = strip * STRIP_QUADS + i;
-        if (is_result(token, quad)) finish_quad(token, quad, sums[i], sums[i | 2], load_extras(token, quad));
-    }
+const bool LEAVES_TOTALS = DOES(DO_NEXT_NORM | DO_MAXIMA);
+
+// What a quad adds to its strip's total: squares for the next norm, or the maximum for select.comp.
+float quad_total(vec4 values) {
+    return DOES(DO_MAXIMA) ? largest_of(values) : dot(values, values);
 }
 
-shared float quad_squares[DOES(DO_NEXT_NORM) ? THREADS : 1];
+void store_strip_total(uint token, uint quad, vec4 totals) {
+    Floats(args.totals).at[result_index(token, quad) / 4] = DOES(DO_MAXIMA) ? largest_of(totals) : sum_of(totals);
+}
+
+// For a kernel whose invocation holds a whole strip's sums for a token.
+void finish_strip(uint token, uint strip, vec4 sums[4]) {
+    const uint first = strip * STRIP_QUADS;
+    Extras extras[STRIP_QUADS];
+    [[unroll]] for (uint i = 0; i < STRIP_QUADS; i++) {
+        if (is_result(token, first + i)) extras[i] = load_extras(token, first + i);
+    }
+    vec4 totals = vec4(0);
+    [[unroll]] for (uint i = 0; i < STRIP_QUADS; i++) {
+        if (is_result(token, first + i)) totals[i] = quad_total(finish_quad(token, first + i, sums[i], sums[i | 2], extras[i]));
+    }
+    if (LEAVES_TOTALS && is_result(token, first)) store_strip_total(token, first, totals);
+}
+
+shared vec4 quad_totals[LEAVES_TOTALS ? THREADS / 4 : 1];
 
 // Every invocation calls this, four neighbours with the four quads of one strip.
-void leave_squares(uint token, uint quad, vec4 values) {
-    if (!DOES(DO_NEXT_NORM)) return;
+void leave_totals(uint token, uint quad, vec4 values) {
+    if (!LEAVES_TOTALS) return;
     const uint thread = gl_LocalInvocationIndex;
-    quad_squares[thread] = dot(values, values);
+    quad_totals[thread / 4][thread % 4] = quad_total(values);
     barrier();
-    if (thread % 4 == 0 && is_result(token, quad)) {
-        const float sum = quad_squares[thread] + quad_squares[thread + 1] + quad_squares[thread + 2] +
-                          quad_squares[thread + 3];
-        Floats(args.next_squares).at[result_index(token, quad) / 4] = sum;
-    }
+    if (thread % 4 == 0 && is_result(token, quad)) store_strip_total(token, quad, quad_totals[thread / 4]);
 }

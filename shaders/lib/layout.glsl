@@ -7,7 +7,7 @@
 // A matrix is four planes, each ordered by strip, cell and lane:
 //   low     the low bits of each weight, in 16-byte vectors
 //   high    the fifth and sixth bits
-//   scales  16 or 32 bits for each block
+//   scales  16 or 32 bits for each block; scales of a byte alternate between the sides
 //   supers  32 bits for each row of two cells
 
 // For one lane of one cell.
@@ -33,7 +33,9 @@ uvec2 place_of_low_bits(uint side, uint pair, uint low_bits) {
     return uvec2(bit / 16, bit % 16);
 }
 
+// Neighbouring pairs are 4 bits apart here too, so one shift brings both their high bits into place.
 uvec2 place_of_high_bits(uint side, uint pair, uint high_bits) {
-    const uint bit = ((pair / 8 * 2 + side) * 8 + pair % 8) * high_bits;
+    const uint field = ((pair / 8 * 2 + side) * 4 + pair % 8 / 2) * high_bits;
+    const uint bit = field / 4 * 8 + field % 4 + pair % 2 * 4;
     return uvec2(bit / 16, bit % 16);
 }

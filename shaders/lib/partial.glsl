@@ -19,7 +19,7 @@ Partial merge(Partial a, Partial b) {
 
 // In vectors: the head's quads, then its maximum and total.
 uint partials_index(uint row, uint head, uint split) {
-    return ((row * args.kv_heads * GROUP + head) * args.splits + split) * (HEAD_SIZE / 4 + 1);
+    return ((row * KV_HEADS * GROUP + head) * args.splits + split) * (HEAD_SIZE / 4 + 1);
 }
 
 void store_attended(uint row, uint head, uint quad, Partial whole) {

@@ -21,9 +21,9 @@ uint sums_index(uint part, uint slot) {
     return (part * PASS_SLOTS + slot) * SUM_STRIDE;
 }
 
-// `row` counts from the start of the tile.
-void put_sum(uint part, uint slot, uint row, float sum) {
-    scratch[sums_index(part, slot) + row / 4][row % 4] = floatBitsToUint(sum);
+// Puts the sum of the lane's row, among the 8 rows that start at `vector`.
+void put_sum(uint vector, uint lane, float sum) {
+    scratch[vector + lane / 16][lane / 4 % 4] = floatBitsToUint(sum);
 }
 
 // The token and the quad that an item of a pass stands for.
@@ -49,7 +49,7 @@ void begin_finishing(Tile tile) {
         vec4 sums = vec4(0);
         [[unroll]] for (uint i = 0; i < ROW_VECTORS; i += SQUARE_THREADS) {
             const uint vector = i + item % SQUARE_THREADS;
-            if (vector < ROW_VECTORS) sums += ConstFloats4(args.factors).at[row + vector];
+            if (vector < ROW_VECTORS) sums += LOAD(ConstFloats4, 16, args.factors, row + item % SQUARE_THREADS, i);
         }
         input_squares[item] = sum_of(sums);
     }
@@ -69,23 +69,29 @@ vec4 total_of(uint slot, uint vector) {
     return total;
 }
 
-// Call this after every invocation's put_sum for the pass.
+// Call this after every invocation's put_sum for the pass. A store holds back later loads, so all of those come first.
 void finish_pass(Tile tile, uint pass) {
+    const uint ROUNDS = DIVIDE_UP(PASS_QUADS, THREADS);
+    uvec2 places[ROUNDS];
+    Extras extras[ROUNDS];
+    [[unroll]] for (uint round = 0; round < ROUNDS; round++) {
+        const uint item = round * THREADS + gl_LocalInvocationIndex;
+        places[round] = item < PASS_QUADS ? place_of_item(tile, pass, item) : uvec2(args.token_count, 0);
+        const uvec2 present = min(places[round], uvec2(args.token_count - 1, (args.row_count - 1) / 4));
+        extras[round] = EARLY_EXTRAS ? early_extras : load_extras(present.x, present.y);
+    }
     barrier();
-    [[unroll]] for (uint first = 0; first < PASS_QUADS; first += THREADS) {
-        const uint item = first + gl_LocalInvocationIndex;
-        const uvec2 place = place_of_item(tile, pass, item);
-        const uint token = item < PASS_QUADS ? place.x : args.token_count, quad = place.y;
+    [[unroll]] for (uint round = 0; round < ROUNDS; round++) {
+        const uint item = round * THREADS + gl_LocalInvocationIndex, token = places[round].x, quad = places[round].y;
         vec4 values = vec4(0);
         if (is_result(token, quad)) {
-            Extras extras = EARLY_EXTRAS ? early_extras : load_extras(token, quad);
-            if (FACTOR == FACTOR_SQUARES) extras.factor *= inverse_rms(token - tile.first_token);
+            if (FACTOR == FACTOR_SQUARES) extras[round].factor *= inverse_rms(token - tile.first_token);
             const uint slot = item / TILE_QUADS, vector = item % TILE_QUADS / STRIP_QUADS * 4 + item % STRIP_QUADS;
             const vec4 gated_sums = PAIRED ? total_of(slot, vector + 2) : vec4(0);
-            values = finish_quad(token, quad, total_of(slot, vector), gated_sums, extras);
+            values = finish_quad(token, quad, total_of(slot, vector), gated_sums, extras[round]);
         }
-        leave_squares(token, quad, values);
-        if (DOES(DO_NEXT_NORM) && !EARLY_EXTRAS) barrier();
+        leave_totals(token, quad, values);
+        if (LEAVES_TOTALS && ROUNDS > 1) barrier();
     }
     if (PASSES > 1) barrier();
 }

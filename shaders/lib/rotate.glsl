@@ -3,6 +3,7 @@
 #include "cache.glsl"
 
 layout(constant_id = K_GROUP) const uint GROUP = 1;
+layout(constant_id = K_KV_HEADS) const uint KV_HEADS = 1;
 layout(constant_id = K_ROPE_PAIRS) const uint ROPE_PAIRS = 4; // a multiple of 4
 layout(constant_id = K_ROPE_SPLIT) const bool ROPE_SPLIT = false;
 layout(constant_id = K_QUERY_NORM) const bool QUERY_NORM = false;
@@ -41,7 +42,7 @@ mat2x4 rotated_octet(uint kind, uint row, uint position, uint head) {
     const bool turns = present && kind != VALUES && octet < ROPE_PAIRS / 4;
     const bool normed = present && (kind == QUERIES ? QUERY_NORM : kind == KEYS && KEY_NORM);
     const uvec2 quads = ROPE_SPLIT && turns ? octet + uvec2(0, ROPE_PAIRS / 4) : 2 * octet + uvec2(0, 1);
-    const uint first_head = kind == QUERIES ? 0 : args.kv_heads * (GROUP + kind);
+    const uint first_head = kind == QUERIES ? 0 : KV_HEADS * (GROUP + kind);
 
     mat2x4 values = mat2x4(0), weights = mat2x4(0);
     uvec4 frequencies[2];

@@ -22,35 +22,38 @@ Planes weight_planes() {
     return find_planes(args.weights, args.strip_count * CELLS, LOW_BITS, HIGH_BITS, SCALING);
 }
 
-// `cell` counts from the start of the matrix.
-void load_scales(uint held, uint cell, uint lane) {
+// These load cell `cell + further`, counted from the start of the matrix. `further` is an even constant.
+void load_scales(uint held, uint cell, uint further, uint lane) {
     const Planes planes = weight_planes();
-    if (SCALE_WORDS(SCALING) == 1) held_scales[held].x = ConstWords(planes.scales).at[cell * 32 + lane];
-    if (SCALE_WORDS(SCALING) == 2) held_scales[held] = ConstWords2(planes.scales).at[cell * 32 + lane];
-    if (SCALING >= SCALING_SUPER_MIN) held_supers[held] = ConstWords2(planes.supers).at[cell / 2 * 8 + lane / 4];
+    const uint index = cell * 32 + lane;
+    if (SCALE_WORDS(SCALING) == 1) held_scales[held].x = LOAD(ConstWords, 4, planes.scales, index, further * 32);
+    if (SCALE_WORDS(SCALING) == 2) held_scales[held] = LOAD(ConstWords2, 8, planes.scales, index, further * 32);
+    if (SCALING >= SCALING_SUPER_MIN) {
+        held_supers[held] = LOAD(ConstWords2, 8, planes.supers, cell / 2 * 8 + lane / 4, further * 4);
+    }
 }
 
-// Loads the first or the last 16 weights of the lane's two blocks, so that one half can be replaced while the other is
-// in use.
-void load_half(uint held, uint cell, uint lane, uint which) {
+// The first or the last 16 weights of the lane's two blocks: one half can be replaced while the other is in use.
+void load_half(uint held, uint cell, uint further, uint lane, uint which) {
     const Planes planes = weight_planes();
     [[unroll]] for (uint i = 0; i < VECTORS / 2; i++) {
         const uint vector = which * VECTORS / 2 + i;
-        held_low[held * VECTORS + vector] = ConstWords4(planes.low).at[(cell * VECTORS + vector) * 32 + lane];
+        held_low[held * VECTORS + vector] =
+            LOAD(ConstWords4, 16, planes.low, cell * VECTORS * 32 + lane, (further * VECTORS + vector) * 32);
     }
-    const uint index = (cell * 2 + which) * 32 + lane;
-    if (HIGH_BITS == 1) held_high[held][which] = ConstWords(planes.high).at[index];
+    const uint index = cell * 64 + lane, fixed_index = further * 64 + which * 32;
+    if (HIGH_BITS == 1) held_high[held][which] = LOAD(ConstWords, 4, planes.high, index, fixed_index);
     if (HIGH_BITS == 2) {
-        const uvec2 words = ConstWords2(planes.high).at[index];
+        const uvec2 words = LOAD(ConstWords2, 8, planes.high, index, fixed_index);
         held_high[held][which * 2] = words.x;
         held_high[held][which * 2 + 1] = words.y;
     }
 }
 
-void load_cell(uint held, uint cell, uint lane) {
-    load_half(held, cell, lane, 0);
-    load_half(held, cell, lane, 1);
-    load_scales(held, cell, lane);
+void load_cell(uint held, uint cell, uint further, uint lane) {
+    load_scales(held, cell, further, lane);
+    load_half(held, cell, further, lane, 0);
+    load_half(held, cell, further, lane, 1);
 }
 
 uint low_word(uint held, uint word) {
@@ -71,9 +74,8 @@ uint stored_pair(uint held, uint side, uint pair, uint to, uint base) {
 // What block_scale_of turns into the scale and offset of each half of a block.
 real2 block_scales(uint held, uint side) {
     if (SCALING == SCALING_HALF_MIN) return from_scale_halves(held_scales[held][side]);
-    const uint bits = held_scales[held].x >> 16 * side;
-    if (SCALING == SCALING_HALF) return from_scale_halves(bits);
-    const uint bytes = bits & 0xffu | bits << 8 & 0xff0000u;
+    if (SCALING == SCALING_HALF) return from_scale_halves(held_scales[held].x >> 16 * side);
+    const uint bytes = held_scales[held].x >> 8 * side & 0x00ff00ffu;
     const real2 integers = from_halves(bytes | HALVES_OF_1024) - real2(SCALING == SCALING_SUPER_TWO ? 1152 : 1024);
     return integers * from_scale_halves(held_supers[held][side]);
 }

@@ -14,7 +14,7 @@ typedef struct infer__vk_adapter {
     VkPhysicalDeviceMemoryProperties memory;
     const char *extensions[INFER__VK_MAX_EXTENSIONS]; /* to enable */
     uint32_t extension_count;
-    int has_halves; /* f16 arithmetic */
+    int has_halves, has_int64; /* arithmetic */
     uint8_t uuid[VK_UUID_SIZE];
     VkDriverId driver;
 } infer__vk_adapter;
@@ -163,6 +163,7 @@ static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *ada
     adapter->processors = nvidia.shaderSMCount + amd.activeComputeUnitCount;
     if (!adapter->processors) adapter->processors = info->kind == INFER_DEVICE_DISCRETE_GPU ? 32 : 8;
     adapter->has_halves = features.v12.shaderFloat16 != 0;
+    adapter->has_int64 = features.head.features.shaderInt64 != 0;
 
     const char *missing = !features.v12.bufferDeviceAddress        ? "buffer device addresses"
                           : !features.v11.storageBuffer16BitAccess ? "16-bit storage"
@@ -185,7 +186,7 @@ static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *ada
     const int is_emulated = (v12.driverID == VK_DRIVER_ID_AMD_PROPRIETARY || v12.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
                             !dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
     if (adapter->matrix_m && v11.subgroupSize <= 64) infer__vk_offer_tier(adapter, INFER_TIER_MATRIX, !is_emulated);
-    if (has_fragments && v11.subgroupSize == 32 && v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) {
+    if (has_fragments && adapter->has_int64 && v11.subgroupSize == 32 && v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) {
         infer__vk_offer_tier(adapter, INFER_TIER_FRAGMENT, !is_emulated);
     }
 }

@@ -6,7 +6,7 @@ typedef struct infer__vk_attention_tiling {
 } infer__vk_attention_tiling;
 
 enum {
-    INFER__VK_PARTIALS_BYTES = 16 << 20,
+    INFER__VK_PARTIALS_BYTES = 32 << 20,
     INFER__VK_UNSPLIT_KEYS = 512 /* up to here, merging costs more than dividing the keys saves */
 };
 
@@ -53,7 +53,7 @@ static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_d
         return tiling;
     }
     tiling.parts = 1;
-    tiling.threads = 128;
+    tiling.threads = INFER__MIN(256, device->adapter.limits.invocations);
     tiling.tile_lines = tiling.threads / 32 * tiling.team_lines;
     tiling.is_staged = 1;
     tiling.is_staged = (uint32_t)infer__vk_attention_fits(device, &tiling, attention, is_decoding);
@@ -68,18 +68,12 @@ static infer__vk_attention_tiling infer__vk_choose_attention(const infer__vk_dev
     return infer__vk_float_attention(device, attention, lines, is_decoding);
 }
 
-static uint64_t infer__vk_partials_bytes(const infer__vk_device *device) {
-    return INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, device->adapter.limits.allocation_bytes);
-}
-
 /* How many workgroups share the keys of one tile: enough to fill the device. `keys` is a power of two. */
 static uint32_t infer__vk_choose_splits(const infer__vk_device *device, const infer__attention *attention,
-                                        const infer__vk_attention_tiling *tiling, uint32_t tile_count, uint32_t rows,
-                                        uint32_t keys) {
+                                        const infer__vk_attention_tiling *tiling, uint32_t tile_count, uint32_t keys) {
     if (keys <= INFER__VK_UNSPLIT_KEYS) return 1;
     const uint32_t resident = tiling->kernel == infer__kernel_attention_float ? 4 : INFER__MAX(256 / tiling->threads, 1);
     const uint32_t to_fill = device->adapter.processors * resident / (tile_count * attention->kv_heads);
     const uint32_t with_work = keys / INFER__MAX(32 * tiling->parts, 128);
-    const uint64_t with_room = infer__vk_partials_bytes(device) / ((uint64_t)rows * attention->heads * (attention->head_size + 4) * 4);
-    return (uint32_t)INFER__MAX(INFER__MIN(INFER__MIN(to_fill, with_work), with_room), 1);
+    return INFER__MAX(INFER__MIN(to_fill, with_work), 1);
 }

@@ -59,9 +59,10 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
         length = infer__vk_run_length(batch, first);
         shape.tiles += INFER__DIVIDE_UP(length * group, shape.attention.tile_lines);
     }
-    shape.splits = runner->forced_splits ? runner->forced_splits
-                                         : infer__vk_choose_splits(runner->device, attention, &shape.attention, shape.tiles,
-                                                                   shape.rows, shape.page_stride * INFER__PAGE_TOKENS);
+    shape.splits = infer__vk_choose_splits(runner->device, attention, &shape.attention, shape.tiles, shape.page_stride * INFER__PAGE_TOKENS);
+    if (runner->forced_splits) shape.splits = runner->forced_splits;
+    const uint64_t split_bytes = (uint64_t)shape.rows * attention->heads * (attention->head_size + 4) * sizeof(float);
+    shape.splits = (uint32_t)INFER__MAX(INFER__MIN(shape.splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
     /* A tenth of a second leaves room for a kernel ten times slower than the last, under a watchdog of two seconds. */
     shape.pace = ilogb(runner->operations_per_second / 10) / 2 * 2;
     return shape;

@@ -69,7 +69,7 @@ static int infer__vk_apply_limits(infer__vk_device *device, const infer_gpu_limi
         return infer__fail(err, INFER_ERROR_ARGUMENT, "a GPU needs 16384 bytes of shared memory and 128 invocations");
     }
 #ifdef INFER__EMULATED_MODULE /* lets the tests run the fragment kernels on any device */
-    device->emulates_fragments = adapter->has_halves && !infer__vk_has_tier(adapter, INFER_TIER_FRAGMENT);
+    device->emulates_fragments = adapter->has_halves && adapter->has_int64 && !infer__vk_has_tier(adapter, INFER_TIER_FRAGMENT);
     adapter->tiers |= (uint32_t)device->emulates_fragments << INFER_TIER_FRAGMENT;
 #endif
     device->tier = wanted->tier ? wanted->tier : adapter->info.tier;
@@ -84,6 +84,7 @@ static int infer__vk_create_device(infer__vk_device *device, infer_error *err) {
     const VkBool32 with_matrices = (VkBool32)infer__vk_has_tier(adapter, INFER_TIER_MATRIX);
     infer__vk_features features;
     infer__vk_chain_features(&features, (int)with_dot, (int)with_matrices);
+    features.head.features.shaderInt64 = (VkBool32)adapter->has_int64;
     features.v11.storageBuffer16BitAccess = VK_TRUE;
     features.v12.bufferDeviceAddress = VK_TRUE;
     features.v12.shaderFloat16 = (VkBool32)adapter->has_halves;
@@ -144,6 +145,7 @@ static void infer__vk_close_device(infer__vk_device *device) {
 typedef enum infer__vk_memory {
     INFER__VK_ON_DEVICE,
     INFER__VK_FOR_UPLOAD,  /* mapped; the host only writes it */
+    INFER__VK_FOR_TABLES,  /* the same, and kernels read it often, so on the device if possible */
     INFER__VK_FOR_READBACK /* mapped; the host reads it */
 } infer__vk_memory;
 
@@ -165,6 +167,7 @@ static int infer__vk_suitability(const infer__vk_device *device, infer__vk_memor
     if (kind == INFER__VK_ON_DEVICE) return is_local ? 2 : device->adapter.info.kind != INFER_DEVICE_DISCRETE_GPU;
     if ((flags & mappable) != mappable) return 0;
     if (kind == INFER__VK_FOR_UPLOAD) return is_local ? 1 : 2;
+    if (kind == INFER__VK_FOR_TABLES) return is_local ? 2 : 1;
     return flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT ? 2 : 1;
 }
 

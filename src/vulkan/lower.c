@@ -44,7 +44,7 @@ static int infer__vk_feeds_next_norm(const infer__plan *plan, uint32_t index, co
     const infer__step *step = &plan->steps[index];
     const uint32_t rows = infer__vk_step_rows(step, shape);
     return index + 1 < plan->step_count && step->output == INFER__SLOT_RESIDUAL && !step->norm && step[1].norm &&
-           rows <= INFER__VK_FEW_ROWS && rows == infer__vk_step_rows(step + 1, shape);
+           rows <= INFER__FEW_ROWS && rows == infer__vk_step_rows(step + 1, shape);
 }
 
 /* Where a product's input is, once it has the form that the kernel reads. */
@@ -113,6 +113,7 @@ static void infer__vk_set_tiling(infer__vk_dispatch *dispatch, const infer__vk_t
     constants[INFER__K_PARTS] = tiling->parts;
     constants[INFER__K_CELLS_AHEAD] = tiling->cells_ahead;
     constants[INFER__K_STAGED_SLABS] = tiling->staged_slabs;
+    constants[INFER__K_UNROLLED] = tiling->is_unrolled;
     constants[INFER__K_PASS_TOKENS] = tiling->pass_tokens;
     constants[INFER__K_MATRIX_M] = adapter->matrix_m;
     constants[INFER__K_MATRIX_N] = adapter->matrix_n;
@@ -155,7 +156,11 @@ static void infer__vk_set_finish(const infer__vk_runner *runner, infer__vk_dispa
         dispatch->variant.constants[INFER__K_OUTPUT_FORM] = infer__vk_direct_form(runner->device);
         arguments->next_norm = placed[1].norm;
         arguments->next_operand = infer__vk_writes(runner, dispatch, INFER__VK_NORMED);
-        arguments->next_squares = infer__vk_writes(runner, dispatch, INFER__VK_SQUARES);
+        arguments->totals = infer__vk_writes(runner, dispatch, INFER__VK_SQUARES);
+    }
+    if (step->output == INFER__SLOT_LOGITS) {
+        finish |= INFER__DO_MAXIMA;
+        arguments->totals = infer__vk_writes(runner, dispatch, INFER__VK_MAXIMA);
     }
     dispatch->variant.constants[INFER__K_FINISH] = finish;
 }
@@ -204,8 +209,7 @@ static void infer__vk_lower_embedding(infer__vk_runner *runner, uint32_t index, 
         infer__vk_set_matrix(dispatch, matrix, shape->rows);
         infer__vk_set_finish(runner, dispatch, matrix, shape);
         struct infer__product_arguments *arguments = &dispatch->arguments.product;
-        /* The host's own table, so that this need not wait for the copy. */
-        arguments->operand = infer__vk_reads(runner, dispatch, INFER__VK_HOST_BATCH);
+        arguments->operand = infer__vk_reads(runner, dispatch, INFER__VK_BATCH);
         arguments->row_count = runner->backend->plan->widths[INFER__SLOT_RESIDUAL];
         arguments->first_token_id = matrix->first_row;
         arguments->gain = 1;
@@ -224,6 +228,7 @@ static infer__vk_dispatch *infer__vk_add_attention(infer__vk_runner *runner, uin
     constants[INFER__K_OUTPUT_FORM] = infer__vk_direct_form(runner->device);
     constants[INFER__K_HEAD_SIZE] = attention->head_size;
     constants[INFER__K_GROUP] = infer__vk_group(attention);
+    constants[INFER__K_KV_HEADS] = attention->kv_heads;
     constants[INFER__K_ROPE_PAIRS] = attention->rope.pair_count;
     constants[INFER__K_ROPE_SPLIT] = attention->rope.split_halves != 0;
     constants[INFER__K_QUERY_NORM] = attention->query_norm != NULL;
@@ -236,7 +241,6 @@ static infer__vk_dispatch *infer__vk_add_attention(infer__vk_runner *runner, uin
     arguments->row_count = shape->rows;
     arguments->batch = infer__vk_reads(runner, dispatch, INFER__VK_BATCH);
     arguments->tables = runner->backend->weights.steps[index].tables;
-    arguments->kv_heads = attention->kv_heads;
     arguments->layer_offset = attention->cache_layer * infer__vk_layer_bytes(runner);
     arguments->qkv_stride = infer__vk_slot_stride(runner, step->input);
     arguments->result_stride = infer__vk_slot_stride(runner, step->output);
@@ -307,10 +311,11 @@ static void infer__vk_lower_outputs(infer__vk_runner *runner, const infer__vk_sh
         return;
     }
     infer__vk_dispatch *dispatch =
-        infer__vk_add_dispatch(runner, step, infer__kernel_select, infer__vk_threads_up_to(runner, 1024), shape->outputs);
+        infer__vk_add_dispatch(runner, step, infer__kernel_select, infer__vk_threads_up_to(runner, 256), shape->outputs);
     struct infer__select_arguments *arguments = &dispatch->arguments.select;
     arguments->top_k = shape->top_k;
     arguments->logits = infer__vk_reads(runner, dispatch, INFER__SLOT_LOGITS);
+    arguments->maxima = infer__vk_reads(runner, dispatch, INFER__VK_MAXIMA);
     arguments->candidates = infer__vk_writes(runner, dispatch, INFER__VK_HOST_CANDIDATES);
     arguments->vocabulary = runner->backend->plan->widths[INFER__SLOT_LOGITS];
     arguments->stride = infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
@@ -318,7 +323,7 @@ static void infer__vk_lower_outputs(infer__vk_runner *runner, const infer__vk_sh
 
 /* No shape needs more: a step has its matrices and three other dispatches at most. */
 static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
-    size_t count = 2;
+    size_t count = 1;
     for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 3 + backend->weights.steps[i].matrix_count;
     return count;
 }
@@ -327,7 +332,6 @@ static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
 static void infer__vk_lower(infer__vk_runner *runner, const infer__vk_shape *shape) {
     const infer__plan *plan = runner->backend->plan;
     runner->dispatch_count = 0;
-    infer__vk_add_copy(runner, shape->first_step, INFER__VK_BATCH, INFER__VK_HOST_BATCH, (uint64_t)infer__vk_lay_out_table(shape).size * 4);
     for (uint32_t i = shape->first_step; i < shape->end_step; i++) {
         if (!infer__vk_step_rows(&plan->steps[i], shape)) continue;
         switch (plan->steps[i].kind) {

@@ -1,13 +1,11 @@
 /* Runs one batch, and brings its results back. */
 
 static int infer__vk_reserve_table(infer__vk_runner *runner, uint64_t bytes, infer_error *err) {
-    infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_BATCH], *on_device = &runner->buffers[INFER__VK_BATCH];
-    if (bytes <= on_host->size && bytes <= on_device->size) return 1;
+    infer__vk_buffer *table = &runner->buffers[INFER__VK_BATCH];
+    if (bytes <= table->size) return 1;
     infer__vk_forget_recordings(runner);
-    infer__vk_free_buffer(runner->device, runner->heap, on_host);
-    infer__vk_free_buffer(runner->device, runner->heap, on_device);
-    return infer__vk_new_buffer(runner->device, runner->heap, on_host, 2 * bytes, INFER__VK_FOR_UPLOAD, "the batch", err) &&
-           infer__vk_new_buffer(runner->device, runner->heap, on_device, 2 * bytes, INFER__VK_ON_DEVICE, "the batch", err);
+    infer__vk_free_buffer(runner->device, runner->heap, table);
+    return infer__vk_new_buffer(runner->device, runner->heap, table, 2 * bytes, INFER__VK_FOR_TABLES, "the batch", err);
 }
 
 static int infer__vk_reserve_timestamps(infer__vk_runner *runner, infer_error *err) {
@@ -80,7 +78,7 @@ static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__
     if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
     const infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, err);
     if (!recording) return 0;
-    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_HOST_BATCH].mapped, batch, &shape,
+    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape,
                           infer__vk_group(runner->backend->attention));
     if (!infer__vk_play(runner, recording, err)) return 0;
     if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;

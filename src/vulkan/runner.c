@@ -54,10 +54,12 @@ static uint64_t infer__vk_resource_bytes(const infer__vk_runner *runner, uint32_
     case INFER__SLOT_LOGITS:
     case INFER__VK_HOST_LOGITS:
         return infer__vk_logits_bytes(runner, runner->options.max_outputs);
+    case INFER__VK_MAXIMA:
+        return infer__vk_logits_bytes(runner, runner->options.max_outputs) / INFER__STRIP_ROWS;
     case INFER__VK_NORMED:
-        return INFER__VK_FEW_ROWS * residual * direct_size;
+        return INFER__FEW_ROWS * residual * direct_size;
     case INFER__VK_SQUARES:
-        return INFER__VK_FEW_ROWS * residual / 16 * 4;
+        return INFER__FEW_ROWS * residual / 16 * 4;
     case INFER__VK_PREPARED: /* a norm's input in any form; for the matrix and integer kernels, the other inputs too */
         return rows * (direct_size == 2 ? residual * 2 : INFER__MAX(residual * 4, INFER__MAX(attended, hidden) * 2));
     case INFER__VK_FACTORS:
@@ -67,7 +69,7 @@ static uint64_t infer__vk_resource_bytes(const infer__vk_runner *runner, uint32_
     case INFER__VK_QUERIES:
         return (uint64_t)runner->options.max_rows * attention->heads * infer__vk_padded_head(attention) * 2;
     case INFER__VK_PARTIALS:
-        return infer__vk_partials_bytes(device);
+        return INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, device->adapter.limits.allocation_bytes);
     case INFER__VK_HOST_CANDIDATES:
         return (uint64_t)runner->options.max_outputs * (INFER__CANDIDATE_ROOM + 1) * sizeof(infer__candidate);
     default:

@@ -15,10 +15,10 @@ typedef enum infer__vk_resource {
     INFER__VK_PREPARED,                   /* from prepare.comp */
     INFER__VK_FACTORS,                    /* and its factors */
     INFER__VK_GATE_SUMS,                  /* for a gate whose two matrices differ in type */
+    INFER__VK_MAXIMA, /* of the logits' strips */
     INFER__VK_QUERIES,
     INFER__VK_PARTIALS,
     INFER__VK_BATCH,
-    INFER__VK_HOST_BATCH,
     INFER__VK_HOST_LOGITS,
     INFER__VK_HOST_CANDIDATES,
     INFER__VK_CACHE, /* has no buffer of its own */

@@ -32,8 +32,10 @@
 #define INFER__DO_GATE_STORED 4 /* the output already holds the gate's sums */
 #define INFER__DO_ADD 8
 #define INFER__DO_STORE 16
-#define INFER__DO_NEXT_NORM 32 /* weigh the operand by the next step's norm, and leave sums of squares */
+#define INFER__DO_NEXT_NORM 32 /* weigh the operand by the next step's norm, and leave each strip's sum of squares */
+#define INFER__DO_MAXIMA 64 /* leave each strip's maximum */
 
+#define INFER__FEW_ROWS 8 /* up to here a batch is bound by reading weights, and every dispatch counts */
 #define INFER__CANDIDATE_ROOM 511 /* of one row; with the count they fill 4 KiB */
 
 /* Specialisation constants: for every kernel, */
@@ -55,6 +57,7 @@
 #define INFER__K_CELLS_AHEAD 14  /* loads in flight */
 #define INFER__K_STAGED_SLABS 15 /* quarters of a cell of input staged in shared memory; 0 reads it directly */
 #define INFER__K_PASS_TOKENS 16  /* of each team, finished at a time */
+#define INFER__K_UNROLLED 21 /* a team's cells are few enough to need no loop */
 #define INFER__K_MATRIX_M 17
 #define INFER__K_MATRIX_N 18
 #define INFER__K_MATRIX_K 19
@@ -70,10 +73,11 @@
 #define INFER__K_TEAM_LINES 10
 #define INFER__K_STAGED 11
 #define INFER__K_SPLIT 12 /* workgroups divide the keys, and attention_merge.comp follows */
+#define INFER__K_KV_HEADS 16
 #define INFER__K_KEY_BITS 14
 #define INFER__K_VALUE_BITS 15
 #define INFER__K_LEFT_BY_ROWS 20 /* for the fragment kernels: what probe.c found */
-#define INFER__K_COUNT 21
+#define INFER__K_COUNT 22
 
 /* Push constants. Each starts with the index of the dispatch's first workgroup, so that any grid can be cut to the
  * device's limit. Strides count floats. */
@@ -96,12 +100,13 @@ struct infer__repack_arguments {
 struct infer__product_arguments {
     uint32_t first_group, token_count;
     infer__device_address weights, operand, factors, bias;
-    infer__device_address result, next_operand, next_norm, next_squares;
+    infer__device_address result, next_operand, next_norm, totals;
     uint32_t strip_count;
     uint32_t first_row; /* of the whole product, where this matrix is a part of it */
     uint32_t row_count; /* that reach the result */
     uint32_t result_stride;
     uint32_t first_token_id; /* of an embedding matrix's part */
+    uint32_t unseen_zero; /* see shaders/lib/pairs.glsl */
     float gain, epsilon, inverse_width;
 };
 
@@ -118,14 +123,14 @@ struct infer__attention_arguments {
     infer__device_address tables; /* the rope's frequencies, the query norm, the key norm */
     infer__device_address result; /* in INFER__K_OUTPUT_FORM */
     infer__device_address partials;
-    uint32_t kv_heads, layer_offset, qkv_stride, result_stride;
+    uint32_t layer_offset, qkv_stride, result_stride;
     uint32_t runs_at, order_at, tiles_at, pages_at, page_stride;
-    uint32_t splits;
+    uint32_t splits, unseen_zero;
     float scale, magnitude, epsilon;
 };
 
 struct infer__select_arguments {
     uint32_t first_group, top_k;
-    infer__device_address logits, candidates;
+    infer__device_address logits, maxima, candidates;
     uint32_t vocabulary, stride;
 };

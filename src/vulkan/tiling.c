@@ -1,16 +1,13 @@
 /* Chooses each product's kernel and tile from its shape and from what the device reports. */
 
-enum {
-    INFER__VK_FEW_ROWS = 8,   /* up to here a batch is bound by reading weights, and every dispatch counts */
-    INFER__VK_ROW_PADDING = 256 /* no tile has more tokens, so kernels may read whole tiles of a slot */
-};
+enum { INFER__VK_ROW_PADDING = 256 }; /* a multiple of every tile's tokens, so kernels may read whole tiles of a slot */
 
 /* See INFER__K_* in shader_interface.h. */
 typedef struct infer__vk_tiling {
     uint32_t threads;
     uint32_t tile_tokens, tile_strips;
     uint32_t team_tokens, team_strips;
-    uint32_t parts, cells_ahead, staged_slabs, pass_tokens;
+    uint32_t parts, cells_ahead, staged_slabs, is_unrolled, pass_tokens;
 } infer__vk_tiling;
 
 static uint32_t infer__vk_power_of_two_from(uint32_t value) {
@@ -21,7 +18,7 @@ static uint32_t infer__vk_power_of_two_from(uint32_t value) {
 
 static infer__vk_kernel infer__vk_product_kernel(infer_tier tier, uint32_t rows, int all_quantised) {
     if (tier == INFER_TIER_FRAGMENT) return infer__kernel_product_fragment;
-    if (rows <= INFER__VK_FEW_ROWS) return infer__kernel_product_vector;
+    if (rows <= INFER__FEW_ROWS) return infer__kernel_product_vector;
     if (tier == INFER_TIER_MATRIX) return infer__kernel_product_matrix;
     return tier == INFER_TIER_INTEGER_DOT && all_quantised ? infer__kernel_product_integer : infer__kernel_product_float;
 }
@@ -34,7 +31,7 @@ static uint32_t infer__vk_tile_count(const infer__vk_tiling *tiling, const infer
 static uint32_t infer__vk_reduce_bytes(const infer__vk_tiling *tiling, uint32_t sum_parts, uint32_t staging_bytes) {
     const uint32_t slots = tiling->tile_tokens / tiling->team_tokens * tiling->pass_tokens;
     const uint32_t sum_bytes = sum_parts * slots * (tiling->tile_strips * 4 + 1) * 16;
-    return INFER__MAX(sum_bytes, staging_bytes) + tiling->threads * 4 + INFER__VK_FEW_ROWS * 64;
+    return INFER__MAX(sum_bytes, staging_bytes) + tiling->threads * 4 + INFER__FEW_ROWS * 64;
 }
 
 static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint32_t shared_bytes) {
@@ -47,7 +44,8 @@ static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, in
     tiling->threads =
         32 * tiling->parts * (tiling->tile_strips / tiling->team_strips) * (tiling->tile_tokens / tiling->team_tokens);
     const uint32_t staging_bytes = 2 * tiling->parts * INFER__ROUND_UP(tiling->tile_tokens, 8) * tiling->staged_slabs * 64;
-    for (tiling->pass_tokens = tiling->team_tokens;; tiling->pass_tokens /= 2) {
+    if (!tiling->pass_tokens) tiling->pass_tokens = tiling->team_tokens;
+    for (;; tiling->pass_tokens /= 2) {
         const uint32_t bytes = infer__vk_reduce_bytes(tiling, tiling->parts, staging_bytes);
         if (infer__vk_fits(device, tiling->threads, bytes)) return 1;
         if (tiling->pass_tokens % 16) return 0;
@@ -63,13 +61,14 @@ static infer__vk_tiling infer__vk_fragment_tiling(const infer__vk_device *device
         tiling.tile_tokens = tiling.team_tokens = infer__vk_power_of_two_from(rows);
         tiling.tile_strips = tiling.team_strips = rows <= 8 ? 1 : 2;
         tiling.parts = 8;
+        tiling.is_unrolled = matrix->cells <= 32;
         tiling.cells_ahead = matrix->layout->low_bits <= 8 ? 2 : 1;
     } else {
         tiling.tile_tokens = tiling.team_tokens = 64;
         tiling.team_strips = 2;
-        tiling.tile_strips = 8;
+        tiling.tile_strips = 16;
         tiling.parts = 1;
-        tiling.staged_slabs = 1;
+        tiling.staged_slabs = 4;
     }
     while (!infer__vk_complete_fragment_tiling(device, &tiling) && tiling.parts > 1) tiling.parts /= 2;
     return tiling;
