@@ -16,6 +16,7 @@ extern "C" {
 
 #include "public/tokenizer.h"
 #include "public/json.h"
+#include "public/template.h"
 #include "public/constraint.h"
 
 #include "public/device.h"
@@ -65,6 +66,24 @@ extern "C" {
 #include "text/wordpiece.c"
 #include "text/encode.c"
 #include "text/decode.c"
+#ifndef INFER_NO_CHAT
+#include "text/chat.h"
+#include "text/template/value.c"
+#include "text/template/order.c"
+#include "text/template/print.c"
+#include "text/template/format.c"
+#include "text/template/operators.c"
+#include "text/template/strings.c"
+#include "text/template/collections.c"
+#include "text/template/builtins.c"
+#include "text/template/expressions.c"
+#include "text/template/statements.c"
+#include "text/template/render.c"
+#include "text/reply_values.c"
+#include "text/reply_calls.c"
+#include "text/reply.c"
+#include "text/chat_prompt.c"
+#endif
 
 /* ---- model ---- */
 #include "model/plan.h"

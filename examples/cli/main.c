@@ -16,6 +16,7 @@ typedef struct command {
     X(logits, "Write the logits of each position in a list of tokens") \
     X(devices, "List the devices that can run a model") \
     X(tokenize, "Print the token ids of a text") \
+    X(template, "Render a chat template") \
     X(info, "Print the metadata and tensors of a GGUF file") \
     X(convert, "Turn a Hugging Face folder into a GGUF file") \
     X(help, "List the commands")

@@ -13,9 +13,9 @@ typedef struct infer__chat_template infer__chat_template;
 
 /* Compiles `source`, or if that is NULL the file's default and tool_use templates. Refers to neither afterwards. A
  * file without one gives INFER_ERROR_UNSUPPORTED, and a message that says so. */
-INFER__MAYBE_UNUSED static infer__chat_template *
-infer__chat_template_new(const infer_gguf *gguf, const char *source, size_t size, const infer_host *host,
-                         infer_error *err);
+INFER__MAYBE_UNUSED static infer__chat_template *infer__chat_template_new(const infer_gguf *gguf, const char *source,
+                                                                          size_t size, const infer_host *host,
+                                                                          infer_error *err);
 
 INFER__MAYBE_UNUSED static void infer__chat_template_free(infer__chat_template *chat_template);
 
@@ -45,6 +45,7 @@ typedef struct infer__reply_format {
     infer__call_format calls;
     const char *call_open, *call_close, *reasoning_open, *reasoning_close; /* NULL where there is none */
     int starts_in_reasoning;                                               /* the prompt opened it */
+    int calls_use_control, reasoning_uses_control; /* then the same letters in other tokens are only text */
 } infer__reply_format;
 
 typedef struct infer__chat_prompt {
@@ -85,9 +86,9 @@ typedef struct infer__reply {
     const infer_json *tools;
     size_t call_capacity;
     infer__text_buffer held, held_marks; /* text not yet placed, and for each byte whether it is a control token's */
-    infer__text_buffer header;           /* of the Harmony message being read */
-    size_t searched;                     /* bytes of `held` in which no marker begins */
-    int state, drops_space;
+    size_t placed, searched;             /* in `held`; what lies between the two is blank */
+    size_t tried;                        /* how much was held when a call was last found unfinished */
+    int state, drops_space, follows_call, keeps_control;
 } infer__reply;
 
 /* Allocates nothing. `tools` is the request's, and must last as long as the reply; without any, no call is read. */

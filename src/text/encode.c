@@ -116,7 +116,8 @@ static int infer__encode_plain(infer__encoder *encoder, const char *text, const 
     return 1;
 }
 
-static int infer__encode(infer__encoder *encoder, const char *text, const char *end, unsigned flags) {
+static int infer__encode(infer__encoder *encoder, const char *text, const char *end, const char *foreign,
+                         unsigned flags) {
     const infer_tokenizer *tokenizer = encoder->tokenizer;
     const infer__vocabulary *vocabulary = &tokenizer->vocabulary;
     const int reads_control = (flags & INFER_TOKENIZE_CONTROL) != 0,
@@ -126,7 +127,8 @@ static int infer__encode(infer__encoder *encoder, const char *text, const char *
 
     int32_t special = INFER__NO_TOKEN;
     for (const char *at = text; at < end;) {
-        const char *found = infer__find_special(tokenizer->specials, vocabulary, at, end, reads_control, &special);
+        const char *found = infer__find_special(tokenizer->specials, vocabulary, at, end, reads_control,
+                                                foreign ? foreign + (at - text) : NULL, &special);
         if (found > at && !infer__encode_plain(encoder, at, found)) return 0;
         if (special == INFER__NO_TOKEN) break;
         const int repeats_bos = adds_bos && found == text && special == tokenizer->bos;
@@ -138,13 +140,9 @@ static int infer__encode(infer__encoder *encoder, const char *text, const char *
     return 1;
 }
 
-INFER_API size_t infer_tokenize(const infer_tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
-                                int32_t *ids, size_t capacity, infer_error *err) {
-    infer__clear_error(err);
-    if (!tokenizer || (!text && length) || (!ids && capacity)) {
-        return (size_t)infer__fail(err, INFER_ERROR_ARGUMENT,
-                                   "infer_tokenize was given a NULL tokenizer, text or buffer");
-    }
+/* infer_tokenize, with infer__find_special's `foreign`. */
+static size_t infer__tokenize(const infer_tokenizer *tokenizer, const char *text, size_t length, const char *foreign,
+                              unsigned flags, int32_t *ids, size_t capacity, infer_error *err) {
     if (length > INFER__TEXT_BYTES_MAX)
         return (size_t)infer__fail(err, INFER_ERROR_ARGUMENT, "the text is longer than 1 GiB");
     if (!text) text = "";
@@ -158,9 +156,19 @@ INFER_API size_t infer_tokenize(const infer_tokenizer *tokenizer, const char *te
     encoder.merger.ranks = &tokenizer->ranks;
     encoder.ids = ids;
     encoder.capacity = capacity;
-    const int encoded = infer__encode(&encoder, text, text + length, flags);
+    const int encoded = infer__encode(&encoder, text, text + length, foreign, flags);
     infer__merger_free(&encoder.merger, &encoder.heap);
     infer__release(&encoder.heap, encoder.normalized);
     infer__heap_report_leaks(&encoder.heap);
     return encoded ? encoder.count : 0;
+}
+
+INFER_API size_t infer_tokenize(const infer_tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
+                                int32_t *ids, size_t capacity, infer_error *err) {
+    infer__clear_error(err);
+    if (!tokenizer || (!text && length) || (!ids && capacity)) {
+        return (size_t)infer__fail(err, INFER_ERROR_ARGUMENT,
+                                   "infer_tokenize was given a NULL tokenizer, text or buffer");
+    }
+    return infer__tokenize(tokenizer, text, length, NULL, flags, ids, capacity, err);
 }

@@ -51,17 +51,36 @@ static infer__special_node *infer__specials_new(const infer__vocabulary *vocabul
     return nodes;
 }
 
-/* Returns where the first special token in the text starts, or `end`, and sets `*found` to the longest one there. */
+/* Vocabularies also add plain text as user-defined tokens: runs of spaces, rare letters, and Gemma's HTML tags. */
+static int infer__is_plain_text(const infer__vocabulary *vocabulary, int32_t id) {
+    static const char html[] =
+        " a b blockquote body caption code div em footer h1 h2 h3 h4 h5 h6 html i iframe img li span "
+        "strong sub sup table tbody td tfoot th thead tr u ul ";
+    const char *name = infer__token_bytes(vocabulary, id);
+    const size_t size = vocabulary->tokens[id].size;
+    if (vocabulary->tokens[id].kind != INFER_TOKEN_USER_DEFINED) return 0;
+    if (!strpbrk(name, "<[|")) return 1;
+    if (size < 3 || size > 16 || name[0] != '<' || name[size - 1] != '>') return 0;
+    const int start = name[1] == '/' ? 2 : 1;
+    char word[20];
+    snprintf(word, sizeof word, " %.*s ", (int)size - start - 1, name + start);
+    return strstr(html, word) != NULL;
+}
+
+/* Returns where the first special token in the text starts, or `end`, and sets `*found` to the longest one there.
+ * `foreign` is NULL, or has a byte for each of the text's: 1 where that may be part of plain text alone. */
 static const char *infer__find_special(const infer__special_node *nodes, const infer__vocabulary *vocabulary,
-                                       const char *at, const char *end, int reads_control, int32_t *found) {
+                                       const char *at, const char *end, int reads_control, const char *foreign,
+                                       int32_t *found) {
     *found = INFER__NO_TOKEN;
-    for (; at < end; at++) {
+    for (const char *start = at; at < end; at++) {
         uint32_t node = (unsigned char)*at;
         const char *next = at + 1;
         do {
             const int32_t id = nodes[node].token;
             if (id != INFER__NO_TOKEN && (reads_control || vocabulary->tokens[id].kind == INFER_TOKEN_USER_DEFINED)) {
-                *found = id;
+                const int is_own = !foreign || !memchr(foreign + (at - start), 1, (size_t)(next - at));
+                if (is_own || infer__is_plain_text(vocabulary, id)) *found = id;
             }
             node = next < end ? infer__special_child(nodes, node, *next++) : 0;
         } while (node);
