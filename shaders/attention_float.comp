@@ -108,7 +108,7 @@ void store_slice(uint slice) {
         [[unroll]] for (uint i = 0; i < 4; i++) {
             partial.sums[i] = sum_of(scores[line * SCORE_STRIDE + (quad % 2 * 2 + i / 2) * 8 + quad / 2 * 2 + i % 2]);
         }
-        store_result(line, slice * 8 + quad, partial);
+        store_result(destination_of(line), slice * 8 + quad, partial);
     }
     barrier();
 }

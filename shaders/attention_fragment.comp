@@ -1,15 +1,21 @@
 #version 460
 // Flash attention on devices with a known fragment layout. Scores become weights without leaving their registers. A team
-// owns TEAM_LINES lines over every PARTS-th chunk of keys. For prompts the teams share each chunk through shared memory.
+// owns 16 lines over every PARTS-th chunk of keys. For prompts, the teams share STAGED chunks at a time through shared
+// memory.
 #define ARGUMENTS attention_arguments
 #define HAS_INT64
 #include "lib/common.glsl"
 #include "lib/fragment.glsl"
 
 #ifdef EMULATED
+#define KEEP_LOADS_EARLY()
 #define SHOW_CACHE_TO_WORKGROUP() memoryBarrierBuffer(), barrier()
 #else
 #pragma use_vulkan_memory_model
+// The compiler moves loads down to their first use, one trip to memory after another. Loads that are not of constants
+// stay before a barrier.
+#define KEEP_LOADS_EARLY subgroupBarrier
+#define ORDERS_LOADS true
 #define SEEN_BY_WORKGROUP nonprivate
 #define SHOW_CACHE_TO_WORKGROUP()                                                                                      \
     controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,        \
@@ -18,172 +24,162 @@
 #define HALF_MATH
 #include "lib/attention.glsl"
 
-layout(constant_id = K_TEAM_LINES) const uint TEAM_LINES = 16;
-layout(constant_id = K_STAGED) const bool STAGED = false; // only with PARTS of 1
+layout(constant_id = K_STAGED) const uint STAGED = 0; // 1 or 2, with PARTS of 1
 
-const uint BANDS = TEAM_LINES / 16;
-const uint SIDES = LIVE_LINES <= 8 ? 1 : 2; // a lane's lines in each band
+const uint CHUNKS = LARGER(STAGED, 1);      // at a time
+const uint SIDES = LIVE_LINES <= 8 ? 1 : 2; // lines of a lane
 const uint RUNS = SLICES * 4;               // of one chunk's keys, and of its values
+const uint STAGE_RUNS = CHUNKS * RUNS;
 const uint TEAMS = THREADS / 32;
-const uint STAGE_LOADS = DIVIDE_UP(RUNS, TEAMS);
 const bool VALUES_WITH_KEYS = DECODING && SLICES <= 4; // if the registers allow, one trip to memory brings both
 const uint MERGE_STRIDE = SLICES * 8 + 1;
 
-shared uvec4 stage[STAGED ? 4 * RUNS * 32 : 1];
+shared uvec4 stage[STAGED != 0 ? 2 * STAGE_RUNS * 32 : 1];
 shared vec4 part_results[PARTS > 1 ? PARTS * LIVE_LINES * MERGE_STRIDE : 1];
 
 uint part, team_line;
-Left queries[DECODING ? 1 : BANDS * SLICES * 2];
-Sums sums[BANDS * RUNS];
-float maxima[BANDS * 2], totals[BANDS * 2];
+uvec4 queries[DECODING ? 1 : SLICES * 2];
+vec4 sums[RUNS];
+vec2 maxima = vec2(NO_SCORE), totals = vec2(0); // of the lane's lines
 
 // Keys, then values, as loaded.
-const uint HELD = STAGED ? STAGE_LOADS : RUNS;
+const uint HELD = STAGED != 0 ? DIVIDE_UP(STAGE_RUNS, TEAMS) : RUNS;
 uvec4 held_octets[2 * HELD], held_scales[2 * HELD];
 
-uint lane_line(uint band, uint side) {
-    return team_line + band * 16 + side * 8 + LANE / 4;
+uint lane_line(uint side) {
+    return team_line + side * 8 + LANE / 4;
 }
 
-uint run_of(uint held) {
-    return !STAGED ? held : RUNS % TEAMS == 0 ? held * TEAMS + TEAM : min(held * TEAMS + TEAM, RUNS - 1);
+// A held octet's run as a varying part and a constant one. Runs past the end repeat the last one.
+uvec2 run_of(uint held) {
+    if (STAGED == 0) return uvec2(0, held);
+    return (held + 1) * TEAMS <= STAGE_RUNS ? uvec2(TEAM, held * TEAMS) : uvec2(min(held * TEAMS + TEAM, STAGE_RUNS - 1), 0);
 }
 
 void fetch(uvec2 page, uint side, uint chunk) {
     const uvec2 address = find_side(page, work.kv_head, side);
     [[unroll]] for (uint i = 0; i < HELD; i++) {
-        held_octets[side * HELD + i] = STAGED && RUNS % TEAMS == 0 ? load_octet(address, side, chunk, i * TEAMS, TEAM * 32 + LANE)
-                                                                   : load_octet(address, side, chunk, run_of(i), LANE);
-        held_scales[side * HELD + i] = !STAGED && i % 4 != 0 ? held_scales[side * HELD + i / 4 * 4]
-                                                             : load_octet_scales(address, side, chunk, run_of(i) / 4, LANE);
+        const uvec2 run = run_of(i);
+        held_octets[side * HELD + i] = load_octet(address, side, chunk, run.y, run.x * 32 + LANE);
+        held_scales[side * HELD + i] = STAGED == 0 && i % 4 != 0
+                                           ? held_scales[side * HELD + i / 4 * 4]
+                                           : load_octet_scales(address, side, chunk, (run.x + run.y) / 4, LANE);
     }
 }
 
-void clear_absent_values(uint chunk) {
-    [[unroll]] for (uint i = HELD; i < 2 * HELD; i++) {
-        if (VALUE_BITS == 16) held_octets[i] = without_absent(held_octets[i], chunk, LANE, work.last_position);
-        if (VALUE_BITS < 16) held_scales[i] = without_absent(held_scales[i], chunk, LANE, work.last_position);
+// `masks` is a constant: whether the chunks may hold keys that some line must not see.
+uvec4 unpack_held(uint side, uint held, uint chunk, bool masks) {
+    const uint run = run_of(held).x + run_of(held).y;
+    uvec4 octet = held_octets[side * HELD + held], scales = held_scales[side * HELD + held];
+    if (side == VALUES && masks) {
+        if (VALUE_BITS == 16) octet = without_absent(octet, chunk + run / RUNS, LANE, work.last_position);
+        if (VALUE_BITS < 16) scales = without_absent(scales, chunk + run / RUNS, LANE, work.last_position);
     }
-}
-
-uvec4 unpack_held(uint side, uint held) {
     uvec4 words;
-    [[unroll]] for (uint pair = 0; pair < 4; pair++) {
-        const uint i = side * HELD + held;
-        words[pair] = packFloat2x16(octet_pair(side, held_octets[i], held_scales[i], run_of(held), pair));
-    }
+    [[unroll]] for (uint pair = 0; pair < 4; pair++) words[pair] = packFloat2x16(octet_pair(side, octet, scales, run, pair));
     return words;
 }
 
-// Chunks take turns in two buffers, so one barrier a chunk is enough.
-uint stage_index(uint turn, uint side, uint run) {
-    return ((turn * 2 + side) * RUNS + run) * 32 + LANE;
-}
-
-void publish(uint turn, uint chunk, bool masks) {
-    if (masks) clear_absent_values(chunk);
-    [[unroll]] for (uint i = 0; i < 2 * HELD; i++) {
-        if (RUNS % TEAMS == 0 || i % HELD * TEAMS + TEAM < RUNS) stage[stage_index(turn, i / HELD, run_of(i % HELD))] = unpack_held(i / HELD, i % HELD);
+// Hands one side of the chunks to all teams. Keys are written while values are read, and the reverse, so the barrier
+// after each is enough.
+void publish(uint side, uint chunk, bool masks) {
+    [[unroll]] for (uint i = 0; i < HELD; i++) {
+        if ((i + 1) * TEAMS > STAGE_RUNS && i * TEAMS + TEAM >= STAGE_RUNS) continue;
+        stage[(side * STAGE_RUNS + run_of(i).x + run_of(i).y) * 32 + LANE] = unpack_held(side, i, chunk, masks);
     }
-    barrier();
 }
 
-uvec4 take(uint turn, uint side, uint run) {
-    return STAGED ? stage[stage_index(turn, side, run)] : unpack_held(side, run);
+uvec4 take(uint side, uint run, uint chunk, bool masks) {
+    return STAGED != 0 ? stage[(side * STAGE_RUNS + run) * 32 + LANE] : unpack_held(side, run, chunk, masks);
 }
 
-Left load_query_fragment(uint band, uint slice, uint step) {
+// `step` counts 16 dimensions.
+uvec4 load_query_fragment(uint step) {
     uvec4 lines[2] = uvec4[](uvec4(0), uvec4(0));
-    [[unroll]] for (uint side = 0; side < SIDES; side++) lines[side] = load_query(lane_line(band, side), slice * 4 + LANE % 4);
-    const uvec4 words = uvec4(lines[0][2 * step], lines[1][2 * step], lines[0][2 * step + 1], lines[1][2 * step + 1]);
-    // Fragments that are kept need registers of their own, or they are put together again at every use.
-    return make_left(DECODING ? words : words ^ args.unseen_zero);
+    [[unroll]] for (uint side = 0; side < SIDES; side++) lines[side] = load_query(lane_line(side), step / 2 * 4 + LANE % 4);
+    return step % 2 == 0 ? uvec4(lines[0].x, lines[1].x, lines[0].y, lines[1].y)
+                         : uvec4(lines[0].z, lines[1].z, lines[0].w, lines[1].w);
 }
 
-// Turns the lane's 8 scores of one line into weights, in value order.
-uvec4 weigh(uint band, uint side, float scores[8]) {
-    const uint line = band * 2 + side;
-    float largest = maxima[line];
-    [[unroll]] for (uint i = 0; i < 8; i++) largest = max(largest, scores[i]);
-    largest = max(largest, from_lane_xor(largest, 1));
-    largest = max(largest, from_lane_xor(largest, 2));
-    // Unconditional, as is all work on the sums: around a branch, the compiler copies every one of them.
-    const float factor = exp2(maxima[line] - largest);
-    maxima[line] = largest;
-    totals[line] *= factor;
-    [[unroll]] for (uint i = 0; i < 2 * RUNS; i++) sums[band * RUNS + i / 2][side * 2 + i % 2] *= factor;
-    uvec4 weights;
-    [[unroll]] for (uint i = 0; i < 4; i++) {
-        const vec2 pair = exp2(vec2(scores[2 * i], scores[2 * i + 1]) - maxima[line]);
-        totals[line] += pair.x + pair.y;
-        weights[i] = packHalf2x16(pair);
-    }
-    return weights;
-}
+// For each 8 keys: the lane's two scores of its first line, then of its second.
+vec4 scores[CHUNKS * 4];
 
-// `masks` is a constant: whether the chunk may hold keys that some line must not see.
-void attend(uint turn, uvec2 page, uint chunk, bool masks) {
-    Sums products[BANDS * 4];
-    [[unroll]] for (uint i = 0; i < BANDS * 4; i++) products[i] = Sums(0);
+void score_keys(uint chunk, bool masks) {
+    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) scores[j] = vec4(0);
     [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-        uvec4 keys[4];
-        [[unroll]] for (uint j = 0; j < 4; j++) keys[j] = take(turn, KEYS, slice * 4 + j);
-        [[unroll]] for (uint i = 0; i < 2 * BANDS; i++) {
-            const uint band = i % BANDS, step = i / BANDS;
-            Left left = DECODING ? load_query_fragment(band, slice, step) : queries[(band * SLICES + slice) * 2 + step];
-            [[unroll]] for (uint j = 0; j < 4; j++) {
-                const Right right = make_right(step == 0 ? keys[j].xy : keys[j].zw);
-                products[band * 4 + j] = multiply_add(left, right, products[band * 4 + j]);
+        uvec4 keys[CHUNKS * 4];
+        [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) keys[j] = take(KEYS, j / 4 * RUNS + slice * 4 + j % 4, chunk, masks);
+        [[unroll]] for (uint step = slice * 2; step < slice * 2 + 2; step++) {
+            const uvec4 left = DECODING ? load_query_fragment(step) : queries[step];
+            [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
+                scores[j] = multiply_add(left, step % 2 == 0 ? keys[j].xy : keys[j].zw, scores[j]);
             }
         }
     }
-    if (!STAGED && !VALUES_WITH_KEYS) fetch(page, VALUES, chunk);
+    if (!masks) return;
+    const ivec2 reach = ivec2(position_of(lane_line(0)), position_of(lane_line(1))) - int(chunk * 32 + LANE % 4 * 2);
+    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
+        scores[j] = mix(scores[j], vec4(MASKED), greaterThan(int(j * 8) + ivec4(0, 1, 0, 1), reach.xxyy));
+    }
+}
 
-    float scores[BANDS * 2][8];
-    [[unroll]] for (uint i = 0; i < BANDS * 16; i++) {
-        scores[i / 8][i % 8] = products[i / 16 * 4 + i % 8 / 2][i / 8 % 2 * 2 + i % 2];
+// Turns the scores into weights. Work on the sums is unconditional: around a branch, the compiler copies all of them.
+void weigh_scores() {
+    vec2 factors = vec2(1);
+    [[unroll]] for (uint side = 0; side < SIDES; side++) {
+        vec2 pair = vec2(maxima[side]);
+        [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) pair = max(pair, side == 0 ? scores[j].xy : scores[j].zw);
+        float largest = max(pair.x, pair.y);
+        largest = max(largest, from_lane_xor(largest, 1));
+        largest = max(largest, from_lane_xor(largest, 2));
+        factors[side] = exp2(maxima[side] - largest);
+        maxima[side] = largest;
     }
-    [[unroll]] for (uint i = 0; i < BANDS * 16 && masks; i++) {
-        const int reach = int(position_of(lane_line(i / 16, i / 8 % 2)) - chunk * 32 - LANE % 4 * 2);
-        if (int(i % 8 / 2 * 8 + i % 2) > reach) scores[i / 8][i % 8] = MASKED;
+    totals *= factors;
+    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
+        scores[j] = vec4(exp2(scores[j].xy - maxima.x), SIDES == 2 ? exp2(scores[j].zw - maxima.y) : vec2(0));
+        totals += scores[j].xz + scores[j].yw;
     }
-    Left weights[BANDS][2];
-    [[unroll]] for (uint band = 0; band < BANDS; band++) {
-        const uvec4 upper = weigh(band, 0, scores[band * 2]);
-        const uvec4 lower = SIDES == 2 ? weigh(band, 1, scores[band * 2 + 1]) : uvec4(0);
-        weights[band][0] = make_left(uvec4(upper.x, lower.x, upper.y, lower.y));
-        weights[band][1] = make_left(uvec4(upper.z, lower.z, upper.w, lower.w));
-    }
+    [[unroll]] for (uint run = 0; run < RUNS; run++) sums[run] *= factors.xxyy;
+}
 
-    if (!STAGED && masks) clear_absent_values(chunk);
-    [[unroll]] for (uint run = 0; run < RUNS; run++) {
-        const uvec4 values = take(turn, VALUES, run);
-        [[unroll]] for (uint i = 0; i < 2 * BANDS; i++) {
-            const uint band = i % BANDS, step = i / BANDS;
-            const Right right = make_right(step == 0 ? values.xy : values.zw);
-            sums[band * RUNS + run] = multiply_add(weights[band][step], right, sums[band * RUNS + run]);
+// The weights of 16 keys.
+uvec4 weight_fragment(uint step) {
+    const vec4 first = scores[2 * step], second = scores[2 * step + 1];
+    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(second.xy), packHalf2x16(second.zw));
+}
+
+void add_values(uint chunk, bool masks) {
+    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
+        const uvec4 first = weight_fragment(2 * i), second = weight_fragment(2 * i + 1);
+        [[unroll]] for (uint run = 0; run < RUNS; run++) {
+            const uvec4 values = take(VALUES, i * RUNS + run, chunk, masks);
+            sums[run] = multiply_add(second, values.zw, multiply_add(first, values.xy, sums[run]));
         }
     }
 }
 
-// `page` is that of the next chunk.
-void attend_staged_chunk(inout uint turn, inout uint chunk, inout uvec2 page, bool masks) {
-    publish(turn, chunk, masks);
-    fetch(page, KEYS, chunk + chunk_stride());
-    fetch(page, VALUES, chunk + chunk_stride());
-    page = page_of(chunk + 2 * chunk_stride());
-    attend(turn, page, chunk, masks);
-    turn ^= 1;
-    chunk += chunk_stride();
+// The chunks' keys are held on entry, and the next ones on return.
+void attend_staged_chunks(inout uint chunk, inout uvec2 page, bool masks) {
+    const uint next = chunk + CHUNKS * chunk_stride();
+    const uvec2 next_page = page_of(next);
+    publish(KEYS, chunk, masks);
+    fetch(page, VALUES, chunk);
+    barrier();
+    score_keys(chunk, masks);
+    weigh_scores();
+    publish(VALUES, chunk, masks);
+    fetch(next_page, KEYS, next);
+    barrier();
+    add_values(chunk, masks);
+    chunk = next;
+    page = next_page;
 }
 
 void attend_staged(uint chunk, uvec2 page) {
     fetch(page, KEYS, chunk);
-    fetch(page, VALUES, chunk);
-    page = page_of(chunk + chunk_stride());
-    uint turn = 0;
-    [[dont_unroll]] while (chunk * 32 + 31 <= position_of(0)) attend_staged_chunk(turn, chunk, page, false);
-    [[dont_unroll]] while (chunk * 32 <= work.last_position) attend_staged_chunk(turn, chunk, page, true);
+    [[dont_unroll]] while ((chunk + CHUNKS) * 32 <= position_of(0) + 1) attend_staged_chunks(chunk, page, false);
+    [[dont_unroll]] while (chunk * 32 <= work.last_position) attend_staged_chunks(chunk, page, true);
 }
 
 void attend_directly(uint chunk, uvec2 page) {
@@ -192,63 +188,64 @@ void attend_directly(uint chunk, uvec2 page) {
         fetch(page, KEYS, chunk);
         if (VALUES_WITH_KEYS) fetch(page, VALUES, chunk);
         const uvec2 next_page = page_of(chunk + chunk_stride());
-        attend(0, page, chunk, true);
+        KEEP_LOADS_EARLY();
+        score_keys(chunk, true);
+        if (!VALUES_WITH_KEYS) {
+            fetch(page, VALUES, chunk);
+            KEEP_LOADS_EARLY();
+        }
+        weigh_scores();
+        add_values(chunk, true);
         page = next_page;
     }
 }
 
-void hand_over(uint band, uint side) {
-    const uint line = lane_line(band, side);
-    float total = totals[band * 2 + side];
+void hand_over(uint side) {
+    const uint line = lane_line(side);
+    float total = totals[side];
     total += from_lane_xor(total, 1);
     total += from_lane_xor(total, 2);
     if (line >= LIVE_LINES) return;
     const uint merge_at = (part * LIVE_LINES + line) * MERGE_STRIDE;
+    const Destination destination = destination_of(line);
     [[unroll]] for (uint i = 0; i < 2 * SLICES; i++) {
-        const uint quad = i / 2 * 8 + LANE % 4 * 2 + i % 2, run = band * RUNS + 2 * i;
-        const vec4 values = vec4(sums[run][side * 2], sums[run][side * 2 + 1], sums[run + 1][side * 2], sums[run + 1][side * 2 + 1]);
-        if (PARTS == 1) store_result(line, quad, Partial(values, maxima[band * 2 + side], total));
+        const uint quad = i / 2 * 8 + LANE % 4 * 2 + i % 2;
+        const vec4 values = side == 0 ? vec4(sums[2 * i].xy, sums[2 * i + 1].xy) : vec4(sums[2 * i].zw, sums[2 * i + 1].zw);
+        if (PARTS == 1) store_result(destination, quad, Partial(values, maxima[side], total));
         if (PARTS > 1) part_results[merge_at + quad] = values;
     }
-    if (PARTS > 1 && LANE % 4 == 0) part_results[merge_at + SLICES * 8] = vec4(maxima[band * 2 + side], total, 0, 0);
+    if (PARTS > 1 && LANE % 4 == 0) part_results[merge_at + SLICES * 8] = vec4(maxima[side], total, 0, 0);
 }
 
 void merge_parts() {
     barrier();
     for (uint item = gl_LocalInvocationIndex; item < LIVE_LINES * SLICES * 8; item += THREADS) {
         const uint line = item / (SLICES * 8), quad = item % (SLICES * 8);
+        const Destination destination = destination_of(line);
         Partial whole = EMPTY;
         [[unroll]] for (uint i = 0; i < PARTS; i++) {
             const uint at = (i * LIVE_LINES + line) * MERGE_STRIDE;
-            whole = merge(whole, Partial(part_results[at + quad], part_results[at + SLICES * 8].x, part_results[at + SLICES * 8].y));
+            const vec4 weights = part_results[at + SLICES * 8];
+            whole = merge(whole, Partial(part_results[at + quad], weights.x, weights.y));
         }
-        store_result(line, quad, whole);
+        store_result(destination, quad, whole);
     }
 }
 
 void main() {
     find_work();
     part = TEAM % PARTS;
-    team_line = TEAMS == PARTS ? 0 : TEAM / PARTS * TEAM_LINES;
-    const uint chunk = work.split * PARTS + part;
+    team_line = TEAMS == PARTS ? 0 : TEAM / PARTS * 16;
+    const uint chunk = (work.split * PARTS + part) * CHUNKS;
     const uvec2 page = page_of(chunk);
 
-    if (DECODING) {
-        admit_new_row();
-    } else {
-        [[unroll]] for (uint i = 0; i < BANDS * 2 * SLICES; i++) {
-            queries[i] = load_query_fragment(i / 2 / SLICES, i / 2 % SLICES, i % 2);
-        }
-    }
-    [[unroll]] for (uint i = 0; i < BANDS * RUNS; i++) sums[i] = Sums(0);
-    [[unroll]] for (uint i = 0; i < BANDS * 2; i++) {
-        maxima[i] = NO_SCORE;
-        totals[i] = 0;
-    }
+    if (DECODING) admit_new_row();
+    [[unroll]] for (uint step = 0; step < SLICES * 2 && !DECODING; step++) queries[step] = load_query_fragment(step);
+    [[unroll]] for (uint run = 0; run < RUNS; run++) sums[run] = vec4(0);
 
-    if (STAGED) attend_staged(chunk, page);
-    if (!STAGED) attend_directly(chunk, page);
+    if (STAGED != 0) attend_staged(chunk, page);
+    if (STAGED == 0) attend_directly(chunk, page);
 
-    [[unroll]] for (uint i = 0; i < BANDS * SIDES; i++) hand_over(i / SIDES, i % SIDES);
+    [[unroll]] for (uint side = 0; side < SIDES; side++) hand_over(side);
     if (PARTS > 1) merge_parts();
 }

@@ -9,6 +9,5 @@ void main() {
     uvec4 left = ConstWords4(args.from).at[LANE];
     const uvec4 right = ConstWords4(args.from).at[32 + LANE];
     left.x = packFloat2x16(unpackFloat2x16(left.x) * unpackFloat2x16(right.z));
-    Sums sums = multiply_add(make_left(left), make_right(right.xy), Sums(0));
-    Floats4(args.to).at[LANE] = vec4(sums[0], sums[1], sums[2], sums[3]);
+    Floats4(args.to).at[LANE] = multiply_add(left, right.xy, vec4(0));
 }

@@ -103,10 +103,7 @@ static void fragment_tilings(void) {
     static const struct {
         uint32_t rows;
         infer__vk_tiling tiling;
-    } cases[] = {{1, {0, 1, 2, 1, 2, 2, 2, 0, 0, 0}},
-                 {21, {0, 16, 2, 16, 1, 2, 1, 0, 1, 0}},
-                 {41, {0, 32, 4, 16, 2, 2, 1, 2, 0, 0}},
-                 {70, {0, 64, 3, 64, 1, 1, 1, 1, 1, 16}}};
+    } cases[] = {{2, {0, 2, 2, 0, 2, 2, 2, 0, 0}}, {4, {0, 4, 1, 0, 1, 1, 2, 1, 0}}, {70, {0, 48, 3, 0, 1, 2, 1, 0, 0}}};
     tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_0);
     spec.width = spec.ffn = 384;
     spec.heads = spec.kv_heads = 1;

@@ -4,8 +4,8 @@
  *
  * Each line of input is one of
  *     batch ROWS SEQUENCES DEPTH     sets the work, and times the chosen tilings
- *     product TILE_TOKENS TILE_STRIPS TEAM_TOKENS TEAM_STRIPS PARTS CELLS_AHEAD STAGED_SLABS UNROLLED PASS_TOKENS
- *     attention THREADS TILE_LINES TEAM_LINES PARTS STAGED SPLITS
+ *     product TILE_TOKENS TILE_STRIPS TEAM_STRIPS PARTS CELLS_AHEAD UNROLLED
+ *     attention THREADS TILE_LINES PARTS STAGED_CHUNKS SPLITS
  * and prints the microseconds of each kind of step. It reaches into the library, so it is no example. */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
@@ -79,10 +79,10 @@ static void time_trial(tuner *tune, const char *kind) {
     double *seconds = tune->context->engine.profile.seconds;
     infer__vk_forget_recordings((infer__vk_runner *)tune->context->engine.runner);
     const double difference = difference_from_chosen(tune, is_chosen);
-    for (const double end = infer__seconds() + 0.12; infer__seconds() < end;) run_batch(tune, INFER_WANT_TOKEN);
+    for (const double end = infer__seconds() + 0.07; infer__seconds() < end;) run_batch(tune, INFER_WANT_TOKEN);
     memset(seconds, 0, plan->step_count * sizeof *seconds);
     int runs = 0;
-    for (const double end = infer__seconds() + 0.08; infer__seconds() < end; runs++) run_batch(tune, INFER_WANT_TOKEN);
+    for (const double end = infer__seconds() + 0.04; infer__seconds() < end; runs++) run_batch(tune, INFER_WANT_TOKEN);
     print_kinds(plan, seconds, runs, is_chosen ? "ap" : *kind == 'a' ? "a" : "p");
     printf(" | off %.0e\n", difference);
 }
@@ -106,14 +106,14 @@ static int set_trial(tuner *tune, const char *kind, const uint32_t *n) {
     INFER__ZERO(runner->forced_attention);
     runner->forced_splits = 0;
     if (!strcmp(kind, "product")) {
-        const infer__vk_tiling tiling = {0, n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8]};
+        const infer__vk_tiling tiling = {0, n[0], n[1], 0, n[2], n[3], n[4], n[5], 0};
         runner->forced_tiling = tiling;
         return infer__vk_complete_fragment_tiling(runner->device, &runner->forced_tiling);
     }
     if (!strcmp(kind, "attention")) {
-        const infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, n[0], n[1], n[2], n[3], n[4]};
+        const infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, n[0], n[1], n[2], n[3]};
         runner->forced_attention = tiling;
-        runner->forced_splits = n[5];
+        runner->forced_splits = n[4];
         return infer__vk_attention_fits(runner->device, &tiling, runner->backend->attention, tune->rows == tune->sequences);
     }
     set_work(tune, n);
@@ -136,9 +136,9 @@ int main(int argc, char **argv) {
 
     for (char line[128]; fgets(line, sizeof line, stdin);) {
         line[strcspn(line, "\n")] = '\0';
-        printf("%-30s", line);
+        printf("%-24s", line);
         const char *kind = strtok(line, " ");
-        uint32_t numbers[9] = {0};
+        uint32_t numbers[6] = {0};
         for (size_t i = 0; i < INFER__COUNT(numbers); i++) {
             const char *word = strtok(NULL, " ");
             if (word) numbers[i] = (uint32_t)strtoul(word, NULL, 10);

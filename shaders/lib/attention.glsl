@@ -93,13 +93,22 @@ uvec4 load_query(uint line, uint octet) {
     return ConstWords4(args.queries).at[(row_of(line) * KV_HEADS * GROUP + head_of(line)) * HEAD_OCTETS + octet];
 }
 
-void store_result(uint line, uint quad, Partial partial) {
-    if (work.first_line + line > work.last_line || quad >= HEAD_SIZE / 4) return;
+struct Destination {
+    uint row, head;
+    bool exists;
+};
+
+Destination destination_of(uint line) {
+    return Destination(row_of(line), head_of(line), work.first_line + line <= work.last_line);
+}
+
+void store_result(Destination to, uint quad, Partial partial) {
+    if (!to.exists || (HEAD_SIZE % 32 != 0 && quad >= HEAD_SIZE / 4)) return;
     if (!SPLIT) {
-        store_attended(row_of(line), head_of(line), quad, partial);
+        store_attended(to.row, to.head, quad, partial);
         return;
     }
-    const uint index = partials_index(row_of(line), head_of(line), work.split);
+    const uint index = partials_index(to.row, to.head, work.split);
     Floats4(args.partials).at[index + quad] = partial.sums;
     if (quad == 0) Floats4(args.partials).at[index + HEAD_SIZE / 4] = vec4(partial.maximum, partial.total, 0, 0);
 }

@@ -18,6 +18,7 @@ const uint KEYS = 0, VALUES = 1;
 // When decoding, a workgroup reads what it has just written.
 #ifndef SEEN_BY_WORKGROUP
 #define SEEN_BY_WORKGROUP coherent
+#define ORDERS_LOADS false
 #endif
 #define CACHE_VIEW(name, type, size)                                                                                   \
     layout(buffer_reference, buffer_reference_align = size) SEEN_BY_WORKGROUP buffer Cache##name {                     \
@@ -28,7 +29,7 @@ CACHE_VIEW(Words, uint, 4);
 CACHE_VIEW(Words2, uvec2, 8);
 CACHE_VIEW(Words4, uvec4, 16);
 #define READ_CACHE(view, bytes, address, varying, fixed)                                                               \
-    (DECODING ? LOAD(Cache##view, bytes, address, varying, fixed) : LOAD(Const##view, bytes, address, varying, fixed))
+    (DECODING || ORDERS_LOADS ? LOAD(Cache##view, bytes, address, varying, fixed) : LOAD(Const##view, bytes, address, varying, fixed))
 
 uint bits_of(uint side) {
     return side == KEYS ? KEY_BITS : VALUE_BITS;

@@ -16,34 +16,25 @@ const bool TEAMS_IN_LOCKSTEP = false;
 
 #define LANE gl_SubgroupInvocationID
 #define TEAM gl_SubgroupID
-#define Left coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA>
-#define Right coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB>
-#define Sums coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
-#define multiply_add coopMatMulAdd
 #define from_lane_xor subgroupShuffleXor
 
-// Drivers number the same four registers in two ways.
+// Drivers number the left's four registers in two ways.
 layout(constant_id = K_LEFT_BY_ROWS) const bool LEFT_BY_ROWS = false;
 
-Left make_left(uvec4 words) {
-    if (LEFT_BY_ROWS) words = words.xzyw;
-    Left left;
-    [[unroll]] for (uint i = 0; i < 4; i++) {
-        const f16vec2 pair = unpackFloat2x16(words[i]);
-        left[2 * i] = pair.x;
-        left[2 * i + 1] = pair.y;
-    }
-    return left;
-}
+// Elements are named by literals: with a loop, however short, the compiler may put a matrix in memory.
+#define SET_PAIR(matrix, first, word) matrix[first] = unpackFloat2x16(word).x, matrix[first + 1] = unpackFloat2x16(word).y
 
-Right make_right(uvec2 words) {
-    Right right;
-    [[unroll]] for (uint i = 0; i < 2; i++) {
-        const f16vec2 pair = unpackFloat2x16(words[i]);
-        right[2 * i] = pair.x;
-        right[2 * i + 1] = pair.y;
-    }
-    return right;
+vec4 multiply_add(uvec4 left_words, uvec2 right_words, vec4 old_sums) {
+    coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> left;
+    coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> right;
+    coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator> sums;
+    if (LEFT_BY_ROWS) left_words = left_words.xzyw;
+    SET_PAIR(left, 0, left_words.x), SET_PAIR(left, 2, left_words.y);
+    SET_PAIR(left, 4, left_words.z), SET_PAIR(left, 6, left_words.w);
+    SET_PAIR(right, 0, right_words.x), SET_PAIR(right, 2, right_words.y);
+    sums[0] = old_sums.x, sums[1] = old_sums.y, sums[2] = old_sums.z, sums[3] = old_sums.w;
+    sums = coopMatMulAdd(left, right, sums);
+    return vec4(sums[0], sums[1], sums[2], sums[3]);
 }
 
 #else
@@ -53,16 +44,11 @@ const bool TEAMS_IN_LOCKSTEP = true;
 
 #define LANE (gl_LocalInvocationIndex % 32)
 #define TEAM (gl_LocalInvocationIndex / 32)
-#define Left uvec4
-#define Right uvec2
-#define Sums vec4
-#define make_left uvec4
-#define make_right uvec2
 
 shared uvec4 lanes_left[THREADS];
 shared uvec2 lanes_right[THREADS];
 
-Sums multiply_add(Left left, Right right, Sums sums) {
+vec4 multiply_add(uvec4 left, uvec2 right, vec4 sums) {
     const uint thread = gl_LocalInvocationIndex;
     lanes_left[thread] = left;
     lanes_right[thread] = right;

@@ -19,7 +19,7 @@ uint move_bits(uint word, uint from, uint to) {
     return from >= to ? word >> (from - to) : word << (to - from);
 }
 
-// An integer put in the mantissa of the f16 1024 adds itself to it: a conversion in one logic operation. It stays one only
-// while the compiler cannot see this constant, since an instruction holds a single literal and the mask needs it.
-#define HALVES_OF_1024 (0x64006400u ^ args.unseen_zero)
-#define HALVES_OF_64 (0x54005400u ^ args.unseen_zero)
+// An integer put in the mantissa of the f16 1024 adds itself to it: a conversion in one logic operation. An instruction
+// holds one constant, which the mask needs, so this one is disguised until the compiler keeps it in a register.
+#define HALVES_OF_1024 (0x64006400u + args.unseen_zero * gl_LocalInvocationIndex)
+#define HALVES_OF_64 (0x54005400u + args.unseen_zero * 3 * gl_LocalInvocationIndex)

@@ -2,7 +2,7 @@
 
 typedef struct infer__vk_attention_tiling {
     infer__vk_kernel kernel;
-    uint32_t threads, tile_lines, team_lines, parts, is_staged;
+    uint32_t threads, tile_lines, parts, staged_chunks;
 } infer__vk_attention_tiling;
 
 enum {
@@ -21,7 +21,7 @@ static uint32_t infer__vk_attention_bytes(const infer__vk_attention_tiling *tili
     const uint32_t common = tiling->threads * 4 + (is_decoding ? live * padded * 2 : 0) + 64;
     if (tiling->kernel == infer__kernel_attention_float) return common + live * padded * 4 + tiling->tile_lines * 532 + 512;
     const uint32_t merging = tiling->parts > 1 ? tiling->parts * live * (padded * 4 + 16) : 0;
-    return common + merging + (tiling->is_staged ? padded * 256 : 0);
+    return common + merging + tiling->staged_chunks * padded * 128;
 }
 
 static int infer__vk_attention_fits(const infer__vk_device *device, const infer__vk_attention_tiling *tiling,
@@ -32,7 +32,7 @@ static int infer__vk_attention_fits(const infer__vk_device *device, const infer_
 static infer__vk_attention_tiling infer__vk_float_attention(const infer__vk_device *device,
                                                             const infer__attention *attention, uint32_t lines,
                                                             int is_decoding) {
-    infer__vk_attention_tiling tiling = {infer__kernel_attention_float, 128, 16, 0, 4, 0};
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_float, 128, 16, 4, 0};
     while (tiling.tile_lines > 4 &&
            (tiling.tile_lines / 2 >= lines || tiling.tile_lines * infer__vk_padded_head(attention) > 2048 ||
             !infer__vk_attention_fits(device, &tiling, attention, is_decoding))) {
@@ -44,7 +44,7 @@ static infer__vk_attention_tiling infer__vk_float_attention(const infer__vk_devi
 static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_device *device,
                                                                const infer__attention *attention, uint32_t lines,
                                                                int is_decoding) {
-    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 256, 16, 16, 8, 0};
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 256, 16, 8, 0};
     if (is_decoding || lines <= 32) {
         while (tiling.parts > 1 && !infer__vk_attention_fits(device, &tiling, attention, is_decoding)) {
             tiling.parts /= 2;
@@ -54,9 +54,9 @@ static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_d
     }
     tiling.parts = 1;
     tiling.threads = INFER__MIN(256, device->adapter.limits.invocations);
-    tiling.tile_lines = tiling.threads / 32 * tiling.team_lines;
-    tiling.is_staged = 1;
-    tiling.is_staged = (uint32_t)infer__vk_attention_fits(device, &tiling, attention, is_decoding);
+    tiling.tile_lines = tiling.threads / 2;
+    tiling.staged_chunks = 2;
+    while (tiling.staged_chunks && !infer__vk_attention_fits(device, &tiling, attention, is_decoding)) tiling.staged_chunks--;
     return tiling;
 }
 

@@ -240,7 +240,8 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
         char action[128];
         snprintf(action, sizeof action, "allocate %llu bytes for %s", (unsigned long long)size, purpose);
         infer__vk_free_buffer(device, heap, buffer);
-        return infer__vk_check(result, action, err);
+        infer__vk_check(result, action, err);
+        return 0;
     }
     VkBufferDeviceAddressInfo address;
     INFER__VK_INIT(address, BUFFER_DEVICE_ADDRESS_INFO);

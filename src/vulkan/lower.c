@@ -112,7 +112,6 @@ static void infer__vk_set_tiling(infer__vk_dispatch *dispatch, const infer__vk_t
     constants[INFER__K_TEAM_STRIPS] = tiling->team_strips;
     constants[INFER__K_PARTS] = tiling->parts;
     constants[INFER__K_CELLS_AHEAD] = tiling->cells_ahead;
-    constants[INFER__K_STAGED_SLABS] = tiling->staged_slabs;
     constants[INFER__K_UNROLLED] = tiling->is_unrolled;
     constants[INFER__K_PASS_TOKENS] = tiling->pass_tokens;
     constants[INFER__K_MATRIX_M] = adapter->matrix_m;
@@ -277,9 +276,8 @@ static void infer__vk_lower_attention(infer__vk_runner *runner, uint32_t index, 
     uint32_t *constants = dispatch->variant.constants;
     constants[INFER__K_DECODING] = (uint32_t)is_decoding;
     constants[INFER__K_TILE_LINES] = tiling->tile_lines;
-    constants[INFER__K_TEAM_LINES] = tiling->team_lines;
     constants[INFER__K_PARTS] = tiling->parts;
-    constants[INFER__K_STAGED] = tiling->is_staged;
+    constants[INFER__K_STAGED] = tiling->staged_chunks;
     constants[INFER__K_SPLIT] = shape->splits > 1;
     dispatch->operations = 4.0 * shape->rows * attention->heads * attention->head_size * shape->page_stride * INFER__PAGE_TOKENS;
     infer__vk_reads(runner, dispatch, INFER__VK_CACHE);

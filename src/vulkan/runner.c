@@ -38,7 +38,7 @@ static int infer__vk_has_unpaired_gate(const infer__plan *plan) {
 static uint64_t infer__vk_resource_bytes(const infer__vk_runner *runner, uint32_t resource) {
     const infer__vk_device *device = runner->device;
     const infer__attention *attention = runner->backend->attention;
-    const uint64_t rows = INFER__ROUND_UP((uint64_t)runner->options.max_rows, INFER__VK_ROW_PADDING);
+    const uint64_t rows = INFER__ROUND_UP((uint64_t)runner->options.max_rows, 32) + INFER__VK_MAX_TILE_TOKENS;
     const uint64_t residual = infer__vk_slot_stride(runner, INFER__SLOT_RESIDUAL);
     const uint64_t attended = infer__vk_slot_stride(runner, INFER__SLOT_ATTENDED);
     const uint64_t hidden = infer__vk_slot_stride(runner, INFER__SLOT_HIDDEN);

@@ -55,9 +55,8 @@
 #define INFER__K_TEAM_TOKENS 12  /* of a team */
 #define INFER__K_PARTS 13        /* teams that divide one sum between them */
 #define INFER__K_CELLS_AHEAD 14  /* loads in flight */
-#define INFER__K_STAGED_SLABS 15 /* quarters of a cell of input staged in shared memory; 0 reads it directly */
+#define INFER__K_UNROLLED 15 /* a team's cells are few enough to need no loop */
 #define INFER__K_PASS_TOKENS 16  /* of each team, finished at a time */
-#define INFER__K_UNROLLED 21 /* a team's cells are few enough to need no loop */
 #define INFER__K_MATRIX_M 17
 #define INFER__K_MATRIX_N 18
 #define INFER__K_MATRIX_K 19
@@ -70,14 +69,13 @@
 #define INFER__K_KEY_NORM 7
 #define INFER__K_DECODING 8   /* one row a sequence: the kernel rotates and caches it itself */
 #define INFER__K_TILE_LINES 9 /* a line is one query head of one row */
-#define INFER__K_TEAM_LINES 10
-#define INFER__K_STAGED 11
+#define INFER__K_STAGED 11 /* chunks of keys that teams share at a time; 0 if each reads its own */
 #define INFER__K_SPLIT 12 /* workgroups divide the keys, and attention_merge.comp follows */
 #define INFER__K_KV_HEADS 16
 #define INFER__K_KEY_BITS 14
 #define INFER__K_VALUE_BITS 15
 #define INFER__K_LEFT_BY_ROWS 20 /* for the fragment kernels: what probe.c found */
-#define INFER__K_COUNT 22
+#define INFER__K_COUNT 21
 
 /* Push constants. Each starts with the index of the dispatch's first workgroup, so that any grid can be cut to the
  * device's limit. Strides count floats. */

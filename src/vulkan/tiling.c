@@ -1,13 +1,13 @@
 /* Chooses each product's kernel and tile from its shape and from what the device reports. */
 
-enum { INFER__VK_ROW_PADDING = 256 }; /* a multiple of every tile's tokens, so kernels may read whole tiles of a slot */
+enum { INFER__VK_MAX_TILE_TOKENS = 128 }; /* slots have this many spare rows, so that kernels may read whole tiles */
 
 /* See INFER__K_* in shader_interface.h. */
 typedef struct infer__vk_tiling {
     uint32_t threads;
     uint32_t tile_tokens, tile_strips;
     uint32_t team_tokens, team_strips;
-    uint32_t parts, cells_ahead, staged_slabs, is_unrolled, pass_tokens;
+    uint32_t parts, cells_ahead, is_unrolled, pass_tokens;
 } infer__vk_tiling;
 
 static uint32_t infer__vk_power_of_two_from(uint32_t value) {
@@ -41,12 +41,11 @@ static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint
 
 /* Fills in `threads` and `pass_tokens`, and returns whether the device can run the result. */
 static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, infer__vk_tiling *tiling) {
-    tiling->threads =
-        32 * tiling->parts * (tiling->tile_strips / tiling->team_strips) * (tiling->tile_tokens / tiling->team_tokens);
-    const uint32_t staging_bytes = 2 * tiling->parts * INFER__ROUND_UP(tiling->tile_tokens, 8) * tiling->staged_slabs * 64;
-    if (!tiling->pass_tokens) tiling->pass_tokens = tiling->team_tokens;
+    tiling->team_tokens = tiling->tile_tokens;
+    tiling->threads = 32 * tiling->parts * (tiling->tile_strips / tiling->team_strips);
+    if (!tiling->pass_tokens) tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
     for (;; tiling->pass_tokens /= 2) {
-        const uint32_t bytes = infer__vk_reduce_bytes(tiling, tiling->parts, staging_bytes);
+        const uint32_t bytes = infer__vk_reduce_bytes(tiling, tiling->parts, 0);
         if (infer__vk_fits(device, tiling->threads, bytes)) return 1;
         if (tiling->pass_tokens % 16) return 0;
     }
@@ -61,14 +60,14 @@ static infer__vk_tiling infer__vk_fragment_tiling(const infer__vk_device *device
         tiling.tile_tokens = tiling.team_tokens = infer__vk_power_of_two_from(rows);
         tiling.tile_strips = tiling.team_strips = rows <= 8 ? 1 : 2;
         tiling.parts = 8;
-        tiling.is_unrolled = matrix->cells <= 32;
-        tiling.cells_ahead = matrix->layout->low_bits <= 8 ? 2 : 1;
+        tiling.is_unrolled = matrix->cells <= 32 && rows <= 8;
+        tiling.cells_ahead = matrix->layout->low_bits <= 8 && rows <= 4 ? 2 : 1;
     } else {
         tiling.tile_tokens = tiling.team_tokens = 64;
         tiling.team_strips = 2;
         tiling.tile_strips = 16;
         tiling.parts = 1;
-        tiling.staged_slabs = 4;
+        tiling.pass_tokens = 16;
     }
     while (!infer__vk_complete_fragment_tiling(device, &tiling) && tiling.parts > 1) tiling.parts /= 2;
     return tiling;
