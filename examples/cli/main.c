@@ -17,6 +17,7 @@ typedef struct command {
     X(devices, "List the devices that can run a model") \
     X(tokenize, "Print the token ids of a text") \
     X(template, "Render a chat template") \
+    X(grammar, "Compile a grammar or a JSON Schema, and check a text against it") \
     X(info, "Print the metadata and tensors of a GGUF file") \
     X(convert, "Turn a Hugging Face folder into a GGUF file") \
     X(help, "List the commands")
