@@ -107,6 +107,7 @@ extern "C" {
 /* ---- model ---- */
 #include "model/plan.h"
 #include "model/backend.h"
+#include "model/cells.c"
 #include "model/architectures.c"
 #include "model/builder.c"
 #include "model/rope.c"
@@ -139,6 +140,7 @@ extern "C" {
 #include "vulkan/lower.c"
 #include "vulkan/record.c"
 #include "vulkan/run.c"
+#include "vulkan/pages.c"
 #include "vulkan/runner.c"
 #include "vulkan/backend.c"
 #endif

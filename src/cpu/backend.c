@@ -25,6 +25,19 @@ static int infer__cpu_copy_page(infer__runner *runner, infer__page to, infer__pa
     return 1;
 }
 
+static int infer__cpu_read_page(infer__runner *runner, infer__page page, void *portable, infer_error *err) {
+    return infer__cpu_copy_page(runner, (uintptr_t)portable, page, err);
+}
+
+static int infer__cpu_write_page(infer__runner *runner, infer__page page, const void *portable, infer_error *err) {
+    return infer__cpu_copy_page(runner, page, (uintptr_t)portable, err);
+}
+
+static const float *infer__cpu_read_logits(infer__runner *runner, uint32_t output, infer_error *err) {
+    (void)err;
+    return infer__cpu_row((const infer__cpu_runner *)runner, INFER__SLOT_LOGITS, output);
+}
+
 static int infer__cpu_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err) {
     infer__cpu_runner *cpu = (infer__cpu_runner *)runner;
     (void)err;
@@ -70,7 +83,7 @@ static float *infer__allocate_rows(infer__heap *heap, size_t rows, size_t width,
 
 static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runner_options *options, infer_error *err) {
     const infer__plan *plan = cpu->plan;
-    size_t page_items = 0, normed_width = 0, scratch = 0;
+    size_t normed_width = 0, scratch = 0;
     cpu->layer_offsets = INFER__NEW(cpu->heap, size_t, plan->layer_count, "cache layout", err);
     if (!cpu->layer_offsets) return 0;
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
@@ -79,10 +92,13 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
         if (step->kind == INFER__STEP_PRODUCT) scratch = INFER__MAX(scratch, width * 2 * INFER__CPU_TILE);
         if (step->kind != INFER__STEP_ATTENTION) continue;
         scratch = INFER__MAX(scratch, infer__attention_scratch(&step->attention));
-        cpu->layer_offsets[step->attention.cache_layer] = page_items;
-        page_items += (size_t)2 * INFER__PAGE_TOKENS * step->attention.kv_heads * step->attention.head_size;
     }
-    cpu->base.page_bytes = (uint64_t)page_items * cpu->kernels->cache_item_bytes;
+    infer__strip strip = infer__strips(plan, cpu->base.cell_types);
+    while (infer__next_strip(&strip)) {
+        if (strip.side == INFER__KEYS && strip.head == 0)
+            cpu->layer_offsets[strip.attention->cache_layer] = strip.offset;
+    }
+    cpu->base.page_bytes = strip.offset;
     cpu->base.max_slab_bytes = INFER__MAX(cpu->base.page_bytes, (uint64_t)1 << 30);
     cpu->scratch_floats = INFER__ROUND_UP(scratch, INFER__ALIGNMENT);
 
@@ -102,14 +118,15 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
 static infer__runner *infer__cpu_runner_new(infer__backend *base, infer__heap *heap,
                                             const infer__runner_options *options, infer_error *err) {
     const infer__cpu_backend *backend = (const infer__cpu_backend *)base;
-    if (options->key_type != INFER_CACHE_F16 || options->value_type != INFER_CACHE_F16) {
-        infer__fail(err, INFER_ERROR_UNSUPPORTED, "the CPU has no quantised key-value cache; use f16");
-        return NULL;
-    }
     infer__cpu_runner *cpu = INFER__NEW(heap, infer__cpu_runner, 1, "runner", err);
     if (!cpu) return NULL;
     cpu->base.add_slab = infer__cpu_add_slab;
     cpu->base.copy_page = infer__cpu_copy_page;
+    cpu->base.cell_types[INFER__KEYS] = infer__cell_type(options->key_type, backend->kernels->cell_type);
+    cpu->base.cell_types[INFER__VALUES] = infer__cell_type(options->value_type, backend->kernels->cell_type);
+    cpu->base.read_page = infer__cpu_read_page;
+    cpu->base.write_page = infer__cpu_write_page;
+    cpu->base.read_logits = infer__cpu_read_logits;
     cpu->base.run = infer__cpu_run;
     cpu->base.read_slot = infer__cpu_read_slot;
     cpu->base.destroy = infer__cpu_runner_free;

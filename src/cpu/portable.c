@@ -1,4 +1,4 @@
-/* The CPU back end's kernels: f32 sums and an f16 cache. The inner loops have a fixed count of independent lanes, which
+/* The CPU back end's kernels, with f32 sums. The inner loops have a fixed count of independent lanes, which
  * compilers turn into vector code at -O2 on any processor. */
 
 enum { INFER__LANES = 8 };
@@ -42,15 +42,6 @@ static void infer__add_scaled(float *__restrict sums, const float *__restrict va
     for (; i < count; i++) sums[i] += factor * values[i];
 }
 
-/* Saturates, so that one huge value does not turn a whole row into NaN. */
-static void infer__portable_store(void *cell, const float *values, uint32_t count) {
-    const float greatest = 65504;
-    for (uint32_t i = 0; i < count; i++) {
-        const float value = fabsf(values[i]) > greatest ? copysignf(greatest, values[i]) : values[i];
-        ((uint16_t *)cell)[i] = infer__float_to_half(value);
-    }
-}
-
 /* A softmax that is fed a page at a time: its sums are relative to the greatest score so far. */
 typedef struct infer__softmax {
     float greatest, total;
@@ -91,9 +82,9 @@ static void infer__portable_attend(const infer__cpu_runner *cpu, infer__cpu_span
     infer__softmax *softmaxes = (infer__softmax *)(void *)(values + INFER__PAGE_TOKENS * head_size);
 
     for (uint32_t start = 0; start <= last.position; start += INFER__PAGE_TOKENS) {
-        const size_t items = INFER__MIN(last.position + 1 - start, (uint32_t)INFER__PAGE_TOKENS) * head_size;
-        infer__dequantize_f16(infer__cpu_cell(cpu, last.sequence, start, INFER__KEYS, kv_head), keys, items);
-        infer__dequantize_f16(infer__cpu_cell(cpu, last.sequence, start, INFER__VALUES, kv_head), values, items);
+        const uint32_t count = INFER__MIN(last.position + 1 - start, (uint32_t)INFER__PAGE_TOKENS);
+        infer__cpu_load(cpu, last.sequence, start, INFER__KEYS, kv_head, count, keys);
+        infer__cpu_load(cpu, last.sequence, start, INFER__VALUES, kv_head, count, values);
         for (size_t i = 0; i < span.count * group; i++) {
             const uint32_t row = order[i / group], position = cpu->batch->rows[row].position;
             if (position < start) continue;
@@ -113,5 +104,5 @@ static void infer__portable_attend(const infer__cpu_runner *cpu, infer__cpu_span
     }
 }
 
-static const infer__cpu_kernels infer__portable_kernels = {
-    "cpu", "CPU", sizeof(uint16_t), infer__portable_store, infer__portable_multiply, infer__portable_attend};
+static const infer__cpu_kernels infer__portable_kernels = {"cpu", "CPU", INFER_TYPE_F16, infer__portable_multiply,
+                                                           infer__portable_attend};

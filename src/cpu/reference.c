@@ -1,13 +1,10 @@
-/* The reference kernels, which every other path is checked against: scalar, with sums in double and an f32 cache. */
+/* The reference kernels, which every other path is checked against: scalar, with sums in double and f32 in place of
+ * f16. */
 
 static double infer__reference_dot(const float *a, const float *b, uint32_t count) {
     double sum = 0;
     for (uint32_t i = 0; i < count; i++) sum += (double)a[i] * b[i];
     return sum;
-}
-
-static void infer__reference_store(void *cell, const float *values, uint32_t count) {
-    memcpy(cell, values, count * sizeof *values);
 }
 
 static void infer__reference_multiply(const float *weights, uint32_t count, const float *input, uint32_t width,
@@ -18,9 +15,9 @@ static void infer__reference_multiply(const float *weights, uint32_t count, cons
 }
 
 static double infer__reference_score(const infer__cpu_runner *cpu, const float *query, uint32_t sequence,
-                                     uint32_t position, uint32_t kv_head) {
+                                     uint32_t position, uint32_t kv_head, float *key) {
     const infer__attention *attention = &cpu->step->attention;
-    const float *key = (const float *)infer__cpu_cell(cpu, sequence, position, INFER__KEYS, kv_head);
+    infer__cpu_load(cpu, sequence, position, INFER__KEYS, kv_head, 1, key);
     return infer__reference_dot(query, key, attention->head_size) * attention->scale;
 }
 
@@ -28,15 +25,16 @@ static double infer__reference_score(const infer__cpu_runner *cpu, const float *
 static void infer__reference_attend_head(const infer__cpu_runner *cpu, infer__row row, uint32_t kv_head,
                                          const float *query, float *result, double *sums) {
     const uint32_t head_size = cpu->step->attention.head_size;
+    float *cell = (float *)(void *)(sums + head_size);
     double greatest = -DBL_MAX, total = 0;
     for (uint32_t position = 0; position <= row.position; position++) {
-        greatest = fmax(greatest, infer__reference_score(cpu, query, row.sequence, position, kv_head));
+        greatest = fmax(greatest, infer__reference_score(cpu, query, row.sequence, position, kv_head, cell));
     }
     for (uint32_t i = 0; i < head_size; i++) sums[i] = 0;
     for (uint32_t position = 0; position <= row.position; position++) {
-        const double weight = exp(infer__reference_score(cpu, query, row.sequence, position, kv_head) - greatest);
-        const float *value = (const float *)infer__cpu_cell(cpu, row.sequence, position, INFER__VALUES, kv_head);
-        for (uint32_t i = 0; i < head_size; i++) sums[i] += weight * value[i];
+        const double weight = exp(infer__reference_score(cpu, query, row.sequence, position, kv_head, cell) - greatest);
+        infer__cpu_load(cpu, row.sequence, position, INFER__VALUES, kv_head, 1, cell);
+        for (uint32_t i = 0; i < head_size; i++) sums[i] += weight * cell[i];
         total += weight;
     }
     for (uint32_t i = 0; i < head_size; i++) result[i] = (float)(sums[i] / total);
@@ -56,9 +54,5 @@ static void infer__reference_attend(const infer__cpu_runner *cpu, infer__cpu_spa
     }
 }
 
-static const infer__cpu_kernels infer__reference_kernels = {"reference",
-                                                            "Scalar reference",
-                                                            sizeof(float),
-                                                            infer__reference_store,
-                                                            infer__reference_multiply,
-                                                            infer__reference_attend};
+static const infer__cpu_kernels infer__reference_kernels = {"reference", "Scalar reference", INFER_TYPE_F32,
+                                                            infer__reference_multiply, infer__reference_attend};

@@ -15,8 +15,7 @@ typedef struct infer__cpu_span {
 
 typedef struct infer__cpu_kernels {
     const char *id, *name;
-    uint32_t cache_item_bytes;
-    void (*store)(void *cell, const float *values, uint32_t count);
+    infer_type cell_type; /* of a cache that is not quantised */
     /* sums[i] = weights[i] . input, for `count` rows of `width` weights */
     void (*multiply)(const float *weights, uint32_t count, const float *input, uint32_t width, float *sums);
     /* Fills the span's results for the query heads that share one key head. */
@@ -33,7 +32,8 @@ struct infer__cpu_runner {
     float *normed;  /* a product's input after its norm */
     float *scratch; /* `scratch_floats` for each thread */
     size_t scratch_floats;
-    size_t *layer_offsets; /* where each cache layer starts in a page, in items */
+    size_t *layer_offsets; /* where each cache layer starts in a page */
+    size_t cell_bytes[2];  /* of the step in hand */
     void *slabs;           /* each starts with a pointer to the one before */
     infer__cpu_span *spans;
     /* The work in hand. */
@@ -46,15 +46,20 @@ static float *infer__cpu_row(const infer__cpu_runner *cpu, infer__slot slot, uin
     return cpu->slots[slot] + (size_t)row * cpu->plan->widths[slot];
 }
 
-typedef enum infer__cache_side { INFER__KEYS, INFER__VALUES } infer__cache_side;
-
-/* One head's key or value at one position. A page is [layer][keys, values][head][position][head_size]. */
+/* One head's key or value at one position. Pages are kept in their portable form. */
 static void *infer__cpu_cell(const infer__cpu_runner *cpu, uint32_t sequence, uint32_t position, infer__cache_side side,
                              uint32_t kv_head) {
     const infer__attention *attention = &cpu->step->attention;
     char *page = (char *)(uintptr_t)cpu->batch->sequences[sequence].pages[position / INFER__PAGE_TOKENS]; /* NOLINT */
-    const size_t head = (size_t)side * attention->kv_heads + kv_head;
-    const size_t cell = head * INFER__PAGE_TOKENS + position % INFER__PAGE_TOKENS;
-    return page +
-           (cpu->layer_offsets[attention->cache_layer] + cell * attention->head_size) * cpu->kernels->cache_item_bytes;
+    const size_t all_keys = (size_t)attention->kv_heads * INFER__PAGE_TOKENS * cpu->cell_bytes[INFER__KEYS];
+    const size_t cell = (size_t)kv_head * INFER__PAGE_TOKENS + position % INFER__PAGE_TOKENS;
+    return page + cpu->layer_offsets[attention->cache_layer] + (side == INFER__VALUES ? all_keys : 0) +
+           cell * cpu->cell_bytes[side];
+}
+
+/* Unpacks `count` cells of one page. */
+static void infer__cpu_load(const infer__cpu_runner *cpu, uint32_t sequence, uint32_t position, infer__cache_side side,
+                            uint32_t kv_head, uint32_t count, float *values) {
+    infer__load_cells(cpu->base.cell_types[side], infer__cpu_cell(cpu, sequence, position, side, kv_head), count,
+                      cpu->step->attention.head_size, values);
 }

@@ -97,13 +97,21 @@ static void infer__cpu_product(infer__cpu_runner *cpu) {
 
 /* ---- Attention ---- */
 
+/* Makes neighbours of the dimensions that turn together. Queries and keys move alike, so no dot product changes. */
+static void infer__pair_halves(float *head, size_t pair_count, float *scratch) {
+    memcpy(scratch, head, 2 * pair_count * sizeof *head);
+    for (size_t pair = 0; pair < pair_count; pair++) {
+        head[2 * pair] = scratch[pair];
+        head[2 * pair + 1] = scratch[pair_count + pair];
+    }
+}
+
 static void infer__rotate(const infer__rope *rope, uint32_t position, float *heads, uint32_t head_count,
                           uint32_t head_size) {
     for (uint32_t pair = 0; pair < rope->pair_count; pair++) {
         const double angle = position * rope->frequencies[pair];
         const float cosine = (float)cos(angle) * rope->magnitude, sine = (float)sin(angle) * rope->magnitude;
-        const uint32_t first = rope->split_halves ? pair : 2 * pair;
-        const uint32_t second = first + (rope->split_halves ? rope->pair_count : 1);
+        const uint32_t first = 2 * pair, second = first + 1;
         for (float *head = heads; head < heads + (size_t)head_count * head_size; head += head_size) {
             const float x = head[first], y = head[second];
             head[first] = x * cosine - y * sine;
@@ -119,18 +127,19 @@ static void infer__cpu_cache_task(void *user, uint32_t index, uint32_t thread) {
     const infer__row row = cpu->batch->rows[index];
     const uint32_t head_size = attention->head_size, rotated_heads = attention->heads + attention->kv_heads;
     float *heads = infer__cpu_row(cpu, cpu->step->input, index);
-    (void)thread;
     for (uint32_t i = 0; i < rotated_heads; i++) {
         const float *norm = i < attention->heads ? attention->query_norm : attention->key_norm;
         float *head = heads + (size_t)i * head_size;
         if (norm) infer__rms_norm(head, norm, head_size, cpu->step->epsilon, head);
+        if (attention->rope.split_halves)
+            infer__pair_halves(head, attention->rope.pair_count, infer__cpu_scratch(cpu, thread));
     }
     infer__rotate(&attention->rope, row.position, heads, rotated_heads, head_size);
-    for (uint32_t i = 0; i < attention->kv_heads; i++) {
-        const float *key = heads + (size_t)(attention->heads + i) * head_size;
-        const float *value = heads + (size_t)(rotated_heads + i) * head_size;
-        cpu->kernels->store(infer__cpu_cell(cpu, row.sequence, row.position, INFER__KEYS, i), key, head_size);
-        cpu->kernels->store(infer__cpu_cell(cpu, row.sequence, row.position, INFER__VALUES, i), value, head_size);
+    for (uint32_t i = 0; i < 2 * attention->kv_heads; i++) {
+        const infer__cache_side side = i < attention->kv_heads ? INFER__KEYS : INFER__VALUES;
+        void *cell = infer__cpu_cell(cpu, row.sequence, row.position, side, i % attention->kv_heads);
+        infer__store_cell(cpu->base.cell_types[side], cell, heads + (size_t)(attention->heads + i) * head_size,
+                          head_size);
     }
 }
 
@@ -143,6 +152,9 @@ static void infer__cpu_attend_task(void *user, uint32_t index, uint32_t thread) 
 static void infer__cpu_attention(infer__cpu_runner *cpu) {
     const infer__batch *batch = cpu->batch;
     infer__cpu_span *span = NULL;
+    for (int side = INFER__KEYS; side <= INFER__VALUES; side++) {
+        cpu->cell_bytes[side] = infer__cell_bytes(cpu->base.cell_types[side], cpu->step->attention.head_size);
+    }
     cpu->span_count = 0;
     for (uint32_t i = 0; i < batch->row_count; i++) {
         if (!span || span->count == INFER__CPU_SPAN ||

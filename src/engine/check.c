@@ -53,6 +53,28 @@ static int infer__checker_copy_page(infer__runner *runner, infer__page to, infer
                                       infer__shadow_page(checker, from), err);
 }
 
+static int infer__checker_read_page(infer__runner *runner, infer__page page, void *portable, infer_error *err) {
+    infer__runner *device = ((infer__checker *)runner)->device;
+    return device->read_page(device, page, portable, err);
+}
+
+static int infer__checker_write_page(infer__runner *runner, infer__page page, const void *portable, infer_error *err) {
+    const infer__checker *checker = (const infer__checker *)runner;
+    char *shadow = (char *)(uintptr_t)infer__shadow_page(checker, page); /* NOLINT */
+    infer__strip from = infer__strips(checker->plan, runner->cell_types);
+    infer__strip to = infer__strips(checker->plan, checker->shadow->cell_types);
+    while (infer__next_strip(&from) && infer__next_strip(&to)) {
+        infer__convert_cells(to.type, shadow + to.offset, from.type, (const char *)portable + from.offset,
+                             INFER__PAGE_TOKENS, to.attention->head_size);
+    }
+    return checker->device->write_page(checker->device, page, portable, err);
+}
+
+static const float *infer__checker_read_logits(infer__runner *runner, uint32_t output, infer_error *err) {
+    infer__runner *device = ((infer__checker *)runner)->device;
+    return device->read_logits(device, output, err);
+}
+
 static int infer__checker_read_slot(infer__runner *runner, infer__slot slot, uint32_t row_count, float *values,
                                     infer_error *err) {
     infer__runner *device = ((infer__checker *)runner)->device;
@@ -160,6 +182,10 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
     checker->base.max_slab_bytes = device->max_slab_bytes;
     checker->base.add_slab = infer__checker_add_slab;
     checker->base.copy_page = infer__checker_copy_page;
+    memcpy(checker->base.cell_types, device->cell_types, sizeof device->cell_types);
+    checker->base.read_page = infer__checker_read_page;
+    checker->base.write_page = infer__checker_write_page;
+    checker->base.read_logits = infer__checker_read_logits;
     checker->base.run = infer__checker_run;
     checker->base.read_slot = infer__checker_read_slot;
     checker->base.destroy = infer__checker_free;

@@ -23,7 +23,8 @@ typedef struct infer__page_table {
  * to every position of its sequence up to its own, those of this batch too. Cells past that may hold anything. */
 typedef struct infer__batch {
     const infer__row *rows;
-    const uint32_t *order; /* the rows' indices sorted by sequence, then position; positions in a sequence are adjacent */
+    const uint32_t
+        *order; /* the rows' indices sorted by sequence, then position; positions in a sequence are adjacent */
     const infer__page_table *sequences;
     uint32_t row_count, output_count, sequence_count;
     uint32_t top_k;                /* 0: return the logits. Otherwise a runner may return candidates instead */
@@ -39,7 +40,7 @@ typedef struct infer__candidate {
 /* One output row's result, valid until the runner's next call. */
 typedef struct infer__output {
     const float *logits;                /* all of them, or NULL */
-    const infer__candidate *candidates; /* if not: the `top_k` largest and maybe more, in no order */
+    const infer__candidate *candidates; /* if not: the largest, at least `top_k` of them, in no order */
     uint32_t candidate_count;
 } infer__output;
 
@@ -56,6 +57,12 @@ struct infer__runner {
     /* Gives `bytes` of adjacent room for pages, which lasts as long as the runner. */
     int (*add_slab)(infer__runner *runner, uint64_t bytes, infer__page *first_page, infer_error *err);
     int (*copy_page)(infer__runner *runner, infer__page to, infer__page from, infer_error *err);
+    /* A whole page in the portable form of cells.c, with these types for keys and values. Neither disturbs outputs. */
+    infer_type cell_types[2];
+    int (*read_page)(infer__runner *runner, infer__page page, void *portable, infer_error *err);
+    int (*write_page)(infer__runner *runner, infer__page page, const void *portable, infer_error *err);
+    /* All the logits of an output that came as candidates, which stay valid. NULL on failure. */
+    const float *(*read_logits)(infer__runner *runner, uint32_t output, infer_error *err);
     /* Returns when the work is done. Fills `output_count` outputs if the plan's last step was among those run. */
     int (*run)(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err);
     /* Copies the first `row_count` rows that the step last run wrote, as dense floats. */

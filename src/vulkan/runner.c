@@ -127,6 +127,7 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->base.run = infer__vk_run;
     runner->base.read_slot = infer__vk_read_slot;
     runner->base.destroy = infer__vk_free_runner;
+    infer__vk_offer_pages(runner);
     if (infer__vk_make_lists(runner, err) && infer__vk_open_channel(&runner->channel, runner->device, err) &&
         infer__vk_make_buffers(runner, err)) {
         return &runner->base;

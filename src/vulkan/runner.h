@@ -21,6 +21,7 @@ typedef enum infer__vk_resource {
     INFER__VK_BATCH,
     INFER__VK_HOST_LOGITS,
     INFER__VK_HOST_CANDIDATES,
+    INFER__VK_HOST_PAGE,
     INFER__VK_CACHE, /* has no buffer of its own */
     INFER__VK_RESOURCE_COUNT
 } infer__vk_resource;

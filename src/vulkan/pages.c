@@ -1,0 +1,131 @@
+/* Cache pages to and from their portable form. The host moves the bits; shaders/lib/cache.glsl has the device's layout.
+ */
+
+/* Where one strip's fields lie on the device. A field's place, in bits, is the sum of its position's, its slice's and
+ * its dimension's. */
+typedef struct infer__vk_strip_layout {
+    uint32_t bits, slices;
+    uint32_t position_bits[INFER__PAGE_TOKENS], dimension_bits[32];
+    uint32_t scale_bytes[INFER__PAGE_TOKENS]; /* of the first slice */
+    uint32_t size;
+} infer__vk_strip_layout;
+
+/* An octet is four pairs, and a pair's fields lie 16 bits apart. */
+static uint32_t infer__vk_field_bits(uint32_t bits, uint32_t pair, uint32_t member) {
+    return pair * bits / 16 * 32 + pair * bits % 16 + member * 16;
+}
+
+static void infer__vk_lay_out_strip(const infer__vk_runner *runner, infer__cache_side side,
+                                    infer__vk_strip_layout *layout) {
+    const uint32_t bits =
+        infer__vk_cache_bits(side == INFER__KEYS ? runner->options.key_type : runner->options.value_type);
+    const uint32_t slices = infer__vk_padded_head(runner->backend->attention) / 32, octet = 8 * bits;
+    layout->bits = bits;
+    layout->slices = slices;
+    layout->size = slices * (256 * bits + (bits < 16 ? 128 : 0));
+    for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
+        const uint32_t chunk = position / 32, run = position % 32 / 8, key = position % 8;
+        const uint32_t in_chunk = side == INFER__KEYS ? (run * 32 + key * 4) * octet
+                                                      : key / 2 * octet + infer__vk_field_bits(bits, run, key % 2);
+        const uint32_t scale = side == INFER__KEYS ? key * 4 + run : key / 2 * 8 + run * 2 + key % 2;
+        layout->position_bits[position] = chunk * slices * 128 * octet + in_chunk;
+        layout->scale_bytes[position] = slices * 256 * bits + 2 * (chunk * slices * 32 + scale);
+    }
+    for (uint32_t dimension = 0; dimension < 32; dimension++) {
+        const uint32_t group = dimension / 8, pair = dimension % 8 / 2, member = dimension % 2;
+        layout->dimension_bits[dimension] = side == INFER__KEYS
+                                                ? group * octet + infer__vk_field_bits(bits, pair, member)
+                                                : (pair * 32 + (group * 2 + member) * 4) * octet;
+    }
+}
+
+/* Moves up to 32 dimensions of one cell, in either direction. What it moves into starts as zeros. */
+static void infer__vk_move_slice(const infer__vk_strip_layout *layout, uint8_t *strip, uint32_t position,
+                                 uint32_t slice, uint8_t *block, uint32_t count, int to_device) {
+    const uint32_t start = layout->position_bits[position] + slice * 128 * 8 * layout->bits;
+    if (layout->bits == 16) {
+        for (size_t i = 0; i < count; i++) {
+            uint8_t *field = strip + (start + layout->dimension_bits[i]) / 8;
+            memcpy(to_device ? field : block + 2 * i, to_device ? block + 2 * i : field, 2);
+        }
+        return;
+    }
+    uint8_t *scale = strip + layout->scale_bytes[position] + (size_t)slice * 64;
+    memcpy(to_device ? scale : block, to_device ? block : scale, 2);
+    const unsigned mask = (1u << layout->bits) - 1, sign = layout->bits == 8 ? 0x80 : 0; /* Q8_0's codes are signed */
+    for (uint32_t i = 0; i < 32; i++) {
+        const uint32_t bit = start + layout->dimension_bits[i], code_shift = layout->bits == 4 ? i / 16 * 4 : 0;
+        uint8_t *field = strip + bit / 8, *code = block + 2 + (layout->bits == 4 ? i % 16 : i);
+        if (to_device) {
+            *field |= (uint8_t)(((*code >> code_shift & mask) ^ sign) << bit % 8);
+        } else {
+            *code |= (uint8_t)(((*field >> bit % 8 & mask) ^ sign) << code_shift);
+        }
+    }
+}
+
+static void infer__vk_move_page(const infer__vk_runner *runner, uint8_t *on_device, uint8_t *portable, int to_device) {
+    infer__vk_strip_layout layouts[2];
+    infer__vk_lay_out_strip(runner, INFER__KEYS, &layouts[INFER__KEYS]);
+    infer__vk_lay_out_strip(runner, INFER__VALUES, &layouts[INFER__VALUES]);
+    for (infer__strip strip = infer__strips(runner->backend->plan, runner->base.cell_types);
+         infer__next_strip(&strip);) {
+        const infer__vk_strip_layout *layout = &layouts[strip.side];
+        const size_t block_bytes = infer__cell_bytes(strip.type, 32);
+        uint8_t *head = on_device + (size_t)strip.attention->cache_layer * infer__vk_layer_bytes(runner) +
+                        (size_t)strip.head * (layouts[INFER__KEYS].size + layouts[INFER__VALUES].size) +
+                        (strip.side == INFER__VALUES ? layouts[INFER__KEYS].size : 0);
+        memset(to_device ? head : portable + strip.offset, 0,
+               to_device ? layout->size : INFER__PAGE_TOKENS * strip.cell_bytes);
+        for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
+            uint8_t *cell = portable + strip.offset + position * strip.cell_bytes;
+            for (uint32_t slice = 0; slice < layout->slices; slice++) {
+                infer__vk_move_slice(layout, head, position, slice, cell + slice * block_bytes,
+                                     INFER__MIN(strip.attention->head_size - 32 * slice, 32u), to_device);
+            }
+        }
+    }
+}
+
+/* Made at first use. Memory for reading back is cached by the host, which scattered writes need too. */
+static const infer__vk_buffer *infer__vk_host_page(infer__vk_runner *runner, infer_error *err) {
+    infer__vk_buffer *buffer = &runner->buffers[INFER__VK_HOST_PAGE];
+    if (buffer->mapped) return buffer;
+    const int ok = infer__vk_new_buffer(runner->device, runner->heap, buffer, runner->base.page_bytes,
+                                        INFER__VK_FOR_READBACK, "a page's copy", err);
+    return ok ? buffer : NULL;
+}
+
+static int infer__vk_read_page(infer__runner *base, infer__page page, void *portable, infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    const infer__vk_buffer *copy = infer__vk_host_page(runner, err);
+    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, page, base->page_bytes, err)) return 0;
+    infer__vk_move_page(runner, (uint8_t *)copy->mapped, (uint8_t *)portable, 0);
+    return 1;
+}
+
+static int infer__vk_write_page(infer__runner *base, infer__page page, const void *portable, infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    const infer__vk_buffer *copy = infer__vk_host_page(runner, err);
+    if (!copy) return 0;
+    infer__vk_move_page(runner, (uint8_t *)copy->mapped, (uint8_t *)portable, 1);
+    return infer__vk_copy_now(&runner->channel, page, copy->address, base->page_bytes, err);
+}
+
+static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    const infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_LOGITS];
+    const uint64_t start = infer__vk_logits_bytes(runner, output), from = runner->buffers[INFER__SLOT_LOGITS].address;
+    if (!infer__vk_copy_now(&runner->channel, on_host->address + start, from + start, infer__vk_logits_bytes(runner, 1),
+                            err))
+        return NULL;
+    return (const float *)on_host->mapped + start / sizeof(float);
+}
+
+static void infer__vk_offer_pages(infer__vk_runner *runner) {
+    runner->base.cell_types[INFER__KEYS] = infer__cell_type(runner->options.key_type, INFER_TYPE_F16);
+    runner->base.cell_types[INFER__VALUES] = infer__cell_type(runner->options.value_type, INFER_TYPE_F16);
+    runner->base.read_page = infer__vk_read_page;
+    runner->base.write_page = infer__vk_write_page;
+    runner->base.read_logits = infer__vk_read_logits;
+}
