@@ -1,5 +1,5 @@
-# make         builds build/infer and build/hello
-# make run     generates text with a small model that it downloads, or with MODEL=file.gguf
+# make         builds build/infer
+# make run     chats with a small model that it downloads, or with MODEL=file.gguf
 # make test    runs the tests
 #
 # docs/building.md has the other targets and the variables.
@@ -19,12 +19,13 @@ SAMPLE_FILES = $(addprefix $(SAMPLE_FOLDER)/,config.json generation_config.json 
                                              model.safetensors)
 SAMPLE_MODEL = $(SAMPLE_FOLDER)-Q8_0.gguf
 MODEL = $(SAMPLE_MODEL)
-PROMPT = Once upon a time
+PROMPT =
 # These two reach the shell as variables, so any character in them stays text.
 override PROMPT := $(value PROMPT)
 export MODEL PROMPT CC CPPFLAGS JOBS
 
 CLI_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c))
+EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 TESTS = $(filter-out $(EXCLUDE),$(wildcard tests/test_*.sh) $(TEST_PROGRAMS))
 EXCLUDE =
@@ -34,18 +35,21 @@ COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: all run test test-programs sample shaders format check-format clean FORCE
+.PHONY: all examples run test test-programs sample shaders format check-format clean FORCE
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
-all: $(BUILD)/infer $(BUILD)/hello
+all: $(BUILD)/infer
+
+examples: $(EXAMPLES)
 
 run:
 	@$(SETUP) compiler vulkan $(if $(filter $(SAMPLE_MODEL),$(MODEL)),curl)
 	@$(MAKE) $(PARALLEL) all
 	@$(if $(filter $(SAMPLE_MODEL),$(MODEL)),$(MAKE) --no-print-directory sample)
-	@printf '\nContinuing "%s":\n' "$$PROMPT" >&2
-	@$(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 128
+	@if [ -z "$$PROMPT" ] && [ -t 0 ] && [ -t 1 ]; then exec $(BUILD)/infer chat -m "$$MODEL" --drop-turns; fi; \
+	    printf '\nContinuing "%s":\n' "$${PROMPT:=Once upon a time}" >&2; \
+	    $(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 128
 
 test:
 	@$(SETUP) compiler vulkan driver
@@ -86,8 +90,8 @@ $(BUILD)/%.o: examples/%.c infer.h $(BUILD)/settings
 	$(COMPILE) $(CFLAGS) -c $< -o $@
 
 $(BUILD)/infer: $(CLI_OBJECTS)
-$(BUILD)/hello: $(BUILD)/hello.o
-$(BUILD)/infer $(BUILD)/hello:
+$(EXAMPLES): %: %.o
+$(BUILD)/infer $(EXAMPLES):
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm $(LDLIBS)
 
 $(BUILD)/test_%: tests/test_%.c infer.h $(BUILD)/settings

@@ -1,21 +1,20 @@
-/* Continues a text:  cc -O2 -I. examples/hello.c -lm && ./a.out model.gguf "Once upon a time" */
+/* Answers a question:  cc -O2 -I. examples/hello.c -lm && ./a.out model.gguf */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
 #include <stdio.h>
 
 int main(int argc, char **argv) {
-    if (argc != 3) return fputs("usage: hello MODEL PROMPT\n", stderr), 1;
     infer_error err;
-    infer_model *model = infer_load(argv[1], NULL, &err); /* on the best device */
-    infer_context *context = model ? infer_context_new(model, NULL, &err) : NULL;
-    if (context && infer_prompt(context, argv[2], &err)) {
-        const char *text; /* whole UTF-8 characters */
-        for (int i = 0; i < 100 && (text = infer_next(context, &err)); i++) fputs(text, stdout);
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err); /* on the best device */
+    infer_context *chat = model ? infer_context_new(model, NULL, &err) : NULL;
+    const char *text;
+    if (chat && infer_say(chat, "Why is the sky blue?", &err)) {
+        while ((text = infer_next(chat, &err))) fputs(text, stdout); /* whole UTF-8 characters */
         putchar('\n');
     }
     if (err.code) fprintf(stderr, "%s\n", err.message);
-    infer_context_free(context);
+    infer_context_free(chat);
     infer_model_free(model);
     return err.code != INFER_OK;
 }

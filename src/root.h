@@ -23,7 +23,13 @@ extern "C" {
 
 #include "public/model.h"
 
+#include "public/sampling.h"
+
 #include "public/context.h"
+
+#include "public/generate.h"
+
+#include "public/chat.h"
 
 #ifdef __cplusplus
 }
@@ -39,6 +45,7 @@ extern "C" {
 #include "base/error.c"
 #include "base/memory.c"
 #include "base/arena.c"
+#include "base/text_buffer.c"
 #include "base/file.c"
 #include "base/new_file.c"
 #include "base/threads.c"
@@ -148,15 +155,28 @@ extern "C" {
 /* ---- engine ---- */
 #include "engine/devices.c"
 #include "engine/cache.c"
+#include "engine/candidates.c"
+#include "engine/penalties.c"
+#include "engine/stages.c"
 #include "engine/sampler.c"
 #include "engine/profile.c"
 #include "engine/check.c"
 #include "engine/engine.c"
+#include "engine/shift.c"
+#include "engine/draft.c"
 
 /* ---- api ---- */
 #include "api/model.c"
+#include "api/reply.c"
+#include "api/stream.c"
+#include "api/conversation.c"
+#include "api/conversation_json.c"
 #include "api/context.c"
+#include "api/prompt.c"
+#include "api/chat.c"
 #include "api/generate.c"
+#include "api/state_format.c"
+#include "api/state.c"
 
 /* ---- data ---- */
 #ifdef INFER__VULKAN

@@ -116,7 +116,7 @@ static void each_allocation_may_fail_in_a_context(void) {
 static void token_allocations_on(const char *device) {
     tiny_file file = small_file();
     host_state state = {0};
-    const infer_context_options options = {.sampling = {.seed = 1}};
+    const infer_context_options options = {.sampling = {.seed = 1}, .draft_from_context = 1};
     infer_model *model = load(&file, device, &state, NULL);
     infer_context *context = infer_context_new(model, &options, NULL);
     REQUIRE(context && infer_prompt(context, "ab", NULL) && infer_next(context, NULL) && infer_next(context, NULL));

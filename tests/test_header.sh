@@ -11,7 +11,7 @@ cp "$root/infer.h" .
 cc="${CC:-cc} ${CPPFLAGS:-}"
 strict='-Wall -Wextra -Wpedantic -Werror'
 debugging='-DINFER_DEBUG -DINFER_MEMORY_DEBUG -DINFER_CHECK_RESULTS'
-trimming='-DINFER_STATIC -DINFER_NO_VULKAN -DINFER_NO_THREADS -DINFER_NO_STDIO'
+trimming='-DINFER_STATIC -DINFER_NO_VULKAN -DINFER_NO_THREADS -DINFER_NO_STDIO -DINFER_NO_CHAT'
 failed=0
 
 # check NAME COMMAND...
@@ -136,14 +136,16 @@ fi
 
 # ---- Examples ----
 
-# Builds app.c as a user would, and runs it with no model and, if there is one, with a real model.
+# Builds app.c as a user would, and runs it with no model and with one that has no chat template. test_examples.c
+# runs the same program to its end.
 example_works() {
     rm -f model.gguf
     $cc $strict app.c -lm || return
     ./a.out 2>error
     [ $? = 1 ] && grep model.gguf error || return
     [ -n "${INFER_TEST_DATA:-}" ] || return 0
-    (cd "$root" && cp "$INFER_TEST_DATA/models/stories260K.gguf" "$scratch/model.gguf") && ./a.out >story && [ -s story ]
+    (cd "$root" && cp "$INFER_TEST_DATA/models/stories260K.gguf" "$scratch/model.gguf") &&
+        ! ./a.out 2>error && grep 'chat template' error
 }
 
 sed -n '/^    #define INFER_IMPLEMENTATION$/,/^    }$/{s/^    //p;/^}$/q;}' infer.h >app.c

@@ -36,6 +36,9 @@ typedef struct tiny_spec {
     int rope_freqs;                                  /* adds llama 3's tensor of factors */
     infer_type types[TINY_PARTS];                    /* a row must be whole blocks: 32 weights, or 256 for K types */
     uint64_t seed;
+    const char *chat_template;
+    const char *const
+        *markers; /* names for the last tokens, counting down, and NULL. Those like <|x|> are control tokens */
     /* For broken files. */
     const char *omit;         /* a key or tensor to leave out */
     const char *extra_tensor; /* the name of one more */
@@ -219,10 +222,18 @@ static inline uint32_t tiny_token_array(tiny_builder *builder, const char *name,
 
 enum { TINY_BOS = 1, TINY_EOS = 2, TINY_FIRST_BYTE = 3, TINY_SPACE = 259 };
 
+static inline const char *tiny_marker(const tiny_spec *spec, uint32_t id) {
+    for (uint32_t i = 0; spec->markers && spec->markers[i]; i++) {
+        if (id == spec->vocabulary - 1 - i) return spec->markers[i];
+    }
+    return NULL;
+}
+
 /* <unk>, <s>, </s>, the 256 bytes, a space, a to z, and then numbered fillers. */
 static inline void tiny_vocabulary(tiny_builder *builder) {
     static const char *const first[] = {"<unk>", "<s>", "</s>"};
     tiny_text(builder, "tokenizer.ggml.model", "llama");
+    tiny_text(builder, "tokenizer.chat_template", builder->spec->chat_template);
     for (uint32_t id = 0, count = tiny_token_array(builder, "tokenizer.ggml.tokens", INFER_VALUE_STRING); id < count;
          id++) {
         char text[16] = "\xe2\x96\x81";
@@ -235,14 +246,17 @@ static inline void tiny_vocabulary(tiny_builder *builder) {
         } else if (id > TINY_SPACE) {
             snprintf(text, sizeof text, "%c", (int)('a' + id - TINY_SPACE - 1));
         }
-        tiny_append_string(&builder->values, text);
+        const char *marker = tiny_marker(builder->spec, id);
+        tiny_append_string(&builder->values, marker ? marker : text);
     }
     tiny_append(&builder->values, NULL,
                 sizeof(float) * tiny_token_array(builder, "tokenizer.ggml.scores", INFER_VALUE_F32));
     for (uint32_t id = 0, count = tiny_token_array(builder, "tokenizer.ggml.token_type", INFER_VALUE_I32); id < count;
          id++) {
         const infer_token_kind special = id ? INFER_TOKEN_CONTROL : INFER_TOKEN_UNKNOWN;
-        const infer_token_kind plain = id < TINY_SPACE ? INFER_TOKEN_BYTE : INFER_TOKEN_NORMAL;
+        const char *marker = tiny_marker(builder->spec, id);
+        infer_token_kind plain = id < TINY_SPACE ? INFER_TOKEN_BYTE : INFER_TOKEN_NORMAL;
+        if (marker) plain = marker[1] == '|' ? INFER_TOKEN_CONTROL : INFER_TOKEN_USER_DEFINED;
         tiny_append_u32(&builder->values, id < TINY_FIRST_BYTE ? special : plain);
     }
 }

@@ -37,8 +37,14 @@ typedef enum cli_kind {
     CLI_UINT,    /* uint32_t */
     CLI_INT,     /* int64_t */
     CLI_FLOAT,   /* float */
+    CLI_LIST,    /* cli_list: the option may be repeated */
     CLI_TABLE    /* `target` is another table, whose options are accepted too */
 } cli_kind;
+
+typedef struct cli_list {
+    const char **items; /* NULL, or ending with NULL and for the caller to free */
+    size_t count;
+} cli_list;
 
 /* An option that is not given leaves its target alone. Names that do not start with '-', such as "MODEL", stand for
  * required positional arguments, in the table's order. */

@@ -11,6 +11,7 @@ typedef struct command {
 
 /* clang-format off */
 #define COMMANDS(X) \
+    X(chat, "Talk with a model") \
     X(run, "Continue a text") \
     X(bench, "Time reading prompts and generating") \
     X(logits, "Write the logits of each position in a list of tokens") \

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_OPTIONS = 64 };
+enum { MAX_OPTIONS = 96 };
 
 typedef struct option_list {
     const cli_option *items[MAX_OPTIONS];
@@ -61,7 +61,7 @@ static void print_help(const char *command, const option_list *list) {
         const cli_option *option = list->items[i];
         char form[80];
         snprintf(form, sizeof form, "%s %s", option->names, option->value ? option->value : "");
-        printf("  %-28s %s\n", form, option->help);
+        printf("  %-32s %s\n", form, option->help);
     }
 }
 
@@ -92,8 +92,17 @@ static float parse_float(const char *option, const char *text) {
     return value;
 }
 
+static void append(cli_list *list, const char *text) {
+    const char **items = realloc((void *)list->items, (list->count + 2) * sizeof *items);
+    if (!items) cli_fail("out of memory");
+    items[list->count++] = text;
+    items[list->count] = NULL;
+    list->items = items;
+}
+
 static void store(const cli_option *option, const char *name, const char *text) {
     if (option->kind == CLI_TEXT) *(const char **)option->target = text;
+    if (option->kind == CLI_LIST) append(option->target, text);
     if (option->kind == CLI_UINT) *(uint32_t *)option->target = (uint32_t)cli_integer(name, text, 0, UINT32_MAX);
     if (option->kind == CLI_INT) *(int64_t *)option->target = cli_integer(name, text, INT64_MIN, INT64_MAX);
     if (option->kind == CLI_FLOAT) *(float *)option->target = parse_float(name, text);

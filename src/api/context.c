@@ -1,23 +1,35 @@
 /* Contexts, and the calls that work on tokens and sequences. */
 
-/* Where sequence 0 stands in generating text. */
-typedef enum infer__stream_state {
-    INFER__STREAM_IDLE,   /* there is nothing to go on from */
-    INFER__STREAM_CHOSEN, /* `token` comes next, and the caller has not seen it */
-    INFER__STREAM_SHOWN,  /* the caller has seen `token`, and the model has not read it */
-    INFER__STREAM_ENDED   /* the same, and it ends the text */
-} infer__stream_state;
-
 struct infer_context {
     infer__heap heap;
     const infer_model *model;
-    infer__engine engine;
+    infer_context_options options; /* with the defaults filled in; `sampling` is not kept */
+    infer__engine engine, draft_engine;
     infer_stats stats;
-    unsigned tokenize_flags;
-    infer__stream_state state;
-    int32_t token;
-    infer__decoder decoder;
+    infer__stream stream;    /* sequence 0's. Its sampler serves infer_eval too */
+    infer__token_trie *trie; /* made for the first constraint */
+#ifndef INFER_NO_CHAT
+    infer__conversation conversation;
+    infer__chat_template *chat_template; /* the model's own is compiled when it is first needed */
+    const infer_json *tools, *variables;
+    int thinking;
+    infer__text_buffer messages_json;
+#endif
 };
+
+static int infer__check_draft_model(const infer_model *model, const infer_model *draft, infer_error *err) {
+    const int32_t size = model->tokenizer->vocabulary.size, draft_size = draft->tokenizer->vocabulary.size;
+    for (int32_t id = 0; id < INFER__MAX(size, draft_size); id++) {
+        const infer_token_info own = infer_tokenizer_token(model->tokenizer, id);
+        const infer_token_info other = infer_tokenizer_token(draft->tokenizer, id);
+        if (own.kind != INFER_TOKEN_NORMAL && other.kind != INFER_TOKEN_NORMAL) continue;
+        if (own.bytes.length == other.bytes.length &&
+            (!own.bytes.length || !memcmp(own.bytes.data, other.bytes.data, own.bytes.length)))
+            continue;
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "the draft model has another vocabulary: token %d differs", id);
+    }
+    return 1;
+}
 
 static int infer__check_context_options(const infer_context_options *options, infer_error *err) {
     if (options->max_length > INFER_MAX_LENGTH) {
@@ -31,7 +43,31 @@ static int infer__check_context_options(const infer_context_options *options, in
     if ((unsigned)options->key_type > INFER_CACHE_Q4_0 || (unsigned)options->value_type > INFER_CACHE_Q4_0) {
         return infer__fail(err, INFER_ERROR_ARGUMENT, "key_type or value_type is no infer_cache_type");
     }
+    if ((unsigned)options->when_full > INFER_FULL_SHIFT) {
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "when_full is no infer_when_full");
+    }
+    if (options->max_draft > INFER_MAX_DRAFT) {
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "a draft has at most %d tokens, not %u", INFER_MAX_DRAFT,
+                           options->max_draft);
+    }
     return 1;
+}
+
+static int infer__context_init_drafter(infer_context *context, infer_error *err) {
+    const infer_model *draft = context->options.draft_model;
+    infer__drafter *drafter = &context->stream.drafter;
+    drafter->uses_repeats = context->options.draft_from_context;
+    drafter->most = context->options.max_draft ? context->options.max_draft : 7;
+    infer__drafter_init(drafter, &context->model->info, draft ? &draft->info : NULL);
+    if (!draft) return 1;
+    infer_context_options options = context->options;
+    options.batch_rows = draft->backend->best_rows;
+    options.batch_outputs = 1;
+    options.profile = 0;
+    drafter->engine = &context->draft_engine;
+    return infer__check_draft_model(context->model, draft, err) &&
+           infer__engine_init(drafter->engine, &context->heap, &draft->plan, draft->backend, &options,
+                              draft->info.threads, err);
 }
 
 static int infer__context_init(infer_context *context, infer_context_options options, infer_error *err) {
@@ -39,20 +75,14 @@ static int infer__context_init(infer_context *context, infer_context_options opt
     if (!options.max_length) options.max_length = INFER__MIN(model->plan.context_length, (uint32_t)INFER_MAX_LENGTH);
     if (!options.batch_rows) options.batch_rows = model->backend->best_rows;
     if (!options.batch_outputs) options.batch_outputs = 64;
+    context->options = options;
+    INFER__ZERO(context->options.sampling);
     context->stats.max_length = options.max_length;
     context->stats.batch_rows = options.batch_rows;
-    context->tokenize_flags = options.control_tokens ? INFER_TOKENIZE_CONTROL : 0;
-
-    infer__runner_options *limits = &context->engine.limits;
-    limits->max_rows = options.batch_rows;
-    limits->max_outputs = INFER__MIN(options.batch_rows, options.batch_outputs);
-    limits->key_type = options.key_type;
-    limits->value_type = options.value_type;
-    infer__runner *runner = model->backend->new_runner(model->backend, &context->heap, limits, err);
-#ifdef INFER_CHECK_RESULTS
-    if (runner) runner = infer__checker_new(&context->heap, &model->plan, runner, *limits, model->info.threads, err);
-#endif
-    return runner && infer__engine_init(&context->engine, &context->heap, &model->plan, runner, &options, err);
+    return infer__engine_init(&context->engine, &context->heap, &model->plan, model->backend, &options,
+                              model->info.threads, err) &&
+           infer__stream_init(&context->stream, &context->engine, 0, model->tokenizer, &context->stats, err) &&
+           infer_set_sampling(context, &options.sampling, err) && infer__context_init_drafter(context, err);
 }
 
 static int infer__is_given(const void *pointer, const char *name, infer_error *err) {
@@ -78,36 +108,51 @@ INFER_API infer_context *infer_context_new(const infer_model *model, const infer
 
 INFER_API void infer_context_free(infer_context *context) {
     if (!context) return;
+    infer__stream_release(&context->stream);
+#ifndef INFER_NO_CHAT
+    infer__conversation_free(&context->conversation, &context->heap);
+    if (context->chat_template) infer__chat_template_free(context->chat_template);
+    infer_json_free(context->tools);
+    infer_json_free(context->variables);
+    infer__release(&context->heap, context->messages_json.data);
+#endif
+    infer__token_trie_free(context->trie);
+    infer__engine_release(&context->draft_engine);
     infer__engine_release(&context->engine);
     infer__handle_free(context);
 }
 
-static int infer__timed_eval(infer_context *context, const infer_row *rows, size_t count, infer_error *err) {
-    const double start = infer__seconds();
-    if (!infer__engine_eval(&context->engine, rows, count, err)) return 0;
-    size_t generating = 0;
-    while (generating < count && rows[generating].want == INFER_WANT_TOKEN) generating++;
-    infer_stats *stats = &context->stats;
-    *(generating == count ? &stats->generated_tokens : &stats->prompt_tokens) += count;
-    *(generating == count ? &stats->generated_seconds : &stats->prompt_seconds) += infer__seconds() - start;
-    return 1;
+INFER_API int infer_set_sampling(infer_context *context, const infer_sampling *sampling, infer_error *err) {
+    if (!infer__is_given(context, "context", err)) return 0;
+    if (sampling && sampling->constraint && !context->trie) {
+        context->trie = infer__token_trie_new(context->model->tokenizer, &context->heap.host, err);
+        if (!context->trie) return 0;
+    }
+    return infer__stream_set_sampling(&context->stream, sampling, context->trie, err);
+}
+
+/* Makes sequence 0 hold all that the caller has seen, if there is room. */
+static int infer__read_last_token(infer_context *context, infer_error *err) {
+    infer__stream *stream = &context->stream;
+    const int32_t token = stream->unread;
+    return token == INFER__NO_TOKEN || infer__stream_is_full(stream) || infer__stream_read(stream, &token, 1, err);
 }
 
 INFER_API int infer_eval(infer_context *context, const infer_row *rows, size_t count, infer_error *err) {
     if (!infer__is_given(context, "context", err) || (count && !infer__is_given(rows, "list of rows", err))) return 0;
-    if (!infer__timed_eval(context, rows, count, err)) return 0;
-    size_t output = context->engine.result_count;
-    for (size_t i = count; i-- > 0;) { /* the last row of sequence 0 decides where infer_next stands */
-        output -= rows[i].want != INFER_WANT_NOTHING;
-        if (rows[i].sequence != 0) continue;
-        context->state = INFER__STREAM_IDLE;
-        if (rows[i].want == INFER_WANT_TOKEN) {
-            context->state = INFER__STREAM_CHOSEN;
-            context->token = context->engine.results[output].token;
-            infer__decoder_start(&context->decoder, context->model->tokenizer, rows[i].token, 0);
-        }
-        break;
+    int is_generating = 1, changes_first = 0;
+    for (size_t i = 0; i < count; i++) {
+        is_generating &= rows[i].want == INFER_WANT_TOKEN;
+        changes_first |= rows[i].sequence == 0;
     }
+    if (changes_first && !infer__read_last_token(context, err)) return 0;
+    const double start = infer__seconds();
+    infer__sampler *sampler = &context->stream.sampler;
+    if (!infer__engine_eval(&context->engine, rows, count, sampler, sampler->top_k, err)) return 0;
+    if (changes_first) infer__stream_detach(&context->stream);
+    infer_stats *stats = &context->stats;
+    *(is_generating ? &stats->generated_tokens : &stats->prompt_tokens) += count;
+    *(is_generating ? &stats->generated_seconds : &stats->prompt_seconds) += infer__seconds() - start;
     return 1;
 }
 
@@ -130,8 +175,10 @@ INFER_API const float *infer_logits(const infer_context *context, size_t output,
 INFER_API int32_t infer_sample(infer_context *context, size_t output, infer_error *err) {
     const infer__result *result = infer__find_result(context, output, err);
     if (!result) return -1;
-    const infer__output all = {result->logits, NULL, 0};
-    return result->logits ? infer__sampler_choose(&context->engine.sampler, &all, err) : result->token;
+    if (!result->logits) return result->token;
+    infer__decision choice = infer__engine_decision(&context->engine, result->sequence, result->length, 0);
+    choice.output.logits = result->logits;
+    return infer__sampler_choose(&context->stream.sampler, &choice, err);
 }
 
 INFER_API uint32_t infer_sequence_length(const infer_context *context, uint32_t sequence) {
@@ -142,10 +189,7 @@ INFER_API uint32_t infer_sequence_length(const infer_context *context, uint32_t 
 INFER_API void infer_sequence_truncate(infer_context *context, uint32_t sequence, uint32_t length) {
     infer__sequence *found = context ? infer__cache_find(&context->engine.cache, sequence) : NULL;
     if (!found || length > found->length) return;
-    /* A token that the caller has seen lies just past the end, so it is forgotten too. */
-    if (sequence == 0 && (length < found->length || context->state != INFER__STREAM_CHOSEN)) {
-        context->state = INFER__STREAM_IDLE;
-    }
+    if (sequence == 0) infer__stream_detach(&context->stream); /* a token just past the end is forgotten too */
     infer__sequence_truncate(&context->engine.cache, found, length);
 }
 
@@ -154,9 +198,24 @@ INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t 
     infer__cache *cache = &context->engine.cache;
     if (!infer__cache_open(cache, to, err) || !infer__cache_open(cache, from, err)) return 0;
     if (to == from) return 1;
-    if (to == 0) context->state = INFER__STREAM_IDLE;
-    infer__sequence_copy(cache, &cache->sequences[to], &cache->sequences[from]);
+    if (from == 0 && !infer__read_last_token(context, err)) return 0;
+    if (!infer__sequence_copy(cache, &cache->sequences[to], &cache->sequences[from], err)) return 0;
+    if (to == 0) infer__stream_detach(&context->stream);
     return 1;
+}
+
+INFER_API size_t infer_sequence_pages(const infer_context *context, uint32_t sequence, infer_page_info *pages,
+                                      size_t capacity) {
+    const infer__sequence *found = context ? infer__cache_find(&context->engine.cache, sequence) : NULL;
+    const uint32_t count = found ? infer__pages_for(found->length) : 0;
+    for (uint32_t i = 0; pages && i < count && i < capacity; i++) {
+        const uint32_t first = i * INFER__PAGE_TOKENS;
+        pages[i].id = found->pages[i];
+        pages[i].sharers = context->engine.cache.pages[found->pages[i]].references;
+        pages[i].token_count = INFER__MIN(found->length - first, (uint32_t)INFER__PAGE_TOKENS);
+        pages[i].tokens = found->tokens + first;
+    }
+    return count;
 }
 
 INFER_API infer_stats infer_context_stats(const infer_context *context) {

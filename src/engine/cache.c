@@ -11,6 +11,9 @@ typedef struct infer__sequence {
     infer__page *addresses; /* as the runner wants them. Sized for the greatest length, so growing allocates nothing */
     uint32_t *pages;        /* the same pages, as indices into the cache's */
     uint32_t page_count, length;
+    int32_t *tokens; /* with room for one past the last page, and grown with the pages */
+    size_t token_capacity;
+    float mirostat_drift; /* how far Mirostat's limit has moved from its start */
     /* Zero outside a call to infer_eval. */
     uint32_t rows_asked, rows_placed;
     uint32_t batch_number; /* one more than its index in the batch being built */
@@ -28,6 +31,7 @@ typedef struct infer__cache {
 
 enum {
     INFER__FIRST_SLAB_PAGES = 4,
+    INFER__FIRST_TOKENS = 1024,
     INFER__MAX_SPARE_BYTES = 256 << 20 /* the cache doubles until a step would take more than this */
 };
 
@@ -109,34 +113,55 @@ static void infer__sequence_set_page(const infer__cache *cache, infer__sequence 
 /* Also gives back any pages past the sequence's end. */
 static void infer__sequence_truncate(infer__cache *cache, infer__sequence *sequence, uint32_t length) {
     sequence->length = INFER__MIN(sequence->length, length);
+    if (!sequence->length) sequence->mirostat_drift = 0;
     while (sequence->page_count > infer__pages_for(sequence->length)) {
         infer__cache_drop_page(cache, sequence->pages[--sequence->page_count]);
     }
 }
 
-static void infer__sequence_copy(infer__cache *cache, infer__sequence *to, const infer__sequence *from) {
+static int infer__sequence_reserve_tokens(infer__cache *cache, infer__sequence *sequence, uint32_t length,
+                                          infer_error *err) {
+    const size_t needed = INFER__MAX(infer__pages_for(length) * INFER__PAGE_TOKENS, (uint32_t)INFER__FIRST_TOKENS) + 1;
+    return INFER__RESERVE(cache->heap, sequence->tokens, sequence->token_capacity, needed, "tokens", err);
+}
+
+/* A failure changes nothing. */
+static int infer__sequence_copy(infer__cache *cache, infer__sequence *to, const infer__sequence *from,
+                                infer_error *err) {
+    if (to == from) return 1;
+    if (!infer__sequence_reserve_tokens(cache, to, from->length, err)) return 0;
     infer__sequence_truncate(cache, to, 0);
-    for (uint32_t i = 0; i < from->page_count; i++) {
-        cache->pages[from->pages[i]].references++;
-        infer__sequence_set_page(cache, to, i, from->pages[i]);
+    for (; to->page_count < infer__pages_for(from->length); to->page_count++) {
+        cache->pages[from->pages[to->page_count]].references++;
+        infer__sequence_set_page(cache, to, to->page_count, from->pages[to->page_count]);
     }
-    to->page_count = from->page_count;
+    if (from->length) memcpy(to->tokens, from->tokens, from->length * sizeof *to->tokens);
     to->length = from->length;
+    to->mirostat_drift = from->mirostat_drift;
+    return 1;
+}
+
+/* Swaps a shared page for a copy that the sequence may write into. `wanted` is infer__cache_take_page's. */
+static int infer__sequence_own_page(infer__cache *cache, infer__sequence *sequence, uint32_t at, uint32_t wanted,
+                                    infer_error *err) {
+    uint32_t page;
+    if (cache->pages[sequence->pages[at]].references == 1) return 1;
+    if (!infer__cache_take_page(cache, wanted, &page, err)) return 0;
+    if (!cache->runner->copy_page(cache->runner, cache->pages[page].address, sequence->addresses[at], err)) {
+        infer__cache_drop_page(cache, page);
+        return 0;
+    }
+    infer__cache_drop_page(cache, sequence->pages[at]);
+    infer__sequence_set_page(cache, sequence, at, page);
+    return 1;
 }
 
 /* Gives the sequence pages of its own for `count` more positions. What it holds stays the same, even on failure. */
 static int infer__sequence_make_room(infer__cache *cache, infer__sequence *sequence, uint32_t count, infer_error *err) {
     const uint32_t open = sequence->length / INFER__PAGE_TOKENS, needed = infer__pages_for(sequence->length + count);
     uint32_t page;
-    if (open < sequence->page_count && cache->pages[sequence->pages[open]].references > 1) {
-        if (!infer__cache_take_page(cache, needed - open, &page, err)) return 0;
-        if (!cache->runner->copy_page(cache->runner, cache->pages[page].address, sequence->addresses[open], err)) {
-            infer__cache_drop_page(cache, page);
-            return 0;
-        }
-        infer__cache_drop_page(cache, sequence->pages[open]);
-        infer__sequence_set_page(cache, sequence, open, page);
-    }
+    if (!infer__sequence_reserve_tokens(cache, sequence, sequence->length + count, err)) return 0;
+    if (open < sequence->page_count && !infer__sequence_own_page(cache, sequence, open, needed - open, err)) return 0;
     while (sequence->page_count < needed) {
         if (!infer__cache_take_page(cache, needed - sequence->page_count, &page, err)) return 0;
         infer__sequence_set_page(cache, sequence, sequence->page_count++, page);
@@ -144,9 +169,18 @@ static int infer__sequence_make_room(infer__cache *cache, infer__sequence *seque
     return 1;
 }
 
+static size_t infer__shared_start(const int32_t *a, size_t a_count, const int32_t *b, size_t b_count) {
+    size_t shared = 0;
+    while (shared < a_count && shared < b_count && a[shared] == b[shared]) shared++;
+    return shared;
+}
+
 /* The slabs go with the runner. */
 static void infer__cache_release(infer__cache *cache) {
-    for (size_t i = 0; i < cache->sequence_capacity; i++) infer__release(cache->heap, cache->sequences[i].addresses);
+    for (size_t i = 0; i < cache->sequence_capacity; i++) {
+        infer__release(cache->heap, cache->sequences[i].addresses);
+        infer__release(cache->heap, cache->sequences[i].tokens);
+    }
     infer__release(cache->heap, cache->sequences);
     infer__release(cache->heap, cache->pages);
 }

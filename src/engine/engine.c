@@ -4,6 +4,7 @@
 typedef struct infer__result {
     const float *logits; /* NULL if the row asked for a token */
     int32_t token;
+    uint32_t sequence, length; /* up to and with the row */
 } infer__result;
 
 /* A sequence's part of the batch being built. */
@@ -18,7 +19,7 @@ typedef struct infer__engine {
     infer__runner *runner;
     infer__runner_options limits;
     infer__cache cache;
-    infer__sampler sampler;
+    infer__sampler_room room;
     infer__profile profile;
     /* One batch: `max_rows` of each. */
     infer__row *rows;
@@ -27,15 +28,30 @@ typedef struct infer__engine {
     infer__member *members;
     infer__output *outputs;
     /* One call. */
+    uint64_t call_number;
+    infer__sampler *sampler; /* NULL leaves the last batch's outputs for the caller to choose from */
+    uint32_t top_k;
     infer__result *results;
     float *saved_logits; /* those of every batch but the last, which stay with the runner */
     size_t result_count, result_capacity, saved_count, saved_capacity;
 } infer__engine;
 
-/* Takes over `runner`, even on failure. */
-static int infer__engine_init(infer__engine *engine, infer__heap *heap, const infer__plan *plan, infer__runner *runner,
-                              const infer_context_options *options, infer_error *err) {
-    const uint32_t rows = engine->limits.max_rows;
+/* `options` has its defaults filled in. The engine needs infer__engine_release whatever happens. */
+static int infer__engine_init(infer__engine *engine, infer__heap *heap, const infer__plan *plan,
+                              infer__backend *backend, const infer_context_options *options, uint32_t threads,
+                              infer_error *err) {
+    const uint32_t rows = options->batch_rows;
+    engine->limits.max_rows = rows;
+    engine->limits.max_outputs = INFER__MIN(rows, options->batch_outputs);
+    engine->limits.key_type = options->key_type;
+    engine->limits.value_type = options->value_type;
+    infer__runner *runner = backend->new_runner(backend, heap, &engine->limits, err);
+#ifdef INFER_CHECK_RESULTS
+    if (runner) runner = infer__checker_new(heap, plan, runner, engine->limits, threads, err);
+#else
+    (void)threads;
+#endif
+    if (!runner) return 0;
     engine->heap = engine->cache.heap = heap;
     engine->runner = engine->cache.runner = runner;
     engine->plan = plan;
@@ -47,16 +63,17 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     if (engine->tables) engine->members = INFER__NEW(heap, infer__member, rows, "batch", err);
     if (engine->members) engine->outputs = INFER__NEW(heap, infer__output, rows, "batch", err);
     return engine->outputs && INFER__RESERVE(heap, engine->results, engine->result_capacity, rows, "results", err) &&
-           infer__sampler_init(&engine->sampler, heap, &options->sampling, plan->widths[INFER__SLOT_LOGITS], err);
+           infer__sampler_room_init(&engine->room, heap, plan->widths[INFER__SLOT_LOGITS], err);
 }
 
 static void infer__engine_release(infer__engine *engine) {
     if (!engine->runner) return;
     engine->runner->destroy(engine->runner);
     infer__cache_release(&engine->cache);
-    void *const blocks[] = {engine->sampler.kept, engine->profile.seconds, engine->profile.totals, engine->rows,
-                            engine->order,        engine->tables,          engine->members,        engine->outputs,
-                            engine->results,      engine->saved_logits};
+    void *const blocks[] = {engine->room.candidates, engine->room.by_token, engine->profile.seconds,
+                            engine->profile.totals,  engine->rows,          engine->order,
+                            engine->tables,          engine->members,       engine->outputs,
+                            engine->results,         engine->saved_logits};
     for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(engine->heap, blocks[i]);
 }
 
@@ -113,7 +130,7 @@ static void infer__engine_build_batch(infer__engine *engine, const infer_row *ro
     batch->order = engine->order;
     batch->sequences = engine->tables;
     batch->row_count = count;
-    batch->top_k = engine->sampler.top_k <= INFER__MAX_CANDIDATES ? engine->sampler.top_k : 0;
+    batch->top_k = engine->top_k;
     batch->end_step = engine->plan->step_count;
     batch->step_seconds = engine->profile.seconds;
 
@@ -141,10 +158,26 @@ static void infer__engine_build_batch(infer__engine *engine, const infer_row *ro
         const uint32_t at = rows[i].want ? next_output++ : next_other++;
         engine->rows[at].token = (uint32_t)rows[i].token;
         engine->rows[at].position = sequence->length + sequence->rows_placed++;
+        sequence->tokens[engine->rows[at].position] = rows[i].token;
         engine->rows[at].sequence = sequence->batch_number - 1;
         engine->order[engine->members[sequence->batch_number - 1].next_in_order++] = at;
     }
     for (uint32_t i = 0; i < batch->sequence_count; i++) engine->members[i].sequence->batch_number = 0;
+}
+
+/* The choice of the token after the sequence's first `length`, from an output of the last batch. */
+static infer__decision infer__engine_decision(infer__engine *engine, uint32_t id, uint32_t length, uint32_t output) {
+    infer__sequence *sequence = &engine->cache.sequences[id];
+    infer__decision choice;
+    INFER__ZERO(choice);
+    choice.room = &engine->room;
+    choice.output = engine->outputs[output];
+    choice.runner = engine->runner;
+    choice.output_index = output;
+    choice.history = sequence->tokens;
+    choice.history_count = length;
+    choice.mirostat_drift = &sequence->mirostat_drift;
+    return choice;
 }
 
 static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows, uint32_t count, int is_last,
@@ -155,19 +188,21 @@ static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows,
     if (!engine->runner->run(engine->runner, &batch, engine->outputs, err)) return 0;
     if (batch.step_seconds) infer__profile_count(&engine->profile, engine->plan, &batch, engine->runner->page_bytes);
 
-    const infer__output *output = engine->outputs;
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint32_t i = 0, output = 0; engine->sampler && i < count; i++) {
         if (!rows[i].want) continue;
         infer__result *result = &engine->results[engine->result_count++];
         result->logits = NULL;
+        result->sequence = rows[i].sequence;
+        result->length = engine->rows[output].position + 1;
         if (rows[i].want == INFER_WANT_TOKEN) {
-            result->token = infer__sampler_choose(&engine->sampler, output, err);
+            infer__decision choice = infer__engine_decision(engine, result->sequence, result->length, output);
+            result->token = infer__sampler_choose(engine->sampler, &choice, err);
             if (result->token < 0) return 0;
         } else if (is_last) {
-            result->logits = output->logits;
+            result->logits = engine->outputs[output].logits;
         } else {
             float *saved = engine->saved_logits + engine->saved_count++ * vocabulary;
-            memcpy(saved, output->logits, vocabulary * sizeof *saved);
+            memcpy(saved, engine->outputs[output].logits, vocabulary * sizeof *saved);
             result->logits = saved;
         }
         output++;
@@ -176,8 +211,12 @@ static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows,
 }
 
 /* Sequences grow only once every batch has run, so a failure leaves them as they were. */
-static int infer__engine_eval(infer__engine *engine, const infer_row *rows, size_t count, infer_error *err) {
-    const uint64_t random = engine->sampler.random;
+static int infer__engine_eval(infer__engine *engine, const infer_row *rows, size_t count, infer__sampler *sampler,
+                              uint32_t top_k, infer_error *err) {
+    const uint64_t random = sampler ? sampler->random : 0;
+    engine->call_number++;
+    engine->sampler = sampler;
+    engine->top_k = top_k;
     engine->result_count = engine->saved_count = 0;
     int ok = infer__engine_admit(engine, rows, count, err);
     for (size_t at = 0; ok && at < count;) {
@@ -192,9 +231,25 @@ static int infer__engine_eval(infer__engine *engine, const infer_row *rows, size
         sequence->rows_asked = sequence->rows_placed = 0;
         infer__sequence_truncate(&engine->cache, sequence, sequence->length);
     }
-    if (!ok) {
-        engine->result_count = 0;
-        engine->sampler.random = random;
+    if (!ok) engine->result_count = 0;
+    if (!ok && sampler) sampler->random = random;
+    return ok;
+}
+
+/* Appends tokens to one sequence, and leaves the outputs of the last `output_count` in `engine->outputs`. If those are
+ * more than one, they must be all the tokens and fit in a batch. */
+static int infer__engine_read(infer__engine *engine, uint32_t sequence, const int32_t *tokens, size_t count,
+                              uint32_t output_count, uint32_t top_k, infer_error *err) {
+    infer_row few[INFER_MAX_DRAFT + 1];
+    INFER__ZERO(few[0]);
+    infer_row *rows = count <= INFER__COUNT(few) ? few : INFER__NEW(engine->heap, infer_row, count, "prompt", err);
+    if (!rows) return 0;
+    for (size_t i = 0; i < count; i++) {
+        rows[i].sequence = sequence;
+        rows[i].token = tokens[i];
+        rows[i].want = count - i <= output_count ? INFER_WANT_TOKEN : INFER_WANT_NOTHING;
     }
+    const int ok = infer__engine_eval(engine, rows, count, NULL, top_k, err);
+    if (rows != few) infer__release(engine->heap, rows);
     return ok;
 }

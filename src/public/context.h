@@ -7,17 +7,16 @@ typedef struct infer_context infer_context;
 /* How keys and values are kept. The 8-bit and 4-bit forms take 53% and 28% of the room, and change results a little. */
 typedef enum infer_cache_type { INFER_CACHE_F16 = 0, INFER_CACHE_Q8_0, INFER_CACHE_Q4_0 } infer_cache_type;
 
-/* How tokens are chosen. The stages run in this order. Zero means the default, and INFER_OFF turns a stage off. Equal
- * logits rank by id, lowest first. */
-typedef struct infer_sampling {
-    int32_t top_k;     /* keep this many of the likeliest tokens; 40. Up to 128, a GPU picks them out itself */
-    float top_p;       /* then the fewest whose probabilities add up to this; 0.95 */
-    float min_p;       /* then those at least this fraction as likely as the best; 0.05 */
-    float temperature; /* divides the logits before the draw; 0.8. INFER_OFF always takes the likeliest token */
-    uint64_t seed;     /* the default differs each time */
-} infer_sampling;
+/* What infer_next and infer_say do when sequence 0 reaches its greatest length. */
+typedef enum infer_when_full {
+    INFER_FULL_STOP = 0,   /* report it, and forget nothing */
+    INFER_FULL_DROP_TURNS, /* hide the oldest turns from the model, never a system message, and read the rest again */
+    /* The same, but move the rest down in the cache, which is quicker and not exact. With no turn left to hide, forget
+     * the older half of the reply; outside a chat, of all that follows `keep_tokens`. */
+    INFER_FULL_SHIFT
+} infer_when_full;
 
-enum { INFER_OFF = -1, INFER_MAX_SEQUENCES = 65536, INFER_MAX_LENGTH = 1 << 24, INFER_MAX_BATCH_ROWS = 65536 };
+enum { INFER_MAX_SEQUENCES = 65536, INFER_MAX_LENGTH = 1 << 24, INFER_MAX_BATCH_ROWS = 65536, INFER_MAX_DRAFT = 31 };
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_context_options {
@@ -28,6 +27,16 @@ typedef struct infer_context_options {
     infer_sampling sampling;
     int control_tokens; /* infer_prompt reads names such as <|im_start|> as control tokens. Not for text from users */
     int profile;        /* time each step for infer_profile, at some cost in speed */
+    infer_when_full when_full;
+    uint32_t keep_tokens; /* at the start, that shifting never forgets. A BOS token is always kept */
+    /* Runs of at least this many cached tokens that a new prompt has earlier on are moved there, not computed again.
+     * They keep traces of the text that went before them, so this is off by default. */
+    uint32_t cache_reuse;
+    /* infer_next can guess tokens ahead and check them in one batch. The replies are drawn just as they are without. */
+    int draft_from_context; /* guess that text which came before comes again */
+    const infer_model
+        *draft_model;   /* guess with a small model of the same vocabulary, which must outlive the context */
+    uint32_t max_draft; /* tokens guessed at once; 7 */
 } infer_context_options;
 
 /* The model must outlive the context, which allocates and logs through the model's infer_host. */
@@ -36,18 +45,6 @@ INFER_API infer_context *infer_context_new(const infer_model *model, const infer
 
 /* Accepts NULL. */
 INFER_API void infer_context_free(infer_context *context);
-
-/* ---- Generating text. These two work on sequence 0. ---- */
-
-/* Reads `text` after all that was read and generated before, with no chat template. The first text gets the model's BOS
- * token, if it uses one. Each text is tokenized alone, so SentencePiece models put a space before each. A failure
- * leaves the context as it was. */
-INFER_API int infer_prompt(infer_context *context, const char *text, infer_error *err);
-
-/* Generates one token and returns the whole UTF-8 characters that it completes, which may be "". They last until the
- * context's next call. Returns NULL when the model ends its text, and on failure: `err` tells the two apart. It
- * allocates nothing but room for the cache to grow. */
-INFER_API const char *infer_next(infer_context *context, infer_error *err);
 
 /* ---- Tokens, logits and many sequences ---- */
 
@@ -64,9 +61,8 @@ typedef struct infer_row {
 } infer_row;
 
 /* Appends each row's token to its sequence, in order. There may be any number of rows, from any mix of sequences. Those
- * that want something are the outputs, numbered from 0, and last until the next infer_eval, infer_prompt or infer_next.
- * If the last row of sequence 0 wants a token, infer_next goes on from it. A failure leaves every sequence as it was,
- * and no outputs. */
+ * that want something are the outputs, numbered from 0, and last until the model next reads anything. A failure leaves
+ * every sequence as it was, and no outputs. */
 INFER_API int infer_eval(infer_context *context, const infer_row *rows, size_t count, infer_error *err);
 
 /* The `vocabulary_size` logits of an output that wanted them. */
@@ -75,7 +71,8 @@ INFER_API const float *infer_logits(const infer_context *context, size_t output,
 /* The token chosen for an output, or -1 on failure. From an output that wanted logits, each call draws again. */
 INFER_API int32_t infer_sample(infer_context *context, size_t output, infer_error *err);
 
-/* In tokens. The last token from infer_next is counted only once another call has read it. */
+/* In tokens. The last token from infer_next is counted only once the model has read it, which it does before
+ * sequence 0 is added to or copied. */
 INFER_API uint32_t infer_sequence_length(const infer_context *context, uint32_t sequence);
 
 /* Forgets all but the first `length` tokens, and frees their room for any sequence to use. */
@@ -84,12 +81,24 @@ INFER_API void infer_sequence_truncate(infer_context *context, uint32_t sequence
 /* Replaces sequence `to` with `from`. The two share their common part's memory, so this is cheap. */
 INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t from, infer_error *err);
 
+typedef struct infer_page_info {
+    uint32_t id;      /* the same in each sequence that shares the page */
+    uint32_t sharers; /* sequences that hold it, this one too */
+    uint32_t token_count;
+    const int32_t *tokens; /* those of the sequence's next pages follow them; they last until it changes */
+} infer_page_info;
+
+/* Fills up to `capacity` entries with the sequence's cache pages, in order, and returns how many it has. */
+INFER_API size_t infer_sequence_pages(const infer_context *context, uint32_t sequence, infer_page_info *pages,
+                                      size_t capacity);
+
 /* ---- Timings ---- */
 
-/* Totals since the context was made. Generating is a call in which every row wants a token; all else is prompt. */
+/* Totals since the context was made. Generating is infer_next, or a call in which every row wants a token. */
 typedef struct infer_stats {
     uint64_t prompt_tokens, generated_tokens;
     double prompt_seconds, generated_seconds;
+    uint64_t drafted_tokens, accepted_tokens;
     uint64_t cache_bytes, cache_bytes_used;
     uint64_t host_bytes, device_bytes; /* allocated for the context, with its cache */
     uint32_t max_length, batch_rows;   /* the values in use */

@@ -10,13 +10,12 @@ A WHOLE PROGRAM
     int main(void) {
         infer_error err;
         infer_model *model = infer_load("model.gguf", NULL, &err); // on the best device
-        infer_context *context = model ? infer_context_new(model, NULL, &err) : NULL;
-        if (context && infer_prompt(context, "Once upon a time", &err)) {
-            const char *text; // whole UTF-8 characters
-            for (int i = 0; i < 100 && (text = infer_next(context, &err)); i++) fputs(text, stdout);
-        }
+        infer_context *chat = model ? infer_context_new(model, NULL, &err) : NULL;
+        const char *text;
+        if (chat && infer_say(chat, "Why is the sky blue?", &err))
+            while ((text = infer_next(chat, &err))) fputs(text, stdout); // whole UTF-8 characters
         if (err.code) fprintf(stderr, "%s\n", err.message);
-        infer_context_free(context);
+        infer_context_free(chat);
         infer_model_free(model);
         return err.code != INFER_OK;
     }
@@ -41,6 +40,7 @@ MACROS
     INFER_NO_VULKAN        Leave out the GPU back end and its shaders.
     INFER_NO_THREADS       Start no threads.
     INFER_NO_STDIO         Leave out the functions that take a path. Models load from memory.
+    INFER_NO_CHAT          Leave out conversations and the template engine.
 
   These three report through the `log` callback of infer_host, and cost nothing when left undefined.
 
@@ -58,7 +58,7 @@ WHAT IT DOES NOT DO
   It never exits, aborts or prints, and has no mutable globals and no environment variables of its own. A bad file, a
   full heap or a lost GPU is an error that is returned.
 
-  It does not download or train models, read images or sound, apply chat templates, or split a model between devices.
+  It does not download or train models, read images or sound, or split a model between devices.
 
 The declarations below are the rest of the manual.
 */

@@ -1,11 +1,5 @@
 /* What conversations need from the text layer: messages to a prompt's ids, and a reply's text to its parts. */
 
-/* Bytes on a heap. A zeroed buffer is empty and its `data` is NULL; otherwise a NUL follows the bytes. */
-typedef struct infer__text_buffer {
-    char *data;
-    size_t length, capacity;
-} infer__text_buffer;
-
 /* ---- Prompts ---- */
 
 /* A model's templates, compiled. It never changes, so threads may share it. */
