@@ -70,6 +70,12 @@ static infer__py infer__py_raise(infer__jinja *j, const infer__py_call *call) {
     return call->at[0];
 }
 
+/* Templates ask whether such functions are defined, to learn that Jinja2 renders them. */
+static infer__py infer__py_unsupported(infer__jinja *j, const infer__py_call *call) {
+    (void)call;
+    return infer__jinja_fail(j, "lipsum and cycler are not supported");
+}
+
 static infer__py infer__py_strftime_now(infer__jinja *j, const infer__py_call *call) {
     if (!j->now) j->now = infer__local_seconds();
     const struct tm date = infer__calendar(j->now);
@@ -191,6 +197,7 @@ static const infer__py_builtin infer__py_builtins[] = {
     {"dict", NULL, infer__py_new_dict, INFER__PY_DICT},
     {"range", "start stop step", infer__py_range, 0},
     {"joiner", "sep", infer__py_joiner, 0},
+    {"lipsum cycler", NULL, infer__py_unsupported, 0},
     {"raise_exception", "message", infer__py_raise, 0},
     {"strftime_now", "format", infer__py_strftime_now, 0},
 

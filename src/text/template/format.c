@@ -113,7 +113,7 @@ static infer__py infer__py_percent(infer__jinja *j, infer__py format, infer__py 
         if (!value || !field.kind) return infer__jinja_fail(j, "the format does not fit its arguments");
         infer__py_put_field(j, &out, *value, &field);
     }
-    const int may_be_unused = values.type == INFER__PY_DICT || values.type == INFER__PY_LIST;
+    const int may_be_unused = values.type == INFER__PY_DICT || values.type == INFER__PY_LIST || !values.type;
     return used < count && !may_be_unused ? infer__jinja_fail(j, "the format leaves arguments unused") : out;
 }
 

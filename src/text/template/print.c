@@ -155,7 +155,7 @@ static infer__py infer__py_escape(infer__jinja *j, infer__py value) {
     infer__py out = infer__py_new(INFER__PY_STR);
     for (uint32_t i = 0; i < text.size; i++) {
         const uint32_t unit = text.as.chars[i];
-        const char *found = INFER__CODE(unit) < 0x80 ? (const char *)memchr(special, (int)INFER__CODE(unit), 5) : NULL;
+        const char *found = INFER__CODE(unit) - 1 < 0x7f ? strchr(special, (int)INFER__CODE(unit)) : NULL;
         if (found) infer__py_put_ascii(j, &out, entities[found - special], unit & INFER__FOREIGN);
         if (!found) infer__py_put(j, &out, unit);
     }

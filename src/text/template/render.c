@@ -34,7 +34,8 @@ static void infer__jinja_define(infer__jinja *j, infer__py name, infer__py value
     } else if (j->scope->end > 1 << 18) {
         infer__jinja_fail(j, "it has too many variables");
     } else if (INFER__RESERVE(j->heap, j->variables, j->variable_capacity, (size_t)j->scope->end + 64, "a template",
-                              &j->error)) {
+                              &j->error) &&
+               j->variables) {
         j->variables[j->scope->end++] = name;
         j->variables[j->scope->end++] = value;
     }

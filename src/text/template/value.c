@@ -47,7 +47,7 @@ enum {
     INFER__JINJA_WORK = 400000000, /* copying or comparing a character is 1 */
     INFER__JINJA_STEP = 8,         /* the work of evaluating a node or visiting an item */
     INFER__JINJA_PER_INPUT = 256,  /* more of each for a character or value of the input */
-    INFER__JINJA_DEPTH = 300
+    INFER__JINJA_DEPTH = 240       /* about 100 KiB of stack */
 };
 
 /* One parse or one rendering. */
