@@ -58,6 +58,8 @@ def conversations():
     yield {"messages": [user, say("assistant", "<think>\nA\n</think>\n\nB"), again, {**answer, **thought}]}
     yield {"messages": [say("system", parts[:1]), say("user", parts), say("assistant", parts[:1]), again]}
     yield {"messages": [user], "documents": [{"title": "T", "text": "x\ny", "doc_id": 1}], "thinking": True}
+    bare_tools = [{"name": "weather", "description": "d", "parameter_definitions": PROPERTIES}]
+    yield {"messages": [user], "tools": bare_tools, "functions": "[]", "datetime": "today", "guideline": "Be kind."}
 
 
 def theirs(source, context):
