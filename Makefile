@@ -30,7 +30,7 @@ TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 TESTS = $(filter-out $(EXCLUDE),$(wildcard tests/test_*.sh) $(TEST_PROGRAMS))
 EXCLUDE =
 # Not the shaders: clang-format misreads `[[unroll]] for` and products in array sizes.
-FORMATTED = $(filter-out src/text/unicode_data.h,$(wildcard src/*.h src/*/*.[ch] examples/*.c examples/*/*.[ch] tests/*.[ch]))
+FORMATTED = $(filter-out src/text/unicode_data.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch]))
 COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))

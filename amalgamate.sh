@@ -36,7 +36,7 @@ embed_modules() {
 }
 
 last_line() {
-    checksum=$(cat amalgamate.sh LICENSE src/*.h src/*/*.[ch] spv/*.spv 2>/dev/null | cksum)
+    checksum=$(cat amalgamate.sh LICENSE src/*.h src/*/*.[ch] src/*/*/*.[ch] spv/*.spv 2>/dev/null | cksum)
     echo "/* Made by amalgamate.sh from sources with the checksum ${checksum%% *}. Edit those, not this file. */"
 }
 

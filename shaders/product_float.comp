@@ -36,7 +36,7 @@ void main() {
     vec4 sums[OWN_TOKENS][4];
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 4; i++) sums[i / 4][i % 4] = vec4(0);
 
-    load_cell(0, first_cell, 0, lane);
+    load_cell(0, first_cell, lane);
     fetch_inputs(tile, 0);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         const vec2 scales[2] = vec2[](block_scales(0, 0), block_scales(0, 1));
@@ -51,7 +51,7 @@ void main() {
             }
             barrier();
             fetch_inputs(tile, cell * 4 + slab + 1);
-            if (slab == 3) load_cell(0, first_cell + min(cell + 1, CELLS - 1), 0, lane);
+            if (slab == 3) load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
 
             [[dont_unroll]] for (uint quad = 0; quad < 8; quad++) {
                 vec4 inputs[OWN_TOKENS];

@@ -1,7 +1,7 @@
 #version 460
 // The product at any batch size on devices with a known fragment layout. Both operands go from memory through registers
 // into the matrix unit, so the main loop has no barrier; teams share the input through the cache. A team owns TEAM_STRIPS
-// by TILE_TOKENS results over every PARTS-th cell.
+// by TILE_TOKENS results over every PARTS-th cell, and refills each register for its next cell as soon as it is spent.
 #define ARGUMENTS product_arguments
 #define HAS_INT64
 #include "lib/common.glsl"
@@ -11,23 +11,18 @@
 layout(constant_id = K_TEAM_STRIPS) const uint TEAM_STRIPS = 1;
 layout(constant_id = K_PASS_TOKENS) const uint PASS_TOKENS = 8;
 layout(constant_id = K_PARTS) const uint PARTS = 1;
-layout(constant_id = K_CELLS_AHEAD) const uint CELLS_AHEAD = 1;
-layout(constant_id = K_UNROLLED) const bool UNROLLED = false;
 
 const uint TEAM_TOKENS = TILE_TOKENS, OCTETS = DIVIDE_UP(TILE_TOKENS, 8);
-const uint STEPS = DIVIDE_UP(CELLS, PARTS); // cells of one team
-const uint BODY_STEPS = UNROLLED ? STEPS : CELLS_AHEAD;
-const bool RAGGED = CELLS % (PARTS * BODY_STEPS) != 0;
 // With fewer than 8 tokens, the spare columns of a right fragment hold further slabs, so one load serves several. Each
 // of those slabs has its own sums, in which only its own column counts.
 const uint FOLD = SMALLER(DIVIDE_UP(8, TILE_TOKENS), 4);
 const uint STRIP_SUMS = OCTETS * FOLD;
 // Loads of input for each token octet: in a cell, and held in registers.
 const uint CELL_LOADS = 4 / FOLD;
-const uint LOADS_AHEAD = OCTETS == 1 ? CELL_LOADS * CELLS_AHEAD : OCTETS == 2 ? 4 : OCTETS <= 4 ? 2 : 1;
+const uint LOADS_AHEAD = OCTETS <= 2 ? CELL_LOADS : OCTETS <= 4 ? 2 : 1;
 
 #define HALF_MATH
-#define HELD (CELLS_AHEAD * TEAM_STRIPS)
+#define HELD TEAM_STRIPS
 #include "lib/weights.glsl"
 #define SUM_PARTS PARTS
 #define STAGING 0
@@ -39,36 +34,16 @@ uint part, team_strip; // this team's place in the tile
 vec4 sums[TEAM_STRIPS * STRIP_SUMS];
 uvec4 inputs[LOADS_AHEAD * OCTETS];
 
-// Whether a step's loads are issued. A loop reloads its last cell instead: a skipped load costs a copy of its registers.
-bool loads(uint step) {
-    return !UNROLLED || step < STEPS;
+uint weight_cell(uint strip, uint cell) {
+    return first_cell_of(tile.first_strip + team_strip + strip) + cell;
 }
 
-// A step's cell as a varying part and an even constant. Cells past the end repeat the last one, and meet zeros.
-uvec2 cell_of(uint step) {
-    if (UNROLLED && (step + 1) * PARTS <= CELLS) return uvec2(part + step * PARTS % 2, step * PARTS / 2 * 2);
-    return uvec2(min(step * PARTS + part, CELLS - 1), 0);
-}
-
-uvec2 weight_cell(uint strip, uint step) {
-    return cell_of(step) + uvec2(first_cell_of(tile.first_strip + team_strip + strip), 0);
-}
-
-// `load` counts from the start of the step, and may run past its end.
-void fetch_input(uint held, uint step, uint load, uint octet) {
-    if (!loads(step + load / CELL_LOADS)) return;
-    const uvec2 cell = cell_of(step + load / CELL_LOADS);
+// `load` counts from the start of `cell`.
+void fetch_input(uint cell, uint load, uint octet) {
     const uint column = LANE / 4, lane = column / FOLD % TILE_TOKENS * 4 + LANE % 4;
-    const uint first = half_slab_index(tile.first_token / 8, cell.x * 4 + column % FOLD, COLUMNS) + lane;
-    const uint further = half_slab_index(octet, cell.y * 4 + load % CELL_LOADS * FOLD, COLUMNS);
-    inputs[held * OCTETS + octet] = LOAD(ConstWords4, 16, args.operand, first, further);
-}
-
-uvec4 take_input(uint turn, uint step, uint slab, uint octet) {
-    const uint held = (turn * CELL_LOADS + slab / FOLD) % LOADS_AHEAD;
-    const uvec4 words = inputs[held * OCTETS + octet];
-    if (slab % FOLD == FOLD - 1) fetch_input(held, step, slab / FOLD + LOADS_AHEAD, octet);
-    return words;
+    const uint first = half_slab_index(tile.first_token / 8, cell * 4 + column % FOLD, COLUMNS) + lane;
+    inputs[load % LOADS_AHEAD * OCTETS + octet] =
+        LOAD(ConstWords4, 16, args.operand, first, half_slab_index(octet, load * FOLD, COLUMNS));
 }
 
 uvec4 unpack_left(uint held, uint first_pair, f16vec2 scales[2]) {
@@ -79,30 +54,25 @@ uvec4 unpack_left(uint held, uint first_pair, f16vec2 scales[2]) {
     return words;
 }
 
-// Multiplies the cells of one turn among those held, and refills each register as soon as it is spent.
-void multiply_cells(uint turn, uint step) {
-    const uint first_held = turn * TEAM_STRIPS, next = step + CELLS_AHEAD;
-    const bool absent = RAGGED && (step + 1) * PARTS > CELLS && step * PARTS + part >= CELLS;
-
+// The last cell is loaded again rather than nothing: a load that may be skipped costs a copy of its registers.
+void multiply_cell(uint wanted_cell) {
+    const uint cell = min(wanted_cell, CELLS - 1), next_cell = min(wanted_cell + PARTS, CELLS - 1);
     f16vec2 scales[TEAM_STRIPS][2];
     [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
-        [[unroll]] for (uint side = 0; side < 2; side++) {
-            scales[s][side] = QUANTISED && absent ? f16vec2(0) : block_scales(first_held + s, side);
-        }
-        const uvec2 cell = weight_cell(s, next);
-        if (loads(next)) load_scales(first_held + s, cell.x, cell.y, LANE);
+        [[unroll]] for (uint side = 0; side < 2; side++) scales[s][side] = block_scales(s, side);
+        load_scales(s, weight_cell(s, next_cell), LANE);
     }
     [[unroll]] for (uint slab = 0; slab < 4; slab++) {
         uvec4 left[2][TEAM_STRIPS];
         [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
-            left[0][s] = unpack_left(first_held + s, slab * 4, scales[s]);
-            left[1][s] = unpack_left(first_held + s, slab * 4 + 2, scales[s]);
-            const uvec2 cell = weight_cell(s, next);
-            if (slab % 2 == 1 && loads(next)) load_half(first_held + s, cell.x, cell.y, LANE, slab / 2);
+            left[0][s] = unpack_left(s, slab * 4, scales[s]);
+            left[1][s] = unpack_left(s, slab * 4 + 2, scales[s]);
+            if (slab % 2 == 1) load_half(s, weight_cell(s, next_cell), LANE, slab / 2);
         }
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
-            uvec4 words = take_input(turn, step, slab, octet);
-            if (!QUANTISED && absent) words = uvec4(0);
+            const uint load = slab / FOLD, later = load + LOADS_AHEAD;
+            const uvec4 words = TEAMS_IN_LOCKSTEP && wanted_cell >= CELLS ? uvec4(0) : inputs[load % LOADS_AHEAD * OCTETS + octet];
+            if (slab % FOLD == FOLD - 1) fetch_input(later < CELL_LOADS ? cell : next_cell, later % CELL_LOADS, octet);
             [[unroll]] for (uint i = 0; i < 2 * TEAM_STRIPS; i++) {
                 const uint s = i % TEAM_STRIPS, index = s * STRIP_SUMS + octet + slab % FOLD;
                 sums[index] = multiply_add(left[i / TEAM_STRIPS][s], i < TEAM_STRIPS ? words.xy : words.zw, sums[index]);
@@ -141,17 +111,13 @@ void main() {
     part = TEAM % PARTS;
     team_strip = TILE_STRIPS == TEAM_STRIPS ? 0 : TEAM / PARTS * TEAM_STRIPS;
 
-    [[unroll]] for (uint i = 0; i < HELD; i++) {
-        const uvec2 cell = weight_cell(i % TEAM_STRIPS, i / TEAM_STRIPS);
-        if (loads(i / TEAM_STRIPS)) load_cell(i, cell.x, cell.y, LANE);
-    }
-    [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(i / OCTETS, 0, i / OCTETS, i % OCTETS);
+    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, weight_cell(s, part), LANE);
+    [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(part, i / OCTETS, i % OCTETS);
     begin_finishing(tile);
     [[unroll]] for (uint i = 0; i < TEAM_STRIPS * STRIP_SUMS; i++) sums[i] = vec4(0);
 
-    [[dont_unroll]] for (uint step = 0; step < STEPS; step += BODY_STEPS) {
-        [[unroll]] for (uint i = 0; i < BODY_STEPS; i++) multiply_cells(i % CELLS_AHEAD, UNROLLED ? i : step + i);
-    }
+    const uint steps = CELLS % PARTS == 0 || TEAMS_IN_LOCKSTEP ? DIVIDE_UP(CELLS, PARTS) : DIVIDE_UP(CELLS - part, PARTS);
+    [[dont_unroll]] for (uint step = 0; step < steps; step++) multiply_cell(step * PARTS + part);
 
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) {
         if (FOLD > 1) put_folded_sums();

@@ -43,7 +43,7 @@ void main() {
     vec4 sums[OWN_TOKENS][4];
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 4; i++) sums[i / 4][i % 4] = vec4(0);
 
-    load_cell(0, first_cell, 0, lane);
+    load_cell(0, first_cell, lane);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         [[unroll]] for (uint side = 0; side < 2; side++) {
             const uint block = team * 64 + side * 32 + lane;
@@ -54,7 +54,7 @@ void main() {
             }
         }
         barrier();
-        load_cell(0, first_cell + min(cell + 1, CELLS - 1), 0, lane);
+        load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
 
         [[dont_unroll]] for (uint block = 0; block < 4; block++) {
             ivec4 inputs[OWN_TOKENS][2];

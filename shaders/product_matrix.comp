@@ -81,7 +81,7 @@ void main() {
     const uint first_cell = first_cell_of(tile.first_strip + gl_LocalInvocationIndex / 32);
     const uint first_row = gl_SubgroupID % STRIP_TEAMS * TEAM_STRIPS * 16, token_team = gl_SubgroupID / STRIP_TEAMS;
 
-    load_cell(0, first_cell, 0, lane);
+    load_cell(0, first_cell, lane);
     fetch_inputs(tile, 0);
     begin_finishing(tile);
     [[unroll]] for (uint i = 0; i < ROW_MATRICES * TOKEN_MATRICES; i++) sums[i] = Sums(0);
@@ -89,11 +89,11 @@ void main() {
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         const uint next_cell = first_cell + min(cell + 1, CELLS - 1);
         const vec2 scales[2] = vec2[](block_scales(0, 0), block_scales(0, 1));
-        load_scales(0, next_cell, 0, lane);
+        load_scales(0, next_cell, lane);
         [[unroll]] for (uint slab = 0; slab < 4; slab++) {
             publish_slab(slab, scales);
             fetch_inputs(tile, cell * 4 + slab + 1);
-            if (slab % 2 == 1) load_half(0, next_cell, 0, lane, slab / 2);
+            if (slab % 2 == 1) load_half(0, next_cell, lane, slab / 2);
             multiply_slab(first_row, token_team * TEAM_TOKENS);
         }
     }

@@ -25,7 +25,7 @@ void main() {
     [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) sums[i] = 0;
 
     [[dont_unroll]] for (uint cell = part; cell < CELLS; cell += PARTS) {
-        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, 0, lane);
+        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
         vec2 scales[SIDES];
         [[unroll]] for (uint i = 0; i < SIDES; i++) scales[i] = block_scales(i / 2, i % 2);
 

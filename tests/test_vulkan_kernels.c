@@ -103,10 +103,10 @@ static void fragment_tilings(void) {
     static const struct {
         uint32_t rows;
         infer__vk_tiling tiling;
-    } cases[] = {{2, {0, 2, 2, 0, 2, 2, 2, 0, 0}}, {4, {0, 4, 1, 0, 1, 1, 2, 1, 0}}, {70, {0, 48, 3, 0, 1, 2, 1, 0, 0}}};
+    } cases[] = {{2, {0, 2, 2, 0, 2, 2, 0}}, {4, {0, 4, 1, 0, 1, 4, 0}}, {70, {0, 48, 3, 0, 1, 4, 0}}};
     tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_0);
-    spec.width = spec.ffn = 384;
-    spec.heads = spec.kv_heads = 1;
+    spec.width = spec.ffn = 768;
+    spec.heads = spec.kv_heads = 12;
     gpu_case test = gpu_case_new(&spec, 70);
     infer_model *model = gpu_load(&test.file, gpu_tier(INFER_TIER_FRAGMENT));
     for (size_t i = 0; model && i < INFER__COUNT(cases); i++) {

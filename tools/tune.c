@@ -4,7 +4,7 @@
  *
  * Each line of input is one of
  *     batch ROWS SEQUENCES DEPTH     sets the work, and times the chosen tilings
- *     product TILE_TOKENS TILE_STRIPS TEAM_STRIPS PARTS CELLS_AHEAD UNROLLED
+ *     product TILE_TOKENS TILE_STRIPS TEAM_STRIPS PARTS
  *     attention THREADS TILE_LINES PARTS STAGED_CHUNKS SPLITS
  * and prints the microseconds of each kind of step. It reaches into the library, so it is no example. */
 #define INFER_IMPLEMENTATION
@@ -106,8 +106,12 @@ static int set_trial(tuner *tune, const char *kind, const uint32_t *n) {
     INFER__ZERO(runner->forced_attention);
     runner->forced_splits = 0;
     if (!strcmp(kind, "product")) {
-        const infer__vk_tiling tiling = {0, n[0], n[1], 0, n[2], n[3], n[4], n[5], 0};
+        const infer__vk_tiling tiling = {0, n[0], n[1], 0, n[2], n[3], 0};
         runner->forced_tiling = tiling;
+        const infer__vk_weights *weights = &runner->backend->weights;
+        for (size_t i = 0; i < weights->matrix_count; i++) {
+            if (weights->matrices[i].cells < tiling.parts) return 0;
+        }
         return infer__vk_complete_fragment_tiling(runner->device, &runner->forced_tiling);
     }
     if (!strcmp(kind, "attention")) {
@@ -138,7 +142,7 @@ int main(int argc, char **argv) {
         line[strcspn(line, "\n")] = '\0';
         printf("%-24s", line);
         const char *kind = strtok(line, " ");
-        uint32_t numbers[6] = {0};
+        uint32_t numbers[5] = {0};
         for (size_t i = 0; i < INFER__COUNT(numbers); i++) {
             const char *word = strtok(NULL, " ");
             if (word) numbers[i] = (uint32_t)strtoul(word, NULL, 10);

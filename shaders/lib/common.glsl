@@ -6,6 +6,11 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #endif
 
+// See fragment.glsl. A software driver would take minutes to compile all those barriers unrolled.
+#ifdef EMULATED
+#define unroll dont_unroll
+#endif
+
 #define uint32_t uint
 #define device_address uvec2
 #include <shader_interface.h>

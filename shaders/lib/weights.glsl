@@ -22,38 +22,38 @@ Planes weight_planes() {
     return find_planes(args.weights, args.strip_count * CELLS, LOW_BITS, HIGH_BITS, SCALING);
 }
 
-// These load cell `cell + further`, counted from the start of the matrix. `further` is an even constant.
-void load_scales(uint held, uint cell, uint further, uint lane) {
+// `cell` counts from the start of the matrix.
+void load_scales(uint held, uint cell, uint lane) {
     const Planes planes = weight_planes();
     const uint index = cell * 32 + lane;
-    if (SCALE_WORDS(SCALING) == 1) held_scales[held].x = LOAD(ConstWords, 4, planes.scales, index, further * 32);
-    if (SCALE_WORDS(SCALING) == 2) held_scales[held] = LOAD(ConstWords2, 8, planes.scales, index, further * 32);
+    if (SCALE_WORDS(SCALING) == 1) held_scales[held].x = LOAD(ConstWords, 4, planes.scales, index, 0);
+    if (SCALE_WORDS(SCALING) == 2) held_scales[held] = LOAD(ConstWords2, 8, planes.scales, index, 0);
     if (SCALING >= SCALING_SUPER_MIN) {
-        held_supers[held] = LOAD(ConstWords2, 8, planes.supers, cell / 2 * 8 + lane / 4, further * 4);
+        held_supers[held] = LOAD(ConstWords2, 8, planes.supers, cell / 2 * 8 + lane / 4, 0);
     }
 }
 
 // The first or the last 16 weights of the lane's two blocks: one half can be replaced while the other is in use.
-void load_half(uint held, uint cell, uint further, uint lane, uint which) {
+void load_half(uint held, uint cell, uint lane, uint which) {
     const Planes planes = weight_planes();
     [[unroll]] for (uint i = 0; i < VECTORS / 2; i++) {
         const uint vector = which * VECTORS / 2 + i;
         held_low[held * VECTORS + vector] =
-            LOAD(ConstWords4, 16, planes.low, cell * VECTORS * 32 + lane, (further * VECTORS + vector) * 32);
+            LOAD(ConstWords4, 16, planes.low, cell * VECTORS * 32 + lane, vector * 32);
     }
-    const uint index = cell * 64 + lane, fixed_index = further * 64 + which * 32;
-    if (HIGH_BITS == 1) held_high[held][which] = LOAD(ConstWords, 4, planes.high, index, fixed_index);
+    const uint index = cell * 64 + lane;
+    if (HIGH_BITS == 1) held_high[held][which] = LOAD(ConstWords, 4, planes.high, index, which * 32);
     if (HIGH_BITS == 2) {
-        const uvec2 words = LOAD(ConstWords2, 8, planes.high, index, fixed_index);
+        const uvec2 words = LOAD(ConstWords2, 8, planes.high, index, which * 32);
         held_high[held][which * 2] = words.x;
         held_high[held][which * 2 + 1] = words.y;
     }
 }
 
-void load_cell(uint held, uint cell, uint further, uint lane) {
-    load_scales(held, cell, further, lane);
-    load_half(held, cell, further, lane, 0);
-    load_half(held, cell, further, lane, 1);
+void load_cell(uint held, uint cell, uint lane) {
+    load_scales(held, cell, lane);
+    load_half(held, cell, lane, 0);
+    load_half(held, cell, lane, 1);
 }
 
 uint low_word(uint held, uint word) {

@@ -45,7 +45,8 @@ static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_d
                                                                const infer__attention *attention, uint32_t lines,
                                                                int is_decoding) {
     infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 256, 16, 8, 0};
-    if (is_decoding || lines <= 32) {
+    if (is_decoding || lines <= 256) {
+        if (!is_decoding) tiling.parts = 4, tiling.threads = 128;
         while (tiling.parts > 1 && !infer__vk_attention_fits(device, &tiling, attention, is_decoding)) {
             tiling.parts /= 2;
             tiling.threads /= 2;

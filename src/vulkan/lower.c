@@ -111,8 +111,6 @@ static void infer__vk_set_tiling(infer__vk_dispatch *dispatch, const infer__vk_t
     constants[INFER__K_TEAM_TOKENS] = tiling->team_tokens;
     constants[INFER__K_TEAM_STRIPS] = tiling->team_strips;
     constants[INFER__K_PARTS] = tiling->parts;
-    constants[INFER__K_CELLS_AHEAD] = tiling->cells_ahead;
-    constants[INFER__K_UNROLLED] = tiling->is_unrolled;
     constants[INFER__K_PASS_TOKENS] = tiling->pass_tokens;
     constants[INFER__K_MATRIX_M] = adapter->matrix_m;
     constants[INFER__K_MATRIX_N] = adapter->matrix_n;
@@ -171,7 +169,9 @@ static void infer__vk_lower_product(infer__vk_runner *runner, uint32_t index, co
     const infer__vk_matrix *first = &runner->backend->weights.matrices[placed->first_matrix], *end = first + placed->matrix_count;
     const uint32_t rows = infer__vk_step_rows(step, shape);
     int all_quantised = 1;
+    uint32_t strips = 0; /* of all the matrices, which run side by side */
     for (const infer__vk_matrix *matrix = first; matrix < end; matrix++) {
+        strips += matrix->strip_count;
         all_quantised &= matrix->layout->scaling >= INFER__SCALING_HALF;
     }
     const infer__vk_kernel kernel = infer__vk_product_kernel(runner->device->tier, rows, all_quantised);
@@ -180,9 +180,9 @@ static void infer__vk_lower_product(infer__vk_runner *runner, uint32_t index, co
     for (const infer__vk_matrix *matrix = first; matrix < end; matrix++) {
         const int is_forced = runner->forced_tiling.threads && rows == shape->rows;
         const infer__vk_tiling tiling = is_forced ? runner->forced_tiling
-                                                                      : infer__vk_choose_tiling(runner->device, kernel, matrix, rows);
+                                                                      : infer__vk_choose_tiling(runner->device, kernel, matrix, strips, rows);
         infer__vk_dispatch *dispatch =
-            infer__vk_add_dispatch(runner, index, kernel, tiling.threads, infer__vk_tile_count(&tiling, matrix, rows));
+            infer__vk_add_dispatch(runner, index, kernel, tiling.threads, infer__vk_tile_count(&tiling, matrix->strip_count, rows));
         infer__vk_set_matrix(dispatch, matrix, rows);
         infer__vk_set_tiling(dispatch, &tiling, &runner->device->adapter);
         infer__vk_set_finish(runner, dispatch, matrix, shape);

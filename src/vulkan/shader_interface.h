@@ -54,8 +54,6 @@
 #define INFER__K_TEAM_STRIPS 11  /* of a team: 32 invocations, or a subgroup in product_matrix.comp */
 #define INFER__K_TEAM_TOKENS 12  /* of a team */
 #define INFER__K_PARTS 13        /* teams that divide one sum between them */
-#define INFER__K_CELLS_AHEAD 14  /* loads in flight */
-#define INFER__K_UNROLLED 15 /* a team's cells are few enough to need no loop */
 #define INFER__K_PASS_TOKENS 16  /* of each team, finished at a time */
 #define INFER__K_MATRIX_M 17
 #define INFER__K_MATRIX_N 18

@@ -7,7 +7,7 @@ typedef struct infer__vk_tiling {
     uint32_t threads;
     uint32_t tile_tokens, tile_strips;
     uint32_t team_tokens, team_strips;
-    uint32_t parts, cells_ahead, is_unrolled, pass_tokens;
+    uint32_t parts, pass_tokens;
 } infer__vk_tiling;
 
 static uint32_t infer__vk_power_of_two_from(uint32_t value) {
@@ -23,8 +23,8 @@ static infer__vk_kernel infer__vk_product_kernel(infer_tier tier, uint32_t rows,
     return tier == INFER_TIER_INTEGER_DOT && all_quantised ? infer__kernel_product_integer : infer__kernel_product_float;
 }
 
-static uint32_t infer__vk_tile_count(const infer__vk_tiling *tiling, const infer__vk_matrix *matrix, uint32_t rows) {
-    return INFER__DIVIDE_UP(rows, tiling->tile_tokens) * INFER__DIVIDE_UP(matrix->strip_count, tiling->tile_strips);
+static uint32_t infer__vk_tile_count(const infer__vk_tiling *tiling, uint32_t strips, uint32_t rows) {
+    return INFER__DIVIDE_UP(rows, tiling->tile_tokens) * INFER__DIVIDE_UP(strips, tiling->tile_strips);
 }
 
 /* Of a kernel built on shaders/lib/reduce.glsl. */
@@ -39,47 +39,81 @@ static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint
     return threads <= device->adapter.limits.invocations && shared_bytes <= device->adapter.limits.shared_memory_bytes;
 }
 
-/* Fills in `threads` and `pass_tokens`, and returns whether the device can run the result. */
+/* Fills in what follows from the tile, team strips and parts, and returns whether the device can run the result. */
 static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, infer__vk_tiling *tiling) {
     tiling->team_tokens = tiling->tile_tokens;
     tiling->threads = 32 * tiling->parts * (tiling->tile_strips / tiling->team_strips);
-    if (!tiling->pass_tokens) tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
-    for (;; tiling->pass_tokens /= 2) {
-        const uint32_t bytes = infer__vk_reduce_bytes(tiling, tiling->parts, 0);
-        if (infer__vk_fits(device, tiling->threads, bytes)) return 1;
-        if (tiling->pass_tokens % 16) return 0;
-    }
+    tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
+    /* NVIDIA's driver gives a processor's workgroups 64 KiB of shared memory between them. */
+    if (tiling->pass_tokens == 16 && infer__vk_reduce_bytes(tiling, tiling->parts, 0) > 80 * tiling->threads) tiling->pass_tokens = 8;
+    return infer__vk_fits(device, tiling->threads, infer__vk_reduce_bytes(tiling, tiling->parts, 0));
 }
 
-static infer__vk_tiling infer__vk_fragment_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
-                                                  uint32_t rows) {
+/* Microseconds for `count` workgroups that share a processor. Each cell costs a trip to memory, the teams' arithmetic and
+ * the input's traffic; finishing costs by the result. The constants are fitted to tools/tune.c's timings. */
+static double infer__vk_wave_time(const infer__vk_tiling *tiling, uint32_t cells, uint32_t count) {
+    const double strips = (double)count * tiling->parts * tiling->tile_strips, tokens = tiling->tile_tokens / 128.0;
+    const double cell_time = 0.58 + strips * (0.080 * tokens + 0.013) + 0.066 * count * tiling->parts * tokens;
+    return count ? 0.28 * strips * tokens + INFER__DIVIDE_UP(cells, tiling->parts) * cell_time : 0;
+}
+
+static double infer__vk_fragment_time(const infer__vk_device *device, const infer__vk_tiling *tiling, uint32_t cells,
+                                      uint32_t strips, uint32_t rows) {
+    const uint32_t team_sums = tiling->tile_tokens * tiling->team_strips;
+    const uint32_t resident_threads = team_sums >= 96 ? 256 : team_sums >= 32 ? 512 : 768; /* as registers allow */
+    const uint32_t at_once = resident_threads / tiling->threads;
+    if (!at_once) return DBL_MAX;
+    const uint32_t in_turn = INFER__DIVIDE_UP(infer__vk_tile_count(tiling, strips, rows), device->adapter.processors);
+    const uint32_t full_waves = in_turn / at_once;
+    return full_waves * infer__vk_wave_time(tiling, cells, at_once) + infer__vk_wave_time(tiling, cells, in_turn % at_once);
+}
+
+static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                  uint32_t strips, uint32_t rows) {
+    /* Teams along the rows and along the cells: 4, 8 or 16 in all, to load a processor's four schedulers alike. */
+    static const uint8_t teams[][2] = {{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}, {1, 16}};
+    infer__vk_tiling best, tiling;
+    INFER__ZERO(best);
+    INFER__ZERO(tiling);
+    double least_time = DBL_MAX;
+    /* Two strips of floats would not fit in the registers. */
+    for (tiling.team_strips = matrix->layout->low_bits <= 8 ? 2 : 1; tiling.team_strips; tiling.team_strips--) {
+        for (tiling.tile_tokens = 64; tiling.tile_tokens; tiling.tile_tokens -= 16) {
+            for (size_t i = 0; i < INFER__COUNT(teams); i++) {
+                tiling.tile_strips = teams[i][0] * tiling.team_strips;
+                tiling.parts = teams[i][1];
+                if (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling)) continue;
+                const double time = infer__vk_fragment_time(device, &tiling, matrix->cells, strips, rows);
+                if (time >= least_time) continue;
+                least_time = time;
+                best = tiling;
+            }
+        }
+    }
+    return best;
+}
+
+/* One strip a workgroup, cut among as many teams as it takes to fill the device with loads. */
+static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                 uint32_t strips, uint32_t rows) {
     infer__vk_tiling tiling;
     INFER__ZERO(tiling);
-    tiling.cells_ahead = 1;
-    if (rows <= 32) {
-        tiling.tile_tokens = tiling.team_tokens = infer__vk_power_of_two_from(rows);
-        tiling.tile_strips = tiling.team_strips = rows <= 8 ? 1 : 2;
-        tiling.parts = 8;
-        tiling.is_unrolled = matrix->cells <= 32 && rows <= 8;
-        tiling.cells_ahead = matrix->layout->low_bits <= 8 && rows <= 4 ? 2 : 1;
-    } else {
-        tiling.tile_tokens = tiling.team_tokens = 64;
-        tiling.team_strips = 2;
-        tiling.tile_strips = 16;
-        tiling.parts = 1;
-        tiling.pass_tokens = 16;
+    tiling.tile_tokens = infer__vk_power_of_two_from(rows);
+    tiling.tile_strips = tiling.team_strips = 1;
+    tiling.parts = strips <= 2 * device->adapter.processors && matrix->cells >= 32 ? 16 : strips <= 16 * device->adapter.processors ? 8 : 4;
+    while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling))) {
+        tiling.parts /= 2;
     }
-    while (!infer__vk_complete_fragment_tiling(device, &tiling) && tiling.parts > 1) tiling.parts /= 2;
+    infer__vk_complete_fragment_tiling(device, &tiling);
     return tiling;
 }
 
-static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
-                                                uint32_t rows) {
+static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix, uint32_t strips, uint32_t rows) {
     infer__vk_tiling tiling;
     INFER__ZERO(tiling);
     tiling.tile_tokens = tiling.team_tokens = tiling.pass_tokens = infer__vk_power_of_two_from(rows);
     /* Two strips share each load of the input, where that leaves enough workgroups. */
-    const int is_tall = matrix->strip_count >= 4 * device->adapter.processors && matrix->layout->low_bits <= 8;
+    const int is_tall = strips >= 4 * device->adapter.processors && matrix->layout->low_bits <= 8;
     tiling.tile_strips = is_tall ? 2 : 1;
     for (tiling.threads = is_tall ? 256 : 512; tiling.threads > 32; tiling.threads /= 2) {
         const uint32_t teams = tiling.threads / 32;
@@ -114,8 +148,7 @@ static int infer__vk_deal_subgroups(const infer__vk_adapter *adapter, infer__vk_
 }
 
 /* For the kernels in which each 32 invocations unpack one strip: the largest tile that fits and keeps the device busy. */
-static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
-                                                    const infer__vk_matrix *matrix, uint32_t rows) {
+static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *device, infer__vk_kernel kernel, uint32_t strips, uint32_t rows) {
     static const uint32_t tiles[][2] = {{8, 128}, {8, 64}, {4, 64}, {4, 32}, {2, 64}, {2, 32}}; /* strips, tokens */
     infer__vk_tiling best, tiling;
     INFER__ZERO(best);
@@ -128,14 +161,16 @@ static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *devi
         if (!infer__vk_fits(device, tiling.threads, infer__vk_strip_team_bytes(kernel, &tiling))) continue;
         best = tiling;
         const int is_filled = INFER__ROUND_UP(rows, tiling.tile_tokens) <= INFER__ROUND_UP(rows, 32) * 5 / 4;
-        if (is_filled && infer__vk_tile_count(&tiling, matrix, rows) * 10 >= device->adapter.processors * 9) break;
+        if (is_filled && infer__vk_tile_count(&tiling, strips, rows) * 10 >= device->adapter.processors * 9) break;
     }
     return best;
 }
 
+/* `strips` counts those of the matrices that run beside this one too. */
 static infer__vk_tiling infer__vk_choose_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
-                                                const infer__vk_matrix *matrix, uint32_t rows) {
-    if (kernel == infer__kernel_product_fragment) return infer__vk_fragment_tiling(device, matrix, rows);
-    if (kernel == infer__kernel_product_vector) return infer__vk_vector_tiling(device, matrix, rows);
-    return infer__vk_strip_team_tiling(device, kernel, matrix, rows);
+                                                const infer__vk_matrix *matrix, uint32_t strips, uint32_t rows) {
+    if (kernel == infer__kernel_product_vector) return infer__vk_vector_tiling(device, matrix, strips, rows);
+    if (kernel != infer__kernel_product_fragment) return infer__vk_strip_team_tiling(device, kernel, strips, rows);
+    if (rows <= INFER__FEW_ROWS) return infer__vk_few_row_tiling(device, matrix, strips, rows);
+    return infer__vk_many_row_tiling(device, matrix, strips, rows);
 }
