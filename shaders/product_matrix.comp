@@ -42,22 +42,24 @@ void fetch_inputs(Tile tile, uint slab) {
     }
 }
 
-void publish_slab(uint slab, vec2 scales[2]) {
+void publish_weights(uint slab, vec2 scales[2]) {
     const uint thread = gl_LocalInvocationIndex;
     [[unroll]] for (uint side = 0; side < 2; side++) {
         uvec4 words;
         [[unroll]] for (uint i = 0; i < 4; i++) words[i] = packHalf2x16(weight_pair(0, side, slab * 4 + i, scales[side]));
         scratch[(thread / 32 * 16 + side * 8 + thread % 32 / 4) * SLAB_STRIDE + thread % 4] = words;
     }
+}
+
+void publish_inputs() {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
-        const uint item = i * THREADS + thread;
+        const uint item = i * THREADS + gl_LocalInvocationIndex;
         if (item < TILE_TOKENS * 4) scratch[INPUTS_AT + item / 4 * SLAB_STRIDE + item % 4] = fetched[i];
     }
-    barrier();
 }
 
 void multiply_slab(uint first_row, uint first_token) {
-    [[unroll]] for (uint vector = 0; vector < 4; vector += K / 8) {
+    for (uint vector = 0; vector < 4; vector += K / 8) {
         coopmat<float16_t, gl_ScopeSubgroup, M, K, gl_MatrixUseA> left[ROW_MATRICES];
         [[unroll]] for (uint m = 0; m < ROW_MATRICES; m++) {
             coopMatLoad(left[m], scratch, (first_row + m * M) * SLAB_STRIDE + vector, SLAB_STRIDE,
@@ -90,10 +92,16 @@ void main() {
         const uint next_cell = first_cell + min(cell + 1, CELLS - 1);
         const vec2 scales[2] = vec2[](block_scales(0, 0), block_scales(0, 1));
         load_scales(0, next_cell, lane);
-        [[unroll]] for (uint slab = 0; slab < 4; slab++) {
-            publish_slab(slab, scales);
+        [[dont_unroll]] for (uint slab = 0; slab < 4; slab++) {
+            publish_inputs();
             fetch_inputs(tile, cell * 4 + slab + 1);
-            if (slab % 2 == 1) load_half(0, next_cell, lane, slab / 2);
+            // Constant indices keep the cell in registers.
+            [[unroll]] for (uint i = 0; i < 4; i++) {
+                if (i != slab) continue;
+                publish_weights(i, scales);
+                if (i % 2 == 1) load_half(0, next_cell, lane, i / 2);
+            }
+            barrier();
             multiply_slab(first_row, token_team * TEAM_TOKENS);
         }
     }
