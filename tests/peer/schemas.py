@@ -90,7 +90,7 @@ def closed(**properties):
 
 SAFE = 2**53 - 1
 ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
-FORMATS = "date time date-time duration uuid email uri hostname ipv4 ipv6 json-pointer".split(" ")  # noqa: SIM905
+FORMATS = "date time date-time duration uuid email uri hostname ipv4 ipv6 json-pointer uri-reference".split(" ")  # noqa: SIM905
 SCHEMAS = {
     "order": Order.model_json_schema(),
     "everything": Everything.model_json_schema(),
@@ -149,14 +149,14 @@ def check_walks(scratch, schemas, count):
     output = drive(scratch, "walk", *(word for file in files for word in (file, str(count))))
     replies = [part.decode().split("\0")[:-1] for part in output.split(b"\1")[:-1]]
     for schema, texts in zip(schemas, replies, strict=True):
-        validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+        validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
         assert len(texts) >= count / 2, f"only {len(texts)} replies to {schema} finished"
         for text in texts:
             error = next(validator.iter_errors(json.loads(text)), None)
             # jsonschema divides in binary, so it finds that 0.07 is no multiple of 0.01.
             if error and error.validator == "multipleOf":
                 error = decimal.Decimal(repr(error.instance)) % decimal.Decimal(repr(error.validator_value))
-            assert not error, f"{text!r} is invalid under {schema}: {error}"
+            assert not error, f"{error}\nin {text!r}"
     return replies
 
 

@@ -15,6 +15,16 @@
 #define INFER__FORMAT_SHORT_LABEL "(?![^.]{64})" INFER__FORMAT_LABEL
 #define INFER__FORMAT_ATOM "[-\\w!#$%&'*+/=?^`{|}~]+"
 #define INFER__FORMAT_IN_URI(more) "([-\\w.~!$&'()*+,;=" more "]|%" INFER__FORMAT_HEX "{2})"
+#define INFER__FORMAT_PATH INFER__FORMAT_IN_URI(":@/")
+#define INFER__FORMAT_QUERY "(\\?" INFER__FORMAT_IN_URI(":@/?") "*)?(#" INFER__FORMAT_IN_URI(":@/?") "*)?"
+#define INFER__FORMAT_AUTHORITY                                                                                        \
+    "//(" INFER__FORMAT_IN_URI(":") "+@)?" INFER__FORMAT_IN_URI("") "*(:\\d{1,5})?(/" INFER__FORMAT_PATH "*)?"
+#define INFER__FORMAT_URI "[a-zA-Z][-a-zA-Z0-9+.]*:(" INFER__FORMAT_AUTHORITY "|(?!//)" INFER__FORMAT_PATH "+)"
+#define INFER__FORMAT_REFERENCE                                                                                        \
+    "(" INFER__FORMAT_URI "|" INFER__FORMAT_AUTHORITY "|(?!//|[^/?#]*:)" INFER__FORMAT_PATH "*)"
+#define INFER__FORMAT_EMAIL INFER__FORMAT_ATOM "(\\." INFER__FORMAT_ATOM ")*@(" INFER__FORMAT_LABEL "\\.)+[a-zA-Z]{2,}"
+#define INFER__FORMAT_HOST INFER__FORMAT_SHORT_LABEL "(\\." INFER__FORMAT_SHORT_LABEL ")*"
+#define INFER__FORMAT_POINTER "(/([^~/]|~[01])*)*"
 #define INFER__FORMAT_UUID(version, variant)                                                                           \
     INFER__FORMAT_HEX "{8}-" INFER__FORMAT_HEX "{4}-" version INFER__FORMAT_HEX "{3}-" variant INFER__FORMAT_HEX       \
                       "{3}-" INFER__FORMAT_HEX "{12}"
@@ -35,19 +45,20 @@ static const infer__string_format infer__string_formats[] = {
      "(" INFER__FORMAT_HOURS ")?)"},
     {"uuid", INFER__UNBOUNDED, INFER__FORMAT_UUID(INFER__FORMAT_HEX, INFER__FORMAT_HEX)},
     {"uuid4", INFER__UNBOUNDED, INFER__FORMAT_UUID("4", "[89abAB]")},
-    {"email", 254,
-     INFER__FORMAT_ATOM "(\\." INFER__FORMAT_ATOM ")*@(" INFER__FORMAT_LABEL "\\.)+[a-zA-Z]{2,}"},
-    {"hostname", 253, INFER__FORMAT_SHORT_LABEL "(\\." INFER__FORMAT_SHORT_LABEL ")*"},
+    {"email", 254, INFER__FORMAT_EMAIL},
+    {"idn-email", 254, INFER__FORMAT_EMAIL},
+    {"hostname", 253, INFER__FORMAT_HOST},
+    {"idn-hostname", 253, INFER__FORMAT_HOST},
     {"ipv4", INFER__UNBOUNDED, INFER__FORMAT_IPV4},
     {"ipv6", INFER__UNBOUNDED,
      "(" INFER__FORMAT_GROUP ":){7}" INFER__FORMAT_GROUP "|::([fF]{4}:)?" INFER__FORMAT_IPV4 "|"
      "(?!:*(" INFER__FORMAT_GROUP ":+){7}" INFER__FORMAT_HEX ")" INFER__FORMAT_GROUPS "::" INFER__FORMAT_GROUPS},
-    {"uri", INFER__UNBOUNDED,
-     "[a-zA-Z][-a-zA-Z0-9+.]*:"
-     "(//(" INFER__FORMAT_IN_URI(":") "+@)?" INFER__FORMAT_IN_URI("") "*(:\\d{1,5})?(/" INFER__FORMAT_IN_URI(":@/") "*)?"
-     "|(?!//)" INFER__FORMAT_IN_URI(":@/") "+)"
-     "(\\?" INFER__FORMAT_IN_URI(":@/?") "*)?(#" INFER__FORMAT_IN_URI(":@/?") "*)?"},
-    {"json-pointer", INFER__UNBOUNDED, "(/([^~/]|~[01])*)*"},
+    {"uri", INFER__UNBOUNDED, INFER__FORMAT_URI INFER__FORMAT_QUERY},
+    {"iri", INFER__UNBOUNDED, INFER__FORMAT_URI INFER__FORMAT_QUERY},
+    {"uri-reference", INFER__UNBOUNDED, INFER__FORMAT_REFERENCE INFER__FORMAT_QUERY},
+    {"iri-reference", INFER__UNBOUNDED, INFER__FORMAT_REFERENCE INFER__FORMAT_QUERY},
+    {"json-pointer", INFER__UNBOUNDED, INFER__FORMAT_POINTER},
+    {"relative-json-pointer", INFER__UNBOUNDED, "(0|[1-9]\\d?)(#|" INFER__FORMAT_POINTER ")"},
     {"password", INFER__UNBOUNDED, NULL},
     {"binary", INFER__UNBOUNDED, NULL},
     {"path", INFER__UNBOUNDED, NULL}};

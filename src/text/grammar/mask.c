@@ -143,9 +143,24 @@ static void infer__mask_fill(infer__matcher *matcher, infer__term stack, uint64_
     if (matcher->element_ids) infer__mask_add_elements(matcher, stack, mask);
 }
 
+/* Places in a string that are far from its bounds allow the same tokens, so the first of them stands for all. */
+static infer__term infer__stack_with_same_mask(infer__matcher *matcher, infer__term stack) {
+    infer__recognizer *recognizer = &matcher->recognizer;
+    const infer__node node = infer__node_of(&recognizer->terms, stack),
+                      top = infer__node_of(&recognizer->terms, node.a);
+    if (node.kind != INFER__STACK || top.kind != INFER__AUTOMATON) return stack;
+    const infer__automaton *automaton = &recognizer->constraint->automata.items[top.c];
+    const int is_far = top.b > automaton->least && automaton->most - top.b > matcher->tokenizer->vocabulary.longest;
+    if (!automaton->is_open || !is_far) return stack;
+    const infer__term first =
+        infer__automaton_at(&recognizer->terms, recognizer->constraint, top.c, top.a, automaton->least);
+    const infer__term same = infer__stack_on(recognizer, first, node.b);
+    return same ? same : stack;
+}
+
 static const uint64_t *infer__matcher_mask(infer__matcher *matcher, infer_error *err) {
     infer__matcher_state(matcher);
-    const infer__term stack = matcher->stacks[matcher->now];
+    const infer__term stack = infer__stack_with_same_mask(matcher, matcher->stacks[matcher->now]);
     const size_t words = matcher->trie->words;
     infer__kept_mask *kept = &matcher->masks[0];
     for (size_t i = 1; i < INFER__MASKS_KEPT && kept->stack != stack; i++) {

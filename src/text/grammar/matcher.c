@@ -27,6 +27,7 @@ static int infer__matcher_failure(const infer__matcher *matcher, infer_error *er
 
 /* Every call that makes states begins here, which is where the cache is kept within bounds. */
 static infer__state infer__matcher_state(infer__matcher *matcher) {
+    matcher->recognizer.terms.combined = 0;
     if (infer__needs_collecting(&matcher->recognizer)) {
         infer__collect(&matcher->recognizer, matcher->stacks, INFER__COUNT(matcher->stacks));
         for (size_t i = 0; i < INFER__MASKS_KEPT; i++) matcher->masks[i].stack = INFER__NOTHING;

@@ -25,19 +25,17 @@ static void infer__pattern_property(infer__scanner *scanner) {
         if (infer__scan_word(scanner, properties[i].name)) classes = properties[i].classes;
     }
     if (!classes) infer__scan_fail(scanner, "this Unicode property is not supported");
-    for (size_t i = 0; classes && i < INFER__COUNT(infer__class_ranges); i++) {
-        const uint32_t first = infer__class_ranges[i] >> 4;
-        const uint32_t end = i + 1 < INFER__COUNT(infer__class_ranges) ? infer__class_ranges[i + 1] >> 4 : 0x110000;
-        const int alternates = (infer__class_ranges[i] & 15) == INFER__ALTERNATING_CASE;
-        for (uint32_t at = first; at < end; at = alternates ? at + 1 : end) {
-            if (!(infer__class_of(at) & classes)) continue;
-            /* The tables count title case, such as U+01C5, as upper case. */
-            const int is_title =
-                at == 0x1c5 || at == 0x1c8 || at == 0x1cb || at == 0x1f2 || (at >= 0x1f88 && at < 0x2000);
-            if (classes != INFER__CLASS_UPPER || !is_title)
-                infer__add_characters(scanner->compiler, at, alternates ? at : end - 1);
-        }
+    const size_t count = INFER__COUNT(infer__class_ranges);
+    for (uint32_t at = 0, end; classes && at <= INFER__LAST_CHARACTER; at = end) {
+        const size_t i = infer__find_range(infer__class_ranges, count, at << 4 | 15);
+        end = i + 1 < count ? infer__class_ranges[i + 1] >> 4 : INFER__LAST_CHARACTER + 1;
+        if (at < 0x80 || (infer__class_ranges[i] & 15) == INFER__ALTERNATING_CASE) end = at + 1;
+        /* The tables count title case, which these two blocks hold, as upper case. */
+        if (classes == INFER__CLASS_UPPER && ((end > 0x1c4 && at <= 0x1f2) || (end > 0x1f88 && at < 0x2000))) continue;
+        if (infer__class_of(at) & classes) infer__add_characters(scanner->compiler, at, end - 1);
     }
+    scanner->compiler->steps += (uint32_t)count * 4;
+    infer__compile_step(scanner->compiler);
 }
 
 /* Adds the characters of \d, \w, \s, \p or their opposites, if one comes next. Languages disagree on a few spaces,

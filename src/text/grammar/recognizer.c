@@ -45,7 +45,6 @@ typedef struct infer__recognizer {
     INFER__LIST(infer__state_row) rows;
     INFER__LIST(infer__move) moves;
     INFER__LIST(infer__goal) goals; /* a binary heap */
-    uint32_t visit;                 /* marks the stacks that this expansion has seen */
     size_t terms_in_use;            /* when they were last collected */
 } infer__recognizer;
 
@@ -187,11 +186,11 @@ static void infer__add_tops(infer__recognizer *recognizer, infer__state_info *in
     infer__terms *terms = &recognizer->terms;
     const size_t first = terms->operand_count;
     size_t tops = 0;
-    recognizer->visit++;
+    terms->visit++;
     for (infer__gather(terms, info->stack); terms->operand_count > first;) {
         infer__node *stack = infer__own_node(terms, terms->operands[--terms->operand_count]);
-        if (stack->mark == recognizer->visit || stack->kind == INFER__BOTTOM) continue;
-        stack->mark = recognizer->visit;
+        if (stack->mark == terms->visit || stack->kind == INFER__BOTTOM) continue;
+        stack->mark = terms->visit;
         const infer__node top = infer__node_of(terms, stack->a);
         if (stack->kind == INFER__ANY_OF || top.flags & INFER__NULLABLE) infer__gather(terms, stack->b);
         if (stack->kind == INFER__ANY_OF) {
@@ -239,7 +238,7 @@ static infer__state infer__state_of(infer__recognizer *recognizer, infer__term s
     const size_t state = recognizer->states.count;
     const infer__state_info info = {stack, 0, 0, 0, 0, 0};
     if (state > UINT16_MAX || recognizer->moves.count > INFER__TERMS_MAX) {
-        infer__fail(terms->err, INFER_ERROR_UNSUPPORTED, "the constraint is too large or too ambiguous");
+        infer__terms_overflow(terms);
         return INFER__DEAD_STATE;
     }
     if (!INFER__RESERVE(terms->heap, recognizer->rows.items, recognizer->rows.capacity, state + 1, "states",
@@ -282,8 +281,14 @@ static inline infer__state infer__next_state(infer__recognizer *recognizer, infe
 
 /* ---- Keeping the cache within bounds ---- */
 
+/* One state of a long list of words takes as much as the whole grammar does. */
+static size_t infer__large_grammar_room(const infer__recognizer *recognizer) {
+    return INFER__MIN((size_t)recognizer->terms.shared_count * 4, (size_t)INFER__TERMS_MAX / 2);
+}
+
 static int infer__has_too_many_states(const infer__recognizer *recognizer) {
-    return recognizer->states.count > INFER__STATES_KEPT || recognizer->moves.count > INFER__MOVES_KEPT;
+    return recognizer->states.count > INFER__STATES_KEPT ||
+           recognizer->moves.count > INFER__MOVES_KEPT + infer__large_grammar_room(recognizer);
 }
 
 static void infer__forget_states(infer__recognizer *recognizer) {
@@ -296,7 +301,8 @@ static void infer__forget_states(infer__recognizer *recognizer) {
 
 static int infer__needs_collecting(const infer__recognizer *recognizer) {
     return recognizer->error.code || infer__has_too_many_states(recognizer) ||
-           recognizer->terms.count > recognizer->terms_in_use + INFER__TERMS_KEPT;
+           recognizer->terms.count >
+               recognizer->terms_in_use + INFER__TERMS_KEPT + infer__large_grammar_room(recognizer);
 }
 
 /* Marks the term, or once links hold the new ids, renames it. */
@@ -339,7 +345,7 @@ static void infer__collect(infer__recognizer *recognizer, infer__term *roots, si
         if (renamed) *infer__own_node(terms, renamed) = node;
     }
     terms->count = recognizer->terms_in_use = kept;
-    terms->operand_count = recognizer->visit = 0;
+    terms->operand_count = terms->visit = 0;
     infer__terms_index(terms);
 }
 

@@ -74,24 +74,6 @@ static int infer__objects_differ(infer__schema *schema, infer__term a, infer__te
     return 0;
 }
 
-/* Joins gathered projections. A way out that cannot be enforced is dropped if there is another. */
-static infer__term infer__join_projections(infer__terms *terms, infer__term_kind kind, size_t first) {
-    size_t kept = first;
-    infer__term refused = INFER__NOTHING;
-    for (size_t i = first; i < terms->operand_count && kind == INFER__ANY_OF; i++) {
-        const infer__term operand = terms->operands[i];
-        const infer__node node = infer__node_of(terms, operand);
-        if (node.kind == INFER__REFUSED && node.a) {
-            refused = operand;
-        } else if (operand) {
-            terms->operands[kept++] = operand;
-        }
-    }
-    if (kind == INFER__ANY_OF) terms->operand_count = kept;
-    const infer__term joined = infer__combine(terms, kind, first);
-    return joined ? joined : refused;
-}
-
 /* `around` is what else is said of the value, and is used only to tell the cases apart. */
 static infer__term infer__project_one_of(infer__schema *schema, infer__term cases, uint32_t type, int is_negated,
                                          infer__term around) {
@@ -191,7 +173,7 @@ static infer__term infer__project_list(infer__schema *schema, infer__term list, 
             infer__gather(terms, infer__project(schema, operand, type, is_negated));
         }
     }
-    return infer__join_projections(terms, needs_all ? INFER__ALL_OF : INFER__ANY_OF, first);
+    return infer__combine(terms, needs_all ? INFER__ALL_OF : INFER__ANY_OF, first);
 }
 
 static infer__term infer__project(infer__schema *schema, infer__term formula, uint32_t type, int is_negated) {

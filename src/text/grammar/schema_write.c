@@ -227,8 +227,12 @@ static infer__term infer__write_cases(infer__schema *schema, infer__term formula
         if (schema->depth > 1 && (++schema->cases > INFER__CASES_MAX || schema->depth > INFER__NESTING_MAX / 2)) {
             infer__too_complex(schema->compiler, "its 'oneOf', 'anyOf', 'if' or 'not' keywords make over 1024 cases");
         }
-        const infer__term facts = infer__both(terms, shared, infer__take_operand(terms, INFER__ANY_OF, &choices));
-        written = infer__choice(schema->compiler->grammar, infer__write_cases(schema, facts, type), written);
+        const infer__term choice = infer__take_operand(terms, INFER__ANY_OF, &choices);
+        const infer__node node = infer__node_of(terms, choice);
+        /* Of the ways to fail a schema, one that cannot be enforced is left out if there is another. */
+        if (node.kind == INFER__REFUSED && node.a && (choices || written)) continue;
+        const infer__term values = infer__write_cases(schema, infer__both(terms, shared, choice), type);
+        written = infer__choice(schema->compiler->grammar, values, written);
     }
     schema->depth--;
     return written;

@@ -51,7 +51,7 @@ typedef enum infer__term_kind {
     INFER__ONE_OF,      /* exactly one of the CASES a */
     INFER__CASES,       /* a, and the CASES b */
     INFER__REFERENCE,   /* the schema whose address is in a and b; `link` once it is read */
-    INFER__REFUSED      /* cannot be enforced; offset c */
+    INFER__REFUSED      /* the keyword at offset c cannot be enforced; or its denial, if a is set */
 } infer__term_kind;
 
 enum {
@@ -61,7 +61,7 @@ enum {
     INFER__STRUCTURAL = 8 /* it says what no pattern can */
 };
 
-enum { INFER__TERMS_MAX = 1 << 21, INFER__UNBOUNDED = 0x7fffffff };
+enum { INFER__TERMS_MAX = 1 << 21, INFER__COMBINED_MAX = 1 << 23, INFER__UNBOUNDED = 0x7fffffff };
 
 typedef struct infer__node {
     uint8_t kind, flags;
@@ -81,6 +81,8 @@ typedef struct infer__terms {
     size_t slot_count;
     infer__term *operands; /* a stack on which lists are gathered */
     size_t operand_count, operand_capacity;
+    uint32_t visit;  /* the mark of the nodes that the latest traversal has seen */
+    size_t combined; /* operands so far, which bounds work that makes no new terms */
 } infer__terms;
 
 static infer__node infer__node_of(const infer__terms *terms, infer__term term) {
@@ -162,10 +164,12 @@ static void infer__terms_index(infer__terms *terms) {
     }
 }
 
+static int infer__terms_overflow(infer__terms *terms) {
+    return infer__fail(terms->err, INFER_ERROR_UNSUPPORTED, "the constraint is too large or too ambiguous");
+}
+
 static int infer__terms_grow(infer__terms *terms) {
-    if (terms->count == INFER__TERMS_MAX) {
-        return infer__fail(terms->err, INFER_ERROR_UNSUPPORTED, "the constraint is too large or too ambiguous");
-    }
+    if (terms->count == INFER__TERMS_MAX) return infer__terms_overflow(terms);
     const size_t needed = INFER__MAX(terms->count * 2, (size_t)256);
     if (!INFER__RESERVE(terms->heap, terms->slots, terms->slot_count, needed * 2, "terms", terms->err)) return 0;
     infer__terms_index(terms);
@@ -278,11 +282,17 @@ static infer__term infer__combine(infer__terms *terms, infer__term_kind kind, si
     const infer__term deciding = INFER__ANYTHING - neutral;
     if (terms->operand_count == first) return neutral;
     if (terms->operand_count == first + 1) return terms->operands[--terms->operand_count];
+    terms->visit++;
     for (size_t i = first; i < terms->operand_count; i++) {
-        infer__term rest = terms->operands[i];
-        terms->operands[i] = infer__take_operand(terms, kind, &rest);
-        if (rest) infer__gather(terms, rest);
+        if (infer__node_of(terms, terms->operands[i]).kind != kind) continue;
+        infer__node *list = infer__own_node(terms, terms->operands[i]);
+        const int is_new = list->mark != terms->visit; /* lists often share their ends */
+        list->mark = terms->visit;
+        terms->operands[i] = list->a;
+        if (is_new) infer__gather(terms, list->b);
     }
+    terms->combined += terms->operand_count - first;
+    if (terms->combined > INFER__COMBINED_MAX && !terms->err->code) infer__terms_overflow(terms);
     qsort(terms->operands + first, terms->operand_count - first, sizeof(infer__term), infer__compare_first_words);
     infer__term joined = neutral, previous = neutral;
     for (size_t i = first; i < terms->operand_count && joined != deciding; i++) {
