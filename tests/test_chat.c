@@ -75,6 +75,8 @@ static void templates_and_their_errors(void) {
         {.chat_template = "{% if %}"}, {.tools = "{}"}, {.tools = "[1]"}, {.tools = "["}, {.variables = "[]"}};
     for (size_t i = 0; i < INFER__COUNT(bad); i++) CHECK(!infer_set_chat(chat, &bad[i], &err) && err.code);
     CHECK(infer_say(chat, "ho", NULL) && is(puppet_seen(chat), "<s>yo:ho"));
+    CHECK(infer_set_chat(chat, &(infer_chat_options){.chat_template = own.chat_template, .tools = tools}, NULL));
+    CHECK(!infer_say(chat, "hi", &err) && err.code == INFER_ERROR_UNSUPPORTED);
     CHECK(infer_set_chat(chat, &(infer_chat_options){.chat_template = "{{ raise_exception('not today') }}"}, NULL));
     CHECK(!infer_say(chat, "hi", &err) && strstr(err.message, "not today") && message_count(chat) == 2);
     infer_context_free(chat);

@@ -61,6 +61,7 @@ static char *read_turn(const chat *session, const char *prompt) {
     FILE *joined = open_memstream(&text, &size);
     if (!joined) cli_fail("out of memory");
     int lines = 0;
+    clearerr(stdin);
     was_interrupted = 0;
     for (int goes_on = 1; goes_on; lines++) {
         if (session->is_interactive) show(stderr, bold_green, lines ? "  " : prompt);

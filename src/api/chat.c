@@ -90,6 +90,10 @@ static int infer__begin_turn(infer_context *context, infer__chat_prompt *prompt,
     size_t hidden = context->conversation.hidden;
     if (!context->conversation.count) return infer__fail(err, INFER_ERROR_ARGUMENT, "there is no message to reply to");
     if (!infer__render_chat(context, hidden, prompt, err)) return 0;
+    if (context->tools && prompt->format.calls == INFER__CALLS_NONE) {
+        return infer__fail(err, INFER_ERROR_UNSUPPORTED,
+                           "tools are set, and the chat template has no known way to call them");
+    }
     const int is_tight = context->options.when_full != INFER_FULL_STOP && prompt->count > max_length - max_length / 8;
     if (is_tight && !infer__hide_turns(context, 0, &hidden, prompt, err)) return 0;
     const infer__token_list tokens = {prompt->ids, prompt->count, prompt->capacity};
