@@ -21,7 +21,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 ROOT = Path(__file__).resolve().parents[2]
 INFER = os.environ.get("INFER", ROOT / "build" / "infer")
-VALID_ACCEPTED_AT_LEAST = 0
+VALID_ACCEPTED_AT_LEAST = 519
 
 
 class Colour(enum.Enum):
@@ -102,6 +102,7 @@ SCHEMAS = {
     ),
     "essay": closed(title=string(pattern="^.{1,80}$"), body=string(minLength=10, maxLength=5000)),
     "any": {},
+    "notes": {"type": "array", "items": string(maxLength=120), "maxItems": 8},
     "lengths": string(pattern="^(abc|é😀)+x?$", minLength=7, maxLength=9),
     "fractions": {"type": "number", "not": {"type": "integer"}, "exclusiveMinimum": -1.5, "maximum": 12.25},
     **{name: string(format=name) for name in FORMATS},
@@ -118,7 +119,13 @@ ORDER = {
     "note": "Please leave the parcel with the neighbour if nobody answers.",
 }
 ZOD = {"email": "orders@example.com", "age": 41, "tags": {"team": "north"}, "shape": {"kind": "box", "size": 2.5}}
-TIMED_VALUES = {"order": ORDER, "zod": ZOD, "essay": {"title": SENTENCE[:70], "body": SENTENCE * 10}, "any": ORDER}
+TIMED_VALUES = {
+    "order": ORDER,
+    "zod": ZOD,
+    "essay": {"title": SENTENCE[:70], "body": SENTENCE * 10},
+    "any": ORDER,
+    "notes": [SENTENCE] * 5,
+}
 TIMED_TEXTS = {
     "json": json.dumps(ORDER, indent=2),
     "c": "int sum(int count){int total = 0;for(int i = 0; i<count; i = i+1){total = total+square(i);}return total;}",
@@ -149,7 +156,9 @@ def check_walks(scratch, schemas, count):
     output = drive(scratch, "walk", *(word for file in files for word in (file, str(count))))
     replies = [part.decode().split("\0")[:-1] for part in output.split(b"\1")[:-1]]
     for schema, texts in zip(schemas, replies, strict=True):
-        validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER)
+        validator = jsonschema.Draft202012Validator(
+            schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER
+        )
         assert len(texts) >= count / 2, f"only {len(texts)} replies to {schema} finished"
         for text in texts:
             error = next(validator.iter_errors(json.loads(text)), None)
