@@ -64,6 +64,7 @@ static int infer__slice_reach(infer__recognizer *recognizer, infer__state state,
 static void infer__forget_all_but(infer__recognizer *recognizer, infer__state *path, size_t count) {
     infer__terms *terms = &recognizer->terms;
     const size_t first = terms->operand_count;
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.ArraySubscript): a walk has set every depth above its own */
     for (size_t i = 0; i < count; i++) infer__gather(terms, recognizer->states.items[path[i]].stack);
     if (!recognizer->error.code) {
         infer__forget_states(recognizer);
