@@ -67,7 +67,8 @@ static void infer__apply_dry(infer__shortlist *list, const infer_sampling *optio
                              const infer_tokenizer *tokenizer) {
     const size_t count = INFER__MIN(choice->history_count, (size_t)options->dry_last_n);
     const int32_t *tokens = choice->history + (choice->history_count - count);
-    const double greatest_power = options->dry_base > 1 ? floor(log(FLT_MAX) / log((double)options->dry_base)) : 0;
+    const double greatest_power =
+        options->dry_base > 1 ? floor(log((double)FLT_MAX) / log((double)options->dry_base)) : 0;
     size_t most = (size_t)fmin(greatest_power + options->dry_allowed_length, (double)count);
     for (size_t back = 1; back <= most; back++) {
         const size_t span = infer__breaker_span(tokenizer, options->dry_breakers, tokens + count - back, back);
