@@ -123,9 +123,11 @@ void score_keys(uint chunk, bool masks) {
     }
 }
 
-// Turns the scores into weights. Work on the sums is unconditional: around a branch, the compiler copies all of them.
+// Weights for each 16 keys, and what the sums must be multiplied by before those are added.
+uvec4 weights[CHUNKS * 2];
+vec2 factors = vec2(1);
+
 void weigh_scores() {
-    vec2 factors = vec2(1);
     [[unroll]] for (uint side = 0; side < SIDES; side++) {
         vec2 pair = vec2(maxima[side]);
         [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) pair = max(pair, side == 0 ? scores[j].xy : scores[j].zw);
@@ -137,49 +139,64 @@ void weigh_scores() {
     }
     totals *= factors;
     [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
-        scores[j] = vec4(exp2(scores[j].xy - maxima.x), SIDES == 2 ? exp2(scores[j].zw - maxima.y) : vec2(0));
-        totals += scores[j].xz + scores[j].yw;
+        const vec4 powers = vec4(exp2(scores[j].xy - maxima.x), SIDES == 2 ? exp2(scores[j].zw - maxima.y) : vec2(0));
+        totals += powers.xz + powers.yw;
+        weights[j / 2][j % 2 * 2] = packHalf2x16(powers.xy);
+        weights[j / 2][j % 2 * 2 + 1] = packHalf2x16(powers.zw);
     }
+}
+
+// Unconditional: around a branch, the compiler copies every one of the sums.
+void rescale_sums() {
     [[unroll]] for (uint run = 0; run < RUNS; run++) sums[run] *= factors.xxyy;
 }
 
-// The weights of 16 keys.
-uvec4 weight_fragment(uint step) {
-    const vec4 first = scores[2 * step], second = scores[2 * step + 1];
-    return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(second.xy), packHalf2x16(second.zw));
-}
-
 void add_values(uint chunk, bool masks) {
-    [[unroll]] for (uint i = 0; i < CHUNKS; i++) {
-        const uvec4 first = weight_fragment(2 * i), second = weight_fragment(2 * i + 1);
-        [[unroll]] for (uint run = 0; run < RUNS; run++) {
-            const uvec4 values = take(VALUES, i * RUNS + run, chunk, masks);
-            sums[run] = multiply_add(second, values.zw, multiply_add(first, values.xy, sums[run]));
-        }
+    [[unroll]] for (uint i = 0; i < CHUNKS * RUNS; i++) {
+        const uvec4 values = take(VALUES, i, chunk, masks);
+        sums[i % RUNS] = multiply_add(weights[i / RUNS * 2], values.xy, sums[i % RUNS]);
+        sums[i % RUNS] = multiply_add(weights[i / RUNS * 2 + 1], values.zw, sums[i % RUNS]);
     }
 }
 
-// The chunks' keys are held on entry, and the next ones on return.
-void attend_staged_chunks(inout uint chunk, inout uvec2 page, bool masks) {
-    const uint next = chunk + CHUNKS * chunk_stride();
-    const uvec2 next_page = page_of(next);
-    publish(KEYS, chunk, masks);
+// The teams move in step, so while all take exponentials none would multiply or read. Each round therefore adds one set
+// of chunks' values while it weighs the next set's scores. On entry, `chunk` has its weights and the next keys are held.
+void attend_staged_round(inout uint chunk, inout uvec2 page, inout uvec2 next_page, bool masks) {
+    const uint stride = CHUNKS * chunk_stride();
+    const uvec2 later_page = page_of(chunk + 2 * stride);
+    publish(KEYS, chunk + stride, false);
     fetch(page, VALUES, chunk);
     barrier();
-    score_keys(chunk, masks);
-    weigh_scores();
-    publish(VALUES, chunk, masks);
-    fetch(next_page, KEYS, next);
+    rescale_sums();
+    score_keys(chunk + stride, masks);
+    publish(VALUES, chunk, false);
+    fetch(later_page, KEYS, chunk + 2 * stride);
     barrier();
-    add_values(chunk, masks);
-    chunk = next;
+    add_values(chunk, false);
+    weigh_scores();
+    chunk += stride;
     page = next_page;
+    next_page = later_page;
 }
 
 void attend_staged(uint chunk, uvec2 page) {
+    const uint stride = CHUNKS * chunk_stride();
+    uvec2 next_page = page_of(chunk + stride);
     fetch(page, KEYS, chunk);
-    [[dont_unroll]] while ((chunk + CHUNKS) * 32 <= position_of(0) + 1) attend_staged_chunks(chunk, page, false);
-    [[dont_unroll]] while (chunk * 32 <= work.last_position) attend_staged_chunks(chunk, page, true);
+    publish(KEYS, chunk, false);
+    fetch(next_page, KEYS, chunk + stride);
+    barrier();
+    score_keys(chunk, true);
+    weigh_scores();
+    barrier();
+    [[dont_unroll]] while ((chunk + stride + CHUNKS) * 32 <= position_of(0) + 1) attend_staged_round(chunk, page, next_page, false);
+    [[dont_unroll]] while ((chunk + stride) * 32 <= work.last_position) attend_staged_round(chunk, page, next_page, true);
+    fetch(page, VALUES, chunk);
+    rescale_sums();
+    barrier();
+    publish(VALUES, chunk, true);
+    barrier();
+    add_values(chunk, true);
 }
 
 void attend_directly(uint chunk, uvec2 page) {
@@ -195,6 +212,7 @@ void attend_directly(uint chunk, uvec2 page) {
             KEEP_LOADS_EARLY();
         }
         weigh_scores();
+        rescale_sums();
         add_values(chunk, true);
         page = next_page;
     }

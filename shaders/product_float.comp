@@ -28,22 +28,29 @@ void fetch_inputs(Tile tile, uint slab) {
     }
 }
 
+void publish_weights(uint slab, vec2 scales[2]) {
+    const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        slab_weights[team * 128 + i / 2 * 64 + lane * 2 + i % 2] = weight_quad(0, i / 2, slab * 2 + i % 2, scales[i / 2]);
+    }
+}
+
 void main() {
     const Tile tile = find_tile();
     const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
     const uint first_cell = first_cell_of(tile.first_strip + team);
 
-    vec4 sums[OWN_TOKENS][4];
-    [[unroll]] for (uint i = 0; i < OWN_TOKENS * 4; i++) sums[i / 4][i % 4] = vec4(0);
+    float sums[OWN_TOKENS][16];
+    [[unroll]] for (uint i = 0; i < OWN_TOKENS * 16; i++) sums[i / 16][i % 16] = 0;
 
     load_cell(0, first_cell, lane);
     fetch_inputs(tile, 0);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         const vec2 scales[2] = vec2[](block_scales(0, 0), block_scales(0, 1));
-        [[unroll]] for (uint slab = 0; slab < 4; slab++) {
+        [[dont_unroll]] for (uint slab = 0; slab < 4; slab++) {
+            // Constant indices keep the cell in registers.
             [[unroll]] for (uint i = 0; i < 4; i++) {
-                slab_weights[team * 128 + i / 2 * 64 + lane * 2 + i % 2] =
-                    weight_quad(0, i / 2, slab * 2 + i % 2, scales[i / 2]);
+                if (i == slab) publish_weights(i, scales);
             }
             [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
                 const uint item = i * THREADS + gl_LocalInvocationIndex;
@@ -53,13 +60,13 @@ void main() {
             fetch_inputs(tile, cell * 4 + slab + 1);
             if (slab == 3) load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
 
-            [[dont_unroll]] for (uint quad = 0; quad < 8; quad++) {
+            for (uint quad = 0; quad < 8; quad++) {
                 vec4 inputs[OWN_TOKENS];
                 [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) inputs[t] = slab_inputs[input_index(t * 32 + lane, quad)];
                 [[unroll]] for (uint row = 0; row < 16; row++) {
                     const vec4 weights = slab_weights[(team * 16 + row) * 8 + quad];
                     [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
-                        sums[t][row / 4][row % 4] = add_products(weights, inputs[t], sums[t][row / 4][row % 4]);
+                        sums[t][row] = add_products(weights, inputs[t], sums[t][row]);
                     }
                 }
             }

@@ -40,8 +40,8 @@ void main() {
     const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
     const uint first_cell = first_cell_of(tile.first_strip + team);
 
-    vec4 sums[OWN_TOKENS][4];
-    [[unroll]] for (uint i = 0; i < OWN_TOKENS * 4; i++) sums[i / 4][i % 4] = vec4(0);
+    float sums[OWN_TOKENS][16];
+    [[unroll]] for (uint i = 0; i < OWN_TOKENS * 16; i++) sums[i / 16][i % 16] = 0;
 
     load_cell(0, first_cell, lane);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
@@ -70,8 +70,8 @@ void main() {
                 const ivec4 weights[2] = cell_bytes[index];
                 const vec2 weight_scales = cell_scales[index];
                 [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
-                    sums[t][row / 4][row % 4] =
-                        add_block(weights, weight_scales, inputs[t], input_scales[t], sums[t][row / 4][row % 4]);
+                    sums[t][row] =
+                        add_block(weights, weight_scales, inputs[t], input_scales[t], sums[t][row]);
                 }
             }
         }

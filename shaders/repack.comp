@@ -5,6 +5,7 @@
 #include "lib/common.glsl"
 #include "lib/file_blocks.glsl"
 #include "lib/layout.glsl"
+#include "lib/pairs.glsl"
 
 uint low[64], high[4];
 
@@ -30,6 +31,17 @@ uvec2 read_block(uint strip, uint side, uint row_of_side, uint block) {
     return file_scales(start, block % 8);
 }
 
+// Offsets are boosted 2^24 times less than scales, so they count for that much less.
+float scale_size(uvec2 scales) {
+    const vec2 weight = vec2(1, args.scaling == SCALING_SUPER_TWO ? 1 : 1.0 / 16777216);
+    const uint bits = args.scaling >= SCALING_SUPER_MIN ? scales.y : scales.x;
+    vec2 sizes = abs(from_scale_halves(bits)) * weight;
+    if (args.scaling >= SCALING_SUPER_MIN) {
+        sizes *= abs(vec2(scales.x & 0xffu, scales.x >> 16) - (args.scaling == SCALING_SUPER_TWO ? 128 : 0));
+    }
+    return max(sizes.x, sizes.y);
+}
+
 void main() {
     const uint cells = DIVIDE_UP(args.columns, CELL_COLUMNS), vectors = LOW_VECTORS(args.low_bits);
     const uint item = workgroup_index() * THREADS + gl_LocalInvocationIndex;
@@ -42,6 +54,10 @@ void main() {
     [[dont_unroll]] for (uint side = 0; side < 2; side++) {
         scales[side] = read_block(strip, side, lane / 4, item / 32 % cells * 4 + lane % 4);
     }
+
+    // Positive floats order as their bits do. Looking first spares nearly all of the atomics.
+    const uint size = floatBitsToUint(max(scale_size(scales[0]), scale_size(scales[1])));
+    if (size > Words(args.largest_scale).at[0]) atomicMax(Words(args.largest_scale).at[0], size);
 
     const Planes planes = find_planes(args.weights, args.total_strips * cells, args.low_bits, args.high_bits, args.scaling);
     const uint cell = args.first_strip * cells + item / 32;

@@ -84,6 +84,12 @@ static void time_trial(tuner *tune, const char *kind) {
     int runs = 0;
     for (const double end = infer__seconds() + 0.04; infer__seconds() < end; runs++) run_batch(tune, INFER_WANT_TOKEN);
     print_kinds(plan, seconds, runs, is_chosen ? "ap" : *kind == 'a' ? "a" : "p");
+    tune->context->engine.profile.seconds = NULL; /* timestamps slow each step by a microsecond */
+    run_batch(tune, INFER_WANT_TOKEN);
+    const double start = infer__seconds();
+    for (int run = 0; run < runs; run++) run_batch(tune, INFER_WANT_TOKEN);
+    printf(" | all %.0f", (infer__seconds() - start) / runs * 1e6);
+    tune->context->engine.profile.seconds = seconds;
     printf(" | off %.0e\n", difference);
 }
 

@@ -22,7 +22,7 @@ struct Tile {
 // Tiles that share weights are neighbours, so they run together and meet in the cache.
 Tile find_tile() {
     const uint token_tiles = TILE_TOKENS <= FEW_ROWS ? 1 : DIVIDE_UP(args.token_count, TILE_TOKENS);
-    return Tile(workgroup_index() % token_tiles * TILE_TOKENS, workgroup_index() / token_tiles * TILE_STRIPS);
+    return Tile(workgroup_index() % token_tiles * TILE_TOKENS, args.first_strip + workgroup_index() / token_tiles * TILE_STRIPS);
 }
 
 // The first cell of a strip. Strips past the end repeat the last one, and their results are dropped.
@@ -84,7 +84,9 @@ void store_strip_total(uint token, uint quad, vec4 totals) {
 }
 
 // For a kernel whose invocation holds a whole strip's sums for a token.
-void finish_strip(uint token, uint strip, vec4 sums[4]) {
+void finish_strip(uint token, uint strip, float rows[16]) {
+    vec4 sums[4];
+    [[unroll]] for (uint i = 0; i < 16; i++) sums[i / 4][i % 4] = rows[i];
     const uint first = strip * STRIP_QUADS;
     Extras extras[STRIP_QUADS];
     [[unroll]] for (uint i = 0; i < STRIP_QUADS; i++) {

@@ -94,13 +94,21 @@ real2 weight_pair(uint held, uint side, uint pair, real2 scales) {
         if (SCALING == SCALING_BRAIN) return real2(uintBitsToFloat(uvec2(bits << 16, bits & 0xffff0000u)));
         return from_halves(bits);
     }
-    // Odd nibbles stay where they are, in the mantissa of 64, which saves most shifts.
+    // Odd nibbles stay where they are, which saves most shifts.
     const bool raised = LOW_BITS == 4 && pair % 2 == 1;
+#ifdef HALF_MATH
+    // As they lie, the integers are denormals: themselves times 2^-24. The host's boosts raise the scales by as much of
+    // that as f16 allows and shrink the offsets by the rest, for which its gain makes up.
+    const real2 scale = block_scale_of(scales * from_halves(args.boosts[0]) * from_halves(args.boosts[1]), pair);
+    const real2 offset = HAS_OFFSET ? scale.yy : scale.xx * from_halves((0x8000u | ZERO) * 0x10001u);
+    return fma(from_halves(stored_pair(held, side, pair, raised ? 4 : 0, 0)), raised ? scale.xx * real2(0.0625) : scale.xx, offset);
+#else
     const uint fields = raised ? stored_pair(held, side, pair, 4, HALVES_OF_64)
                                : stored_pair(held, side, pair, 0, HALVES_OF_1024);
     const real2 integers = from_halves(fields) - real2(float((raised ? 64 : 1024) + ZERO));
     const real2 scale = block_scale_of(scales, pair);
     return HAS_OFFSET ? fma(integers, scale.xx, scale.yy) : integers * scale.xx;
+#endif
 }
 
 // Weights 4 * quad to 4 * quad + 3 of a block.

@@ -46,8 +46,7 @@ static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_d
                                                                int is_decoding) {
     infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 256, 16, 8, 0};
     if (is_decoding || lines <= 256) {
-        if (!is_decoding) tiling.parts = 4, tiling.threads = 128;
-        while (tiling.parts > 1 && !infer__vk_attention_fits(device, &tiling, attention, is_decoding)) {
+        while (tiling.parts > (is_decoding ? 8u : 4u) || (tiling.parts > 1 && !infer__vk_attention_fits(device, &tiling, attention, is_decoding))) {
             tiling.parts /= 2;
             tiling.threads /= 2;
         }

@@ -162,40 +162,87 @@ static void infer__vk_set_finish(const infer__vk_runner *runner, infer__vk_dispa
     dispatch->variant.constants[INFER__K_FINISH] = finish;
 }
 
-static void infer__vk_lower_product(infer__vk_runner *runner, uint32_t index, const infer__vk_shape *shape) {
+/* See weight_pair in shaders/lib/weights.glsl. The boost brings the matrix's largest scale to the top of f16's range. */
+static void infer__vk_boost_scales(struct infer__product_arguments *arguments, const infer__vk_matrix *matrix) {
+    const uint32_t scaling = matrix->layout->scaling;
+    if (scaling < INFER__SCALING_HALF) return;
+    int boost = 30; /* what two f16 factors can reach */
+    while (boost > 0 && ldexpf(matrix->largest_scale, boost) > 65000) boost--;
+    const int has_offset = scaling == INFER__SCALING_HALF_MIN || scaling == INFER__SCALING_SUPER_MIN;
+    for (int i = 0; i < 2; i++) {
+        const int of_scale = (boost + i) / 2, of_offset = i ? boost - 24 : 0;
+        arguments->boosts[i] = infer__float_to_half(ldexpf(1, of_scale)) |
+                               (uint32_t)infer__float_to_half(ldexpf(1, has_offset ? of_offset : of_scale)) << 16;
+    }
+    arguments->gain = ldexpf(arguments->gain, 24 - boost);
+}
+
+/* What the dispatches of one product have in common. */
+typedef struct infer__vk_product {
+    uint32_t step, rows;
+    const infer__vk_shape *shape;
+    infer__vk_kernel kernel;
+    infer__vk_input input;
+} infer__vk_product;
+
+static void infer__vk_multiply_strips(infer__vk_runner *runner, const infer__vk_product *product,
+                                      const infer__vk_matrix *matrix, const infer__vk_tiling *tiling, uint32_t first,
+                                      uint32_t end) {
+    if (first == end) return;
     const infer__plan *plan = runner->backend->plan;
-    const infer__step *step = &plan->steps[index];
+    const infer__step *step = &plan->steps[product->step];
+    const infer__vk_input *input = &product->input;
+    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(runner, product->step, product->kernel, tiling->threads,
+                                                          infer__vk_tile_count(tiling, end - first, product->rows));
+    infer__vk_set_matrix(dispatch, matrix, product->rows);
+    infer__vk_set_tiling(dispatch, tiling, &runner->device->adapter);
+    infer__vk_set_finish(runner, dispatch, matrix, product->shape);
+    dispatch->beside_previous |= first != 0;
+    dispatch->variant.constants[INFER__K_FACTOR] = input->factor_kind;
+    dispatch->operations = 2.0 * product->rows * (end - first) * matrix->cells * INFER__STRIP_ROWS * INFER__CELL_COLUMNS;
+    struct infer__product_arguments *arguments = &dispatch->arguments.product;
+    arguments->operand = infer__vk_reads(runner, dispatch, input->operand);
+    if (input->factor_kind != INFER__FACTOR_FIXED) arguments->factors = infer__vk_reads(runner, dispatch, input->factors);
+    arguments->first_strip = first;
+    arguments->first_row = matrix->first_row;
+    arguments->row_count = matrix->row_count;
+    arguments->gain = input->gain;
+    if (product->kernel == infer__kernel_product_fragment) infer__vk_boost_scales(arguments, matrix);
+    arguments->epsilon = step->epsilon;
+    arguments->inverse_width = 1.0f / (float)plan->widths[step->input];
+}
+
+static void infer__vk_lower_product(infer__vk_runner *runner, uint32_t index, const infer__vk_shape *shape) {
+    const infer__vk_device *device = runner->device;
     const infer__vk_step *placed = &runner->backend->weights.steps[index];
     const infer__vk_matrix *first = &runner->backend->weights.matrices[placed->first_matrix], *end = first + placed->matrix_count;
-    const uint32_t rows = infer__vk_step_rows(step, shape);
     int all_quantised = 1;
     uint32_t strips = 0; /* of all the matrices, which run side by side */
     for (const infer__vk_matrix *matrix = first; matrix < end; matrix++) {
         strips += matrix->strip_count;
         all_quantised &= matrix->layout->scaling >= INFER__SCALING_HALF;
     }
-    const infer__vk_kernel kernel = infer__vk_product_kernel(runner->device->tier, rows, all_quantised);
-    const infer__vk_input input = infer__vk_lower_input(runner, index, shape, infer__vk_operand_form(kernel));
+    infer__vk_product product;
+    product.step = index;
+    product.rows = infer__vk_step_rows(&runner->backend->plan->steps[index], shape);
+    product.shape = shape;
+    product.kernel = infer__vk_product_kernel(device->tier, product.rows, all_quantised);
+    product.input = infer__vk_lower_input(runner, index, shape, infer__vk_operand_form(product.kernel));
 
+    const int is_forced = runner->forced_tiling.threads && product.rows == shape->rows;
+    infer__vk_tiling large;
+    uint32_t large_strips = 0;
+    if (product.kernel == infer__kernel_product_fragment && product.rows > INFER__FEW_ROWS && all_quantised && !is_forced) {
+        large_strips = infer__vk_strips_in_large_tiles(device, first, strips, product.rows, &large);
+    }
+    strips -= large_strips;
     for (const infer__vk_matrix *matrix = first; matrix < end; matrix++) {
-        const int is_forced = runner->forced_tiling.threads && rows == shape->rows;
-        const infer__vk_tiling tiling = is_forced ? runner->forced_tiling
-                                                                      : infer__vk_choose_tiling(runner->device, kernel, matrix, strips, rows);
-        infer__vk_dispatch *dispatch =
-            infer__vk_add_dispatch(runner, index, kernel, tiling.threads, infer__vk_tile_count(&tiling, matrix->strip_count, rows));
-        infer__vk_set_matrix(dispatch, matrix, rows);
-        infer__vk_set_tiling(dispatch, &tiling, &runner->device->adapter);
-        infer__vk_set_finish(runner, dispatch, matrix, shape);
-        dispatch->variant.constants[INFER__K_FACTOR] = input.factor_kind;
-        dispatch->operations = 2.0 * rows * matrix->strip_count * matrix->cells * INFER__STRIP_ROWS * INFER__CELL_COLUMNS;
-        struct infer__product_arguments *arguments = &dispatch->arguments.product;
-        arguments->operand = infer__vk_reads(runner, dispatch, input.operand);
-        if (input.factor_kind != INFER__FACTOR_FIXED) arguments->factors = infer__vk_reads(runner, dispatch, input.factors);
-        arguments->first_row = matrix->first_row;
-        arguments->row_count = matrix->row_count;
-        arguments->gain = input.gain;
-        arguments->epsilon = step->epsilon;
-        arguments->inverse_width = 1.0f / (float)plan->widths[step->input];
+        const infer__vk_tiling tiling =
+            is_forced ? runner->forced_tiling : infer__vk_choose_tiling(device, product.kernel, matrix, strips, product.rows);
+        const uint32_t cut = large_strips ? INFER__MIN(INFER__ROUND_UP(large_strips, large.tile_strips), matrix->strip_count) : 0;
+        large_strips -= INFER__MIN(large_strips, cut);
+        infer__vk_multiply_strips(runner, &product, matrix, &large, 0, cut);
+        infer__vk_multiply_strips(runner, &product, matrix, &tiling, cut, matrix->strip_count);
     }
 }
 
@@ -319,10 +366,10 @@ static void infer__vk_lower_outputs(infer__vk_runner *runner, const infer__vk_sh
     arguments->stride = infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
 }
 
-/* No shape needs more: a step has its matrices and three other dispatches at most. */
+/* No shape needs more: a step has two for each matrix and three others at most. */
 static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
     size_t count = 1;
-    for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 3 + backend->weights.steps[i].matrix_count;
+    for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 3 + 2 * backend->weights.steps[i].matrix_count;
     return count;
 }
 

@@ -86,7 +86,7 @@ struct infer__copy_arguments {
 struct infer__repack_arguments {
     uint32_t first_group, type;
     infer__device_address file_rows, gated_rows; /* the second is used if `paired` */
-    infer__device_address weights;
+    infer__device_address weights, largest_scale;
     uint32_t low_bits, high_bits, scaling, paired;
     uint32_t columns, row_bytes, row_count;
     uint32_t first_strip, strip_count, total_strips;
@@ -98,11 +98,13 @@ struct infer__product_arguments {
     infer__device_address weights, operand, factors, bias;
     infer__device_address result, next_operand, next_norm, totals;
     uint32_t strip_count;
+    uint32_t first_strip; /* that this dispatch multiplies */
     uint32_t first_row; /* of the whole product, where this matrix is a part of it */
     uint32_t row_count; /* that reach the result */
     uint32_t result_stride;
     uint32_t first_token_id; /* of an embedding matrix's part */
     uint32_t unseen_zero; /* see shaders/lib/pairs.glsl */
+    uint32_t boosts[2]; /* see shaders/lib/weights.glsl */
     float gain, epsilon, inverse_width;
 };
 

@@ -57,11 +57,15 @@ static double infer__vk_wave_time(const infer__vk_tiling *tiling, uint32_t cells
     return count ? 0.28 * strips * tokens + INFER__DIVIDE_UP(cells, tiling->parts) * cell_time : 0;
 }
 
+/* Workgroups that a processor holds, as its registers allow. */
+static uint32_t infer__vk_resident_tiles(const infer__vk_tiling *tiling) {
+    const uint32_t team_sums = tiling->tile_tokens * tiling->team_strips;
+    return (team_sums >= 96 ? 256 : team_sums >= 32 ? 512 : 768) / tiling->threads;
+}
+
 static double infer__vk_fragment_time(const infer__vk_device *device, const infer__vk_tiling *tiling, uint32_t cells,
                                       uint32_t strips, uint32_t rows) {
-    const uint32_t team_sums = tiling->tile_tokens * tiling->team_strips;
-    const uint32_t resident_threads = team_sums >= 96 ? 256 : team_sums >= 32 ? 512 : 768; /* as registers allow */
-    const uint32_t at_once = resident_threads / tiling->threads;
+    const uint32_t at_once = infer__vk_resident_tiles(tiling);
     if (!at_once) return DBL_MAX;
     const uint32_t in_turn = INFER__DIVIDE_UP(infer__vk_tile_count(tiling, strips, rows), device->adapter.processors);
     const uint32_t full_waves = in_turn / at_once;
@@ -91,6 +95,27 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
         }
     }
     return best;
+}
+
+/* Large tiles are the most efficient, but a last wave of them may leave many processors idle. Returns how many strips
+ * should take `large` tiles, in whole waves, with the rest left to be cut finer; or 0 if that gains nothing. */
+static uint32_t infer__vk_strips_in_large_tiles(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                uint32_t strips, uint32_t rows, infer__vk_tiling *large) {
+    INFER__ZERO(*large);
+    large->tile_tokens = 64;
+    large->tile_strips = 16;
+    large->team_strips = 2;
+    large->parts = 1;
+    if (matrix->layout->low_bits > 8 || !infer__vk_complete_fragment_tiling(device, large)) return 0;
+    const uint32_t wave = device->adapter.processors * infer__vk_resident_tiles(large);
+    const uint32_t tiles = infer__vk_tile_count(large, strips, rows) / wave * wave;
+    const uint32_t first = INFER__MIN(tiles / INFER__DIVIDE_UP(rows, large->tile_tokens) * large->tile_strips, strips);
+    if (!first || first == strips) return 0;
+    const infer__vk_tiling whole = infer__vk_many_row_tiling(device, matrix, strips, rows);
+    const infer__vk_tiling rest = infer__vk_many_row_tiling(device, matrix, strips - first, rows);
+    const double apart = infer__vk_fragment_time(device, large, matrix->cells, first, rows) +
+                         infer__vk_fragment_time(device, &rest, matrix->cells, strips - first, rows);
+    return apart < infer__vk_fragment_time(device, &whole, matrix->cells, strips, rows) ? first : 0;
 }
 
 /* One strip a workgroup, cut among as many teams as it takes to fill the device with loads. */

@@ -17,6 +17,8 @@ typedef struct infer__vk_uploader {
     infer__vk_buffer staging[2];
     infer__vk_buffer landing; /* repacking reads bytes in no order, which would be slow across the bus */
     uint32_t turn;
+    infer__vk_weights *weights;
+    infer__vk_buffer largest_scales, largest_scales_copy; /* a float for each matrix */
 
     /* The load being gathered. */
     infer__vk_dispatch repacks[INFER__VK_LOAD_PIECES];
@@ -54,6 +56,7 @@ static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
     infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_TRANSFER);
     device->vk.CmdCopyBuffer(commands, uploader->staging[uploader->turn].handle, uploader->landing.handle, 1, &region);
     infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
+    infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_KERNEL);
     for (uint32_t i = 0; i < uploader->repack_count; i++) {
         infer__vk_record_groups(device, commands, &uploader->repacks[i], 0, uploader->repacks[i].groups);
     }
@@ -101,6 +104,7 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     arguments->file_rows = infer__vk_add_span(uploader, segment, row_bytes, segment_row, rows);
     if (matrix->is_paired) arguments->gated_rows = infer__vk_add_span(uploader, segment + 1, row_bytes, segment_row, rows);
     arguments->weights = matrix->address;
+    arguments->largest_scale = uploader->largest_scales.address + (uint64_t)(matrix - uploader->weights->matrices) * sizeof(float);
     arguments->low_bits = matrix->layout->low_bits;
     arguments->high_bits = matrix->layout->high_bits;
     arguments->scaling = matrix->layout->scaling;
@@ -115,8 +119,9 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     return rows;
 }
 
-static int infer__vk_start_uploader(infer__vk_uploader *uploader, const infer__vk_weights *weights, infer_error *err) {
+static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *err) {
     infer__vk_device *device = uploader->device;
+    const infer__vk_weights *weights = uploader->weights;
     uint64_t total_bytes = 0, least_bytes = 0; /* a load holds a strip at least */
     for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count; matrix++) {
         uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
@@ -136,13 +141,39 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, const infer__v
            infer__vk_new_buffer(device, device->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
 }
 
-static int infer__vk_upload_matrices(infer__vk_device *device, const infer__vk_weights *weights,
+static int infer__vk_clear_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
+    const infer__vk_device *device = uploader->device;
+    infer__vk_buffer *scales = &uploader->largest_scales, *copy = &uploader->largest_scales_copy;
+    const size_t bytes = INFER__ROUND_UP(uploader->weights->matrix_count * sizeof(float), 16);
+    if (!infer__vk_new_buffer(device, device->heap, scales, bytes, INFER__VK_ON_DEVICE, "staging", err) ||
+        !infer__vk_new_buffer(device, device->heap, copy, bytes, INFER__VK_FOR_READBACK, "staging", err)) {
+        return 0;
+    }
+    memset(copy->mapped, 0, bytes);
+    return infer__vk_copy_now(&uploader->channels[0], scales->address, copy->address, bytes, err);
+}
+
+/* Waits for the last loads. */
+static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
+    const infer__vk_buffer *scales = &uploader->largest_scales, *copy = &uploader->largest_scales_copy;
+    if (!infer__vk_wait(&uploader->channels[0], 0, err) || !infer__vk_wait(&uploader->channels[1], 0, err) ||
+        !infer__vk_copy_now(&uploader->channels[0], copy->address, scales->address, scales->size, err)) {
+        return 0;
+    }
+    for (size_t i = 0; i < uploader->weights->matrix_count; i++) {
+        uploader->weights->matrices[i].largest_scale = ((const float *)copy->mapped)[i];
+    }
+    return 1;
+}
+
+static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights *weights,
                                      const infer_options *options, infer_error *err) {
     infer__vk_uploader *uploader = INFER__NEW(device->heap, infer__vk_uploader, 1, "the uploader", err);
     if (!uploader) return 0;
     uploader->device = device;
     uploader->options = options;
-    int ok = infer__vk_start_uploader(uploader, weights, err);
+    uploader->weights = weights;
+    int ok = infer__vk_start_uploader(uploader, err) && infer__vk_clear_largest_scales(uploader, err);
     for (size_t i = 0; ok && i < weights->matrix_count; i++) {
         for (uint32_t row = 0; ok && row < weights->matrices[i].row_count;) {
             const uint32_t added = infer__vk_add_rows(uploader, &weights->matrices[i], row);
@@ -150,12 +181,12 @@ static int infer__vk_upload_matrices(infer__vk_device *device, const infer__vk_w
             row += added;
         }
     }
-    ok = ok && infer__vk_send_load(uploader, err);
-    ok = ok && infer__vk_wait(&uploader->channels[0], 0, err) && infer__vk_wait(&uploader->channels[1], 0, err);
+    ok = ok && infer__vk_send_load(uploader, err) && infer__vk_read_largest_scales(uploader, err);
 
     for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
-    for (int i = 0; i < 2; i++) infer__vk_free_buffer(device, device->heap, &uploader->staging[i]);
-    infer__vk_free_buffer(device, device->heap, &uploader->landing);
+    infer__vk_buffer *const buffers[] = {&uploader->staging[0], &uploader->staging[1], &uploader->landing,
+                                         &uploader->largest_scales, &uploader->largest_scales_copy};
+    for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(device, device->heap, buffers[i]);
     infer__pool_free(uploader->pool);
     infer__release(device->heap, uploader);
     return ok;

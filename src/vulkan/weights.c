@@ -42,6 +42,7 @@ typedef struct infer__vk_matrix {
     uint32_t row_count;   /* of results */
     uint32_t strip_count, cells;
     uint64_t address;
+    float largest_scale; /* of any block */
 } infer__vk_matrix;
 
 /* What a step of the plan has on the device. Addresses are 0 where it has no such thing. */
