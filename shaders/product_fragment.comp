@@ -54,9 +54,9 @@ uvec4 unpack_left(uint held, uint first_pair, f16vec2 scales[2]) {
     return words;
 }
 
-// A team loads its last cell again rather than nothing: a load that may be skipped costs a copy of its registers.
+// The last cell is loaded again rather than nothing: a load that may be skipped costs a copy of its registers.
 void multiply_cell(uint wanted_cell) {
-    const uint cell = min(wanted_cell, CELLS - 1), next_cell = cell + PARTS < CELLS ? cell + PARTS : cell;
+    const uint cell = min(wanted_cell, CELLS - 1), next_cell = min(wanted_cell + PARTS, CELLS - 1);
     f16vec2 scales[TEAM_STRIPS][2];
     [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
         [[unroll]] for (uint side = 0; side < 2; side++) scales[s][side] = block_scales(s, side);

@@ -1,5 +1,5 @@
-/* Includes the header for the GPU tests: with the validation layer on, and with the fragment kernels emulated on devices
- * that lack them. With INFER_TEST_EVERYTHING set, a missing layer or tier is a failure and not a skip. */
+/* Includes the header for the GPU tests: with the validation layer on, and with the fragment kernels emulated on
+ * devices that lack them. With INFER_TEST_EVERYTHING set, a missing layer or tier is a failure and not a skip. */
 #ifndef GPU_H
 #define GPU_H
 

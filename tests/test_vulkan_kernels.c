@@ -1,4 +1,5 @@
-/* Every GPU kernel against the scalar reference: all types, odd shapes, and tiles that only other devices would choose. */
+/* Every GPU kernel against the scalar reference: all types, odd shapes, and tiles that only other devices would choose.
+ */
 #include "gpu.h"
 
 static const infer_tier tiers[] = {INFER_TIER_FLOAT, INFER_TIER_INTEGER_DOT, INFER_TIER_MATRIX, INFER_TIER_FRAGMENT};
@@ -88,8 +89,10 @@ static void repacking_is_lossless(void) {
         for (uint32_t token = 0; token < 300; token++) rows[token].token = rows[token].position = order[token] = token;
         const infer__batch batch = {rows, order, &table, 300, 0, 1, 0, 0, 1, NULL};
         infer__runner *runner = &gpu_runner(context)->base;
-        CHECK(runner->run(runner, &batch, NULL, NULL) && runner->read_slot(runner, INFER__SLOT_RESIDUAL, 300, found, NULL));
-        infer_dequantize(tiny_types[i], tiny_tensor(&file, "token_embd.weight", NULL), expected, INFER__COUNT(expected), NULL);
+        CHECK(runner->run(runner, &batch, NULL, NULL) &&
+              runner->read_slot(runner, INFER__SLOT_RESIDUAL, 300, found, NULL));
+        infer_dequantize(tiny_types[i], tiny_tensor(&file, "token_embd.weight", NULL), expected, INFER__COUNT(expected),
+                         NULL);
         float worst = 0; /* a fused multiply-add may differ from the reference's two operations in the last place */
         for (size_t k = 0; k < INFER__COUNT(found); k++) worst = fmaxf(worst, fabsf(found[k] - expected[k]));
         if (!CHECK(worst <= 3e-8f)) printf("    %s is off by %g\n", infer_type_name(tiny_types[i]), worst);

@@ -62,7 +62,8 @@ static void print_kinds(const infer__plan *plan, const double *seconds, int runs
         const infer__step *step = &plan->steps[i];
         if (step->outputs_only && i + 1 < plan->step_count) continue;
         if (!strchr(shown, step->kind == INFER__STEP_ATTENTION ? 'a' : 'p')) continue;
-        const char *type = step->segment_count ? infer_type_name(step->segments[step->segment_count - 1].weights->type) : "";
+        const char *type =
+            step->segment_count ? infer_type_name(step->segments[step->segment_count - 1].weights->type) : "";
         snprintf(names[kinds], sizeof names[kinds], "%s%s%.2s", step->name, *type ? "." : "", type);
         int kind = 0;
         while (strcmp(names[kind], names[kinds]) != 0) kind++;
@@ -124,7 +125,8 @@ static int set_trial(tuner *tune, const char *kind, const uint32_t *n) {
         const infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, n[0], n[1], n[2], n[3]};
         runner->forced_attention = tiling;
         runner->forced_splits = n[4];
-        return infer__vk_attention_fits(runner->device, &tiling, runner->backend->attention, tune->rows == tune->sequences);
+        return infer__vk_attention_fits(runner->device, &tiling, runner->backend->attention,
+                                        tune->rows == tune->sequences);
     }
     set_work(tune, n);
     return 1;
@@ -141,7 +143,8 @@ int main(int argc, char **argv) {
     infer_context_options settings = {0};
     settings.batch_rows = MAX_ROWS;
     settings.profile = 1;
-    tuner tune = {model, infer_context_new(model, &settings, &err), 1, 1, 0, calloc(model->info.vocabulary_size, sizeof(float))};
+    tuner tune = {model, infer_context_new(model, &settings, &err),         1, 1,
+                  0,     calloc(model->info.vocabulary_size, sizeof(float))};
     must(tune.context && tune.expected, &err);
 
     for (char line[128]; fgets(line, sizeof line, stdin);) {

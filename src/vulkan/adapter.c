@@ -79,7 +79,6 @@ static int infer__vk_choose_matrix_shape(const infer__vk *vk, infer__vk_adapter 
     return has_fragments;
 }
 
-
 static int infer__vk_choose_queue(const infer__vk *vk, infer__vk_adapter *adapter) {
     VkQueueFamilyProperties families[16];
     uint32_t count = INFER__COUNT(families);
@@ -111,7 +110,8 @@ static void infer__vk_read_basics(const infer__vk *vk, infer__vk_adapter *adapte
     }
     const VkPhysicalDeviceLimits *limits = &properties->limits;
     adapter->limits.shared_memory_bytes = limits->maxComputeSharedMemorySize;
-    adapter->limits.invocations = INFER__MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
+    adapter->limits.invocations =
+        INFER__MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
     adapter->limits.workgroups = limits->maxComputeWorkGroupCount[0];
     adapter->timestamp_seconds = limits->timestampPeriod * 1e-9;
 }
@@ -129,8 +129,9 @@ static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *ada
                                      const VkExtensionProperties *offered, uint32_t count) {
     infer__vk_use_extension(adapter, offered, count, "VK_KHR_portability_subset", 0);
     const int with_dot = infer__vk_use_extension(adapter, offered, count, "VK_KHR_shader_integer_dot_product", is_1_3);
-    const int with_matrices = infer__vk_use_extension(adapter, offered, count, "VK_EXT_subgroup_size_control", is_1_3) &&
-                              infer__vk_use_extension(adapter, offered, count, "VK_KHR_cooperative_matrix", 0);
+    const int with_matrices =
+        infer__vk_use_extension(adapter, offered, count, "VK_EXT_subgroup_size_control", is_1_3) &&
+        infer__vk_use_extension(adapter, offered, count, "VK_KHR_cooperative_matrix", 0);
     infer__vk_features features;
     infer__vk_chain_features(&features, with_dot, with_matrices);
     vk->GetPhysicalDeviceFeatures2(adapter->handle, &features.head);
@@ -183,10 +184,12 @@ static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *ada
     }
     const int has_fragments = infer__vk_choose_matrix_shape(vk, adapter);
     /* AMD's own drivers emulate matrices on older cards. The hardware came with mixed-sign dot products. */
-    const int is_emulated = (v12.driverID == VK_DRIVER_ID_AMD_PROPRIETARY || v12.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
-                            !dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    const int is_emulated =
+        (v12.driverID == VK_DRIVER_ID_AMD_PROPRIETARY || v12.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
+        !dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
     if (adapter->matrix_m && v11.subgroupSize <= 64) infer__vk_offer_tier(adapter, INFER_TIER_MATRIX, !is_emulated);
-    if (has_fragments && adapter->has_int64 && v11.subgroupSize == 32 && v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) {
+    if (has_fragments && adapter->has_int64 && v11.subgroupSize == 32 &&
+        v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) {
         infer__vk_offer_tier(adapter, INFER_TIER_FRAGMENT, !is_emulated);
     }
 }
@@ -244,7 +247,8 @@ static uint32_t infer__vk_rank(infer__vk_adapter *adapters, uint32_t count) {
     for (uint32_t i = 1; i < kept; i++) {
         const infer__vk_adapter moved = adapters[i];
         uint32_t place = i;
-        for (; place && infer__vk_is_better(&moved, &adapters[place - 1]); place--) adapters[place] = adapters[place - 1];
+        for (; place && infer__vk_is_better(&moved, &adapters[place - 1]); place--)
+            adapters[place] = adapters[place - 1];
         adapters[place] = moved;
     }
     for (uint32_t i = 0; i < kept; i++) {

@@ -19,7 +19,8 @@ static uint32_t infer__vk_attention_bytes(const infer__vk_attention_tiling *tili
     const uint32_t padded = infer__vk_padded_head(attention);
     const uint32_t live = is_decoding ? INFER__MIN(infer__vk_group(attention), tiling->tile_lines) : tiling->tile_lines;
     const uint32_t common = tiling->threads * 4 + (is_decoding ? live * padded * 2 : 0) + 64;
-    if (tiling->kernel == infer__kernel_attention_float) return common + live * padded * 4 + tiling->tile_lines * 532 + 512;
+    if (tiling->kernel == infer__kernel_attention_float)
+        return common + live * padded * 4 + tiling->tile_lines * 532 + 512;
     const uint32_t merging = tiling->parts > 1 ? tiling->parts * live * (padded * 4 + 16) : 0;
     return common + merging + tiling->staged_chunks * padded * 128;
 }
@@ -41,38 +42,48 @@ static infer__vk_attention_tiling infer__vk_float_attention(const infer__vk_devi
     return tiling;
 }
 
-static infer__vk_attention_tiling infer__vk_fragment_attention(const infer__vk_device *device,
-                                                               const infer__attention *attention, uint32_t lines,
-                                                               int is_decoding) {
-    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 256, 16, 8, 0};
-    if (is_decoding || lines <= 256) {
-        while (tiling.parts > (is_decoding ? 8u : 4u) || (tiling.parts > 1 && !infer__vk_attention_fits(device, &tiling, attention, is_decoding))) {
-            tiling.parts /= 2;
-            tiling.threads /= 2;
-        }
-        return tiling;
+/* Teams that each read their own keys finish soonest when there are few lines or few keys. */
+static infer__vk_attention_tiling infer__vk_direct_attention(const infer__vk_device *device,
+                                                             const infer__attention *attention, uint32_t runs,
+                                                             int is_decoding) {
+    /* Eight teams take a whole processor. */
+    const uint32_t groups = runs * attention->kv_heads, processors = device->adapter.processors;
+    const uint32_t parts = !is_decoding ? 4 : groups <= processors ? 8 : groups <= 2 * processors ? 4 : 2;
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 0, 16, parts, 0};
+    for (;; tiling.parts /= 2) {
+        tiling.threads = 32 * tiling.parts;
+        if (tiling.parts == 1 || infer__vk_attention_fits(device, &tiling, attention, is_decoding)) return tiling;
     }
-    tiling.parts = 1;
-    tiling.threads = INFER__MIN(256, device->adapter.limits.invocations);
-    tiling.tile_lines = tiling.threads / 2;
-    tiling.staged_chunks = 2;
-    while (tiling.staged_chunks && !infer__vk_attention_fits(device, &tiling, attention, is_decoding)) tiling.staged_chunks--;
+}
+
+static infer__vk_attention_tiling infer__vk_staged_attention(const infer__vk_device *device,
+                                                             const infer__attention *attention, uint32_t lines) {
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 0, 0, 1, 0};
+    /* Enough teams to share the fetching of a wide head. */
+    tiling.tile_lines = INFER__MAX(infer__vk_power_of_two_from(lines), attention->head_size > 128 ? 64u : 32u);
+    tiling.tile_lines = INFER__MIN(tiling.tile_lines, device->adapter.limits.invocations >= 256 ? 128u : 64u);
+    tiling.threads = 2 * tiling.tile_lines;
+    tiling.staged_chunks = tiling.threads == 256 ? 2 : 1;
+    while (tiling.staged_chunks && !infer__vk_attention_fits(device, &tiling, attention, 0)) tiling.staged_chunks--;
     return tiling;
 }
 
-/* `lines` is that of the longest run. */
+/* `lines` and `keys` are those of the longest run. */
 static infer__vk_attention_tiling infer__vk_choose_attention(const infer__vk_device *device,
-                                                             const infer__attention *attention, uint32_t lines,
-                                                             int is_decoding) {
-    if (device->tier == INFER_TIER_FRAGMENT) return infer__vk_fragment_attention(device, attention, lines, is_decoding);
-    return infer__vk_float_attention(device, attention, lines, is_decoding);
+                                                             const infer__attention *attention, uint32_t runs,
+                                                             uint32_t lines, uint32_t keys, int is_decoding) {
+    if (device->tier != INFER_TIER_FRAGMENT) return infer__vk_float_attention(device, attention, lines, is_decoding);
+    const int is_small = lines <= 16 || (lines <= 512 && keys <= 256);
+    return is_decoding || is_small ? infer__vk_direct_attention(device, attention, runs, is_decoding)
+                                   : infer__vk_staged_attention(device, attention, lines);
 }
 
 /* How many workgroups share the keys of one tile: enough to fill the device. `keys` is a power of two. */
 static uint32_t infer__vk_choose_splits(const infer__vk_device *device, const infer__attention *attention,
                                         const infer__vk_attention_tiling *tiling, uint32_t tile_count, uint32_t keys) {
     if (keys <= INFER__VK_UNSPLIT_KEYS) return 1;
-    const uint32_t resident = tiling->kernel == infer__kernel_attention_float ? 4 : INFER__MAX(256 / tiling->threads, 1);
+    const uint32_t resident =
+        tiling->kernel == infer__kernel_attention_float ? 4 : INFER__MAX(256 / tiling->threads, 1);
     const uint32_t to_fill = device->adapter.processors * resident / (tile_count * attention->kv_heads);
     const uint32_t with_work = keys / INFER__MAX(32 * tiling->parts, 128);
     return INFER__MAX(INFER__MIN(to_fill, with_work), 1);

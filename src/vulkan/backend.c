@@ -30,6 +30,8 @@ static void infer__vk_free_backend(infer__backend *base) {
 static int infer__vk_load(infer__vk_backend *backend, const infer_options *options, infer_error *err) {
     infer__vk_device *device = &backend->device;
     infer__vk_weights *weights = &backend->weights;
+    backend->attention = infer__vk_check_plan(backend->plan, err);
+    if (!backend->attention) return 0;
     weights->steps = INFER__NEW(device->heap, infer__vk_step, backend->plan->step_count, "the steps", err);
     if (!weights->steps || !infer__vk_list_matrices(device, weights, backend->plan, err)) return 0;
     if (!infer__vk_place_matrices(device, weights, err)) return 0;
@@ -45,13 +47,11 @@ static int infer__vk_load(infer__vk_backend *backend, const infer_options *optio
     return ok && infer__vk_upload_matrices(device, weights, options, err);
 }
 
-static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer__plan *plan, const infer_options *options,
-                                                 infer_error *err) {
-    const infer__attention *attention = infer__vk_check_plan(plan, err);
-    infer__vk_backend *backend = attention ? INFER__NEW(heap, infer__vk_backend, 1, "the back end", err) : NULL;
+static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer__plan *plan,
+                                                 const infer_options *options, infer_error *err) {
+    infer__vk_backend *backend = INFER__NEW(heap, infer__vk_backend, 1, "the back end", err);
     if (!backend) return NULL;
     backend->plan = plan;
-    backend->attention = attention;
     if (!infer__vk_open_device(&backend->device, heap, options, err) || !infer__vk_load(backend, options, err)) {
         infer__vk_free_backend(&backend->base);
         return NULL;
@@ -59,7 +59,8 @@ static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer_
     backend->base.device = backend->device.adapter.info;
     backend->base.device.tier = backend->device.tier;
     /* A large GPU needs this many rows to give each processor several tiles. */
-    backend->base.best_rows = backend->device.adapter.processors >= 64 && backend->device.tier == INFER_TIER_FRAGMENT ? 2048 : 512;
+    backend->base.best_rows =
+        backend->device.adapter.processors >= 64 && backend->device.tier == INFER_TIER_FRAGMENT ? 2048 : 512;
     backend->base.new_runner = infer__vk_new_runner;
     backend->base.destroy = infer__vk_free_backend;
     return &backend->base;

@@ -45,24 +45,28 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
     shape.end_step = batch->end_step;
     shape.is_timed = batch->step_seconds && runner->device->adapter.timestamp_bits;
 
-    uint32_t longest = 0, keys = INFER__VK_UNSPLIT_KEYS;
+    uint32_t longest = 0, keys = 0;
     for (uint32_t first = 0, length = 0; first < batch->row_count; first += length, shape.runs++) {
         length = infer__vk_run_length(batch, first);
         longest = INFER__MAX(longest, length);
         keys = INFER__MAX(keys, batch->rows[batch->order[first]].position + length);
     }
-    shape.page_stride = infer__vk_power_of_two_from(INFER__DIVIDE_UP(keys, INFER__PAGE_TOKENS));
+    shape.page_stride =
+        infer__vk_power_of_two_from(INFER__DIVIDE_UP(INFER__MAX(keys, INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS));
     shape.attention = runner->forced_attention.threads
                           ? runner->forced_attention
-                          : infer__vk_choose_attention(runner->device, attention, longest * group, infer__vk_is_decoding(&shape));
+                          : infer__vk_choose_attention(runner->device, attention, shape.runs, longest * group, keys,
+                                                       infer__vk_is_decoding(&shape));
     for (uint32_t first = 0, length = 0; first < batch->row_count; first += length) {
         length = infer__vk_run_length(batch, first);
         shape.tiles += INFER__DIVIDE_UP(length * group, shape.attention.tile_lines);
     }
-    shape.splits = infer__vk_choose_splits(runner->device, attention, &shape.attention, shape.tiles, shape.page_stride * INFER__PAGE_TOKENS);
+    shape.splits = infer__vk_choose_splits(runner->device, attention, &shape.attention, shape.tiles,
+                                           shape.page_stride * INFER__PAGE_TOKENS);
     if (runner->forced_splits) shape.splits = runner->forced_splits;
     const uint64_t split_bytes = (uint64_t)shape.rows * attention->heads * (attention->head_size + 4) * sizeof(float);
-    shape.splits = (uint32_t)INFER__MAX(INFER__MIN(shape.splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
+    shape.splits =
+        (uint32_t)INFER__MAX(INFER__MIN(shape.splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
     /* A tenth of a second leaves room for a kernel ten times slower than the last, under a watchdog of two seconds. */
     shape.pace = ilogb(runner->operations_per_second / 10) / 2 * 2;
     return shape;
@@ -75,7 +79,8 @@ static void infer__vk_write_pages(uint32_t *words, const infer__page_table *tabl
 }
 
 /* `words` is mapped memory, which is slow to read. */
-static void infer__vk_write_table(uint32_t *words, const infer__batch *batch, const infer__vk_shape *shape, uint32_t group) {
+static void infer__vk_write_table(uint32_t *words, const infer__batch *batch, const infer__vk_shape *shape,
+                                  uint32_t group) {
     const infer__vk_table_layout layout = infer__vk_lay_out_table(shape);
     for (size_t i = 0; i < batch->row_count; i++) {
         const infer__row *row = &batch->rows[i];

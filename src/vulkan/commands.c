@@ -27,20 +27,23 @@ static int infer__vk_open_channel(infer__vk_channel *channel, infer__vk_device *
     pool.queueFamilyIndex = device->adapter.queue_family;
     VkFenceCreateInfo fence;
     INFER__VK_INIT(fence, FENCE_CREATE_INFO);
-    return infer__vk_check(vk->CreateCommandPool(device->handle, &pool, NULL, &channel->pool), "make a command pool", err) &&
+    return infer__vk_check(vk->CreateCommandPool(device->handle, &pool, NULL, &channel->pool), "make a command pool",
+                           err) &&
            infer__vk_check(vk->CreateFence(device->handle, &fence, NULL, &channel->fence), "make a fence", err) &&
            infer__vk_new_commands(channel, &channel->scratch, err);
 }
 
-/* Waits for what was submitted, if anything. Waking from a sleep costs a twentieth of a fast token, so this polls for up
- * to `polling_seconds` first. */
+/* Waits for what was submitted, if anything. Waking from a sleep costs a twentieth of a fast token, so this polls for
+ * up to `polling_seconds` first. */
 static int infer__vk_wait(infer__vk_channel *channel, double polling_seconds, infer_error *err) {
     if (!channel->is_busy) return 1;
     const infer__vk_device *device = channel->device;
     VkResult result = VK_NOT_READY;
     const double end = infer__seconds() + polling_seconds;
-    while (result == VK_NOT_READY && infer__seconds() < end) result = device->vk.GetFenceStatus(device->handle, channel->fence);
-    if (result == VK_NOT_READY) result = device->vk.WaitForFences(device->handle, 1, &channel->fence, VK_TRUE, UINT64_MAX);
+    while (result == VK_NOT_READY && infer__seconds() < end)
+        result = device->vk.GetFenceStatus(device->handle, channel->fence);
+    if (result == VK_NOT_READY)
+        result = device->vk.WaitForFences(device->handle, 1, &channel->fence, VK_TRUE, UINT64_MAX);
     channel->is_busy = 0;
     if (result == VK_SUCCESS) result = device->vk.ResetFences(device->handle, 1, &channel->fence);
     return infer__vk_check(result, "finish its work", err);
@@ -56,7 +59,8 @@ static void infer__vk_close_channel(infer__vk_channel *channel) {
 }
 
 /* Each command buffer is a submission of its own, which is what watchdogs time. */
-static int infer__vk_submit(infer__vk_channel *channel, const VkCommandBuffer *commands, size_t count, infer_error *err) {
+static int infer__vk_submit(infer__vk_channel *channel, const VkCommandBuffer *commands, size_t count,
+                            infer_error *err) {
     infer__vk_device *device = channel->device;
     VkResult result = VK_SUCCESS;
     infer__mutex_lock(&device->queue_mutex);
@@ -119,8 +123,8 @@ static void infer__vk_record_groups(const infer__vk_device *device, VkCommandBuf
 
 /* Ends the scratch commands, runs them and waits. */
 static int infer__vk_run_scratch(infer__vk_channel *channel, infer_error *err) {
-    return infer__vk_end(channel->device, channel->scratch, err) && infer__vk_submit(channel, &channel->scratch, 1, err) &&
-           infer__vk_wait(channel, 1e-3, err);
+    return infer__vk_end(channel->device, channel->scratch, err) &&
+           infer__vk_submit(channel, &channel->scratch, 1, err) && infer__vk_wait(channel, 1e-3, err);
 }
 
 /* Runs one dispatch after all earlier ones, and waits until the host can read what it wrote. */
@@ -142,7 +146,8 @@ static void infer__vk_init_copy(infer__vk_dispatch *dispatch, uint64_t to, uint6
     dispatch->arguments.copy.to = to;
 }
 
-static int infer__vk_copy_now(infer__vk_channel *channel, uint64_t to, uint64_t from, uint64_t bytes, infer_error *err) {
+static int infer__vk_copy_now(infer__vk_channel *channel, uint64_t to, uint64_t from, uint64_t bytes,
+                              infer_error *err) {
     INFER__TRACE(channel->device->vk.host, "vulkan: copying %llu bytes", (unsigned long long)bytes);
     infer__vk_dispatch dispatch;
     infer__vk_init_copy(&dispatch, to, from, bytes);

@@ -61,7 +61,8 @@ static void infer__vk_write_tables(infer__vk_constant_writer *writer, const infe
     if (attention->key_norm) memcpy(values + 2 * padded, attention->key_norm, attention->head_size * sizeof(float));
 }
 
-static void infer__vk_write_constants(infer__vk_constant_writer *writer, const infer__plan *plan, infer__vk_step *placed) {
+static void infer__vk_write_constants(infer__vk_constant_writer *writer, const infer__plan *plan,
+                                      infer__vk_step *placed) {
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++, placed++) {
         placed->norm_gain = 1;
         if (step->norm) infer__vk_write_norm(writer, step->norm, plan->widths[step->input], placed);
@@ -77,7 +78,8 @@ static int infer__vk_upload_constants(infer__vk_channel *channel, infer__vk_weig
     infer__vk_write_constants(&writer, plan, weights->steps);
     const size_t bytes = INFER__MAX(writer.count, 4) * sizeof(float);
     infer__vk_buffer staging;
-    if (!infer__vk_new_buffer(device, device->heap, &weights->constants, bytes, INFER__VK_ON_DEVICE, "norms and biases", err) ||
+    if (!infer__vk_new_buffer(device, device->heap, &weights->constants, bytes, INFER__VK_ON_DEVICE, "norms and biases",
+                              err) ||
         !infer__vk_new_buffer(device, device->heap, &staging, bytes, INFER__VK_FOR_UPLOAD, "staging", err)) {
         return 0;
     }

@@ -25,7 +25,8 @@ enum { INFER__VK_ARGUMENT_BYTES = 128 }; /* all that every device promises */
 
 /* Names an object for debuggers and validation messages. */
 #ifdef INFER_DEBUG
-static void infer__vk_name_object(const infer__vk_device *device, VkObjectType type, uint64_t handle, const char *name) {
+static void infer__vk_name_object(const infer__vk_device *device, VkObjectType type, uint64_t handle,
+                                  const char *name) {
     if (!device->vk.messenger) return;
     VkDebugUtilsObjectNameInfoEXT info;
     INFER__VK_INIT(info, DEBUG_UTILS_OBJECT_NAME_INFO_EXT);
@@ -34,7 +35,8 @@ static void infer__vk_name_object(const infer__vk_device *device, VkObjectType t
     info.pObjectName = name;
     INFER__VK_FIND(&device->vk, SetDebugUtilsObjectNameEXT)(device->handle, &info);
 }
-#define INFER__VK_NAME(device, type, handle, name) infer__vk_name_object(device, VK_OBJECT_TYPE_##type, (uint64_t)(handle), name)
+#define INFER__VK_NAME(device, type, handle, name)                                                                     \
+    infer__vk_name_object(device, VK_OBJECT_TYPE_##type, (uint64_t)(handle), name)
 #else
 #define INFER__VK_NAME(device, type, handle, name) ((void)0)
 #endif
@@ -52,7 +54,8 @@ static int infer__vk_choose_adapter(infer__vk_device *device, const char *id, in
     if (chosen == count) {
         return infer__fail(err, INFER_ERROR_DEVICE, "there is no device '%s': the last GPU is vulkan%u", id, count - 1);
     }
-    if (info->problem[0]) return infer__fail(err, INFER_ERROR_DEVICE, "%s cannot be used: %s", info->name, info->problem);
+    if (info->problem[0])
+        return infer__fail(err, INFER_ERROR_DEVICE, "%s cannot be used: %s", info->name, info->problem);
     if (is_auto && !info->is_default) return infer__fail(err, INFER_ERROR_DEVICE, "Vulkan has only a software driver");
     return 1;
 }
@@ -69,7 +72,8 @@ static int infer__vk_apply_limits(infer__vk_device *device, const infer_gpu_limi
         return infer__fail(err, INFER_ERROR_ARGUMENT, "a GPU needs 16384 bytes of shared memory and 128 invocations");
     }
 #ifdef INFER__EMULATED_MODULE /* lets the tests run the fragment kernels on any device */
-    device->emulates_fragments = adapter->has_halves && adapter->has_int64 && !infer__vk_has_tier(adapter, INFER_TIER_FRAGMENT);
+    device->emulates_fragments =
+        adapter->has_halves && adapter->has_int64 && !infer__vk_has_tier(adapter, INFER_TIER_FRAGMENT);
     adapter->tiers |= (uint32_t)device->emulates_fragments << INFER_TIER_FRAGMENT;
 #endif
     device->tier = wanted->tier ? wanted->tier : adapter->info.tier;
@@ -116,7 +120,8 @@ static int infer__vk_create_device(infer__vk_device *device, infer_error *err) {
     INFER__VK_INIT(layout, PIPELINE_LAYOUT_CREATE_INFO);
     layout.pushConstantRangeCount = 1;
     layout.pPushConstantRanges = &range;
-    return infer__vk_check(vk->CreatePipelineLayout(handle, &layout, NULL, &device->layout), "make a pipeline layout", err);
+    return infer__vk_check(vk->CreatePipelineLayout(handle, &layout, NULL, &device->layout), "make a pipeline layout",
+                           err);
 }
 
 /* `device` is zeroed. Whether this succeeds or not, infer__vk_close_device must follow. */
@@ -206,7 +211,8 @@ static void infer__vk_free_buffer(const infer__vk_device *device, infer__heap *h
     if (!buffer->handle) return;
     device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
     device->vk.FreeMemory(device->handle, buffer->memory, NULL);
-    if (buffer->address) infer__heap_count(heap, buffer->kind == INFER__VK_ON_DEVICE, -(int64_t)buffer->size, buffer->purpose);
+    if (buffer->address)
+        infer__heap_count(heap, buffer->kind == INFER__VK_ON_DEVICE, -(int64_t)buffer->size, buffer->purpose);
     INFER__ZERO(*buffer);
 }
 
@@ -216,14 +222,15 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
     const infer__vk *vk = &device->vk;
     INFER__ZERO(*buffer);
     if (size > INFER__MIN(device->adapter.limits.allocation_bytes, UINT32_MAX)) {
-        return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "%llu bytes for %s are more than the device allows in one buffer",
-                           (unsigned long long)size, purpose);
+        return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY,
+                           "%llu bytes for %s are more than the device allows in one buffer", (unsigned long long)size,
+                           purpose);
     }
     VkBufferCreateInfo info;
     INFER__VK_INIT(info, BUFFER_CREATE_INFO);
     info.size = size;
-    info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                 VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     VkBuffer handle = VK_NULL_HANDLE;
     VkResult result = vk->CreateBuffer(device->handle, &info, NULL, &handle);
     if (result == VK_SUCCESS) {

@@ -93,7 +93,8 @@ static int infer__vk_lists(const VkExtensionProperties *extensions, uint32_t cou
 #ifdef INFER_DEBUG
 static VKAPI_ATTR VkBool32 VKAPI_CALL infer__vk_on_message(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
                                                            VkDebugUtilsMessageTypeFlagsEXT types,
-                                                           const VkDebugUtilsMessengerCallbackDataEXT *data, void *user) {
+                                                           const VkDebugUtilsMessengerCallbackDataEXT *data,
+                                                           void *user) {
     (void)severity;
     (void)types;
     infer__log((const infer_host *)user, INFER_LOG_WARNING, "validation: %s", data->pMessage);
@@ -104,7 +105,8 @@ static void infer__vk_listen(infer__vk *vk) {
     const PFN_vkCreateDebugUtilsMessengerEXT create = INFER__VK_FIND(vk, CreateDebugUtilsMessengerEXT);
     VkDebugUtilsMessengerCreateInfoEXT info;
     INFER__VK_INIT(info, DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT);
-    info.messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT | VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
+    info.messageSeverity =
+        VK_DEBUG_UTILS_MESSAGE_SEVERITY_WARNING_BIT_EXT | VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT;
     info.messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT;
     info.pfnUserCallback = infer__vk_on_message;
     info.pUserData = (void *)vk->host;
@@ -176,8 +178,8 @@ static int infer__vk_create_instance(infer__vk *vk, infer_error *err) {
     return 1;
 }
 
-/* The loader unloads drivers with the instance. NVIDIA's takes thread-local storage at each load and never returns it, so
- * after some thirty models the process would find no GPU. A reference that is never dropped keeps it loaded. */
+/* The loader unloads drivers with the instance. NVIDIA's takes thread-local storage at each load and never returns it,
+ * so after some thirty models the process would find no GPU. A reference that is never dropped keeps it loaded. */
 static void infer__vk_keep_driver_loaded(void) {
 #ifdef __linux__
     (void)dlopen("libGLX_nvidia.so.0", RTLD_LAZY | RTLD_NOLOAD);

@@ -39,7 +39,8 @@ static uint32_t infer__vk_step_rows(const infer__step *step, const infer__vk_sha
 
 /* ---- Products ---- */
 
-/* With few rows, the step that writes the residual also leaves what the next step's norm needs, which saves a dispatch. */
+/* With few rows, the step that writes the residual also leaves what the next step's norm needs, which saves a dispatch.
+ */
 static int infer__vk_feeds_next_norm(const infer__plan *plan, uint32_t index, const infer__vk_shape *shape) {
     const infer__step *step = &plan->steps[index];
     const uint32_t rows = infer__vk_step_rows(step, shape);
@@ -74,8 +75,8 @@ static infer__vk_input infer__vk_lower_input(infer__vk_runner *runner, uint32_t 
         const infer__vk_input direct = {(uint32_t)step->input, 0, INFER__FACTOR_FIXED, direct_gain};
         return direct;
     }
-    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(runner, index, infer__kernel_prepare,
-                                                          infer__vk_threads_up_to(runner, 256), infer__vk_step_rows(step, shape));
+    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(
+        runner, index, infer__kernel_prepare, infer__vk_threads_up_to(runner, 256), infer__vk_step_rows(step, shape));
     dispatch->variant.constants[INFER__K_OUTPUT_FORM] = form;
     dispatch->variant.constants[INFER__K_CELLS] = infer__vk_slot_stride(runner, step->input) / INFER__CELL_COLUMNS;
     struct infer__prepare_arguments *arguments = &dispatch->arguments.prepare;
@@ -162,7 +163,8 @@ static void infer__vk_set_finish(const infer__vk_runner *runner, infer__vk_dispa
     dispatch->variant.constants[INFER__K_FINISH] = finish;
 }
 
-/* See weight_pair in shaders/lib/weights.glsl. The boost brings the matrix's largest scale to the top of f16's range. */
+/* See weight_pair in shaders/lib/weights.glsl. The boost brings the matrix's largest scale to the top of f16's range.
+ */
 static void infer__vk_boost_scales(struct infer__product_arguments *arguments, const infer__vk_matrix *matrix) {
     const uint32_t scaling = matrix->layout->scaling;
     if (scaling < INFER__SCALING_HALF) return;
@@ -199,10 +201,12 @@ static void infer__vk_multiply_strips(infer__vk_runner *runner, const infer__vk_
     infer__vk_set_finish(runner, dispatch, matrix, product->shape);
     dispatch->beside_previous |= first != 0;
     dispatch->variant.constants[INFER__K_FACTOR] = input->factor_kind;
-    dispatch->operations = 2.0 * product->rows * (end - first) * matrix->cells * INFER__STRIP_ROWS * INFER__CELL_COLUMNS;
+    dispatch->operations =
+        2.0 * product->rows * (end - first) * matrix->cells * INFER__STRIP_ROWS * INFER__CELL_COLUMNS;
     struct infer__product_arguments *arguments = &dispatch->arguments.product;
     arguments->operand = infer__vk_reads(runner, dispatch, input->operand);
-    if (input->factor_kind != INFER__FACTOR_FIXED) arguments->factors = infer__vk_reads(runner, dispatch, input->factors);
+    if (input->factor_kind != INFER__FACTOR_FIXED)
+        arguments->factors = infer__vk_reads(runner, dispatch, input->factors);
     arguments->first_strip = first;
     arguments->first_row = matrix->first_row;
     arguments->row_count = matrix->row_count;
@@ -215,7 +219,8 @@ static void infer__vk_multiply_strips(infer__vk_runner *runner, const infer__vk_
 static void infer__vk_lower_product(infer__vk_runner *runner, uint32_t index, const infer__vk_shape *shape) {
     const infer__vk_device *device = runner->device;
     const infer__vk_step *placed = &runner->backend->weights.steps[index];
-    const infer__vk_matrix *first = &runner->backend->weights.matrices[placed->first_matrix], *end = first + placed->matrix_count;
+    const infer__vk_matrix *first = &runner->backend->weights.matrices[placed->first_matrix],
+                           *end = first + placed->matrix_count;
     int all_quantised = 1;
     uint32_t strips = 0; /* of all the matrices, which run side by side */
     for (const infer__vk_matrix *matrix = first; matrix < end; matrix++) {
@@ -232,14 +237,17 @@ static void infer__vk_lower_product(infer__vk_runner *runner, uint32_t index, co
     const int is_forced = runner->forced_tiling.threads && product.rows == shape->rows;
     infer__vk_tiling large;
     uint32_t large_strips = 0;
-    if (product.kernel == infer__kernel_product_fragment && product.rows > INFER__FEW_ROWS && all_quantised && !is_forced) {
+    if (product.kernel == infer__kernel_product_fragment && product.rows > INFER__FEW_ROWS && all_quantised &&
+        !is_forced) {
         large_strips = infer__vk_strips_in_large_tiles(device, first, strips, product.rows, &large);
     }
     strips -= large_strips;
     for (const infer__vk_matrix *matrix = first; matrix < end; matrix++) {
         const infer__vk_tiling tiling =
-            is_forced ? runner->forced_tiling : infer__vk_choose_tiling(device, product.kernel, matrix, strips, product.rows);
-        const uint32_t cut = large_strips ? INFER__MIN(INFER__ROUND_UP(large_strips, large.tile_strips), matrix->strip_count) : 0;
+            is_forced ? runner->forced_tiling
+                      : infer__vk_choose_tiling(device, product.kernel, matrix, strips, product.rows);
+        const uint32_t cut =
+            large_strips ? INFER__MIN(INFER__ROUND_UP(large_strips, large.tile_strips), matrix->strip_count) : 0;
         large_strips -= INFER__MIN(large_strips, cut);
         infer__vk_multiply_strips(runner, &product, matrix, &large, 0, cut);
         infer__vk_multiply_strips(runner, &product, matrix, &tiling, cut, matrix->strip_count);
@@ -265,8 +273,9 @@ static void infer__vk_lower_embedding(infer__vk_runner *runner, uint32_t index, 
 /* ---- Attention ---- */
 
 /* Sets what the three kernels have in common. */
-static infer__vk_dispatch *infer__vk_add_attention(infer__vk_runner *runner, uint32_t index, const infer__vk_shape *shape,
-                                                   infer__vk_kernel kernel, uint32_t threads, uint32_t groups) {
+static infer__vk_dispatch *infer__vk_add_attention(infer__vk_runner *runner, uint32_t index,
+                                                   const infer__vk_shape *shape, infer__vk_kernel kernel,
+                                                   uint32_t threads, uint32_t groups) {
     const infer__step *step = &runner->backend->plan->steps[index];
     const infer__attention *attention = &step->attention;
     infer__vk_dispatch *dispatch = infer__vk_add_dispatch(runner, index, kernel, threads, groups);
@@ -326,7 +335,8 @@ static void infer__vk_lower_attention(infer__vk_runner *runner, uint32_t index, 
     constants[INFER__K_PARTS] = tiling->parts;
     constants[INFER__K_STAGED] = tiling->staged_chunks;
     constants[INFER__K_SPLIT] = shape->splits > 1;
-    dispatch->operations = 4.0 * shape->rows * attention->heads * attention->head_size * shape->page_stride * INFER__PAGE_TOKENS;
+    dispatch->operations =
+        4.0 * shape->rows * attention->heads * attention->head_size * shape->page_stride * INFER__PAGE_TOKENS;
     infer__vk_reads(runner, dispatch, INFER__VK_CACHE);
     if (is_decoding) {
         dispatch->arguments.attention.qkv = infer__vk_reads(runner, dispatch, step->input);
@@ -337,7 +347,8 @@ static void infer__vk_lower_attention(infer__vk_runner *runner, uint32_t index, 
 
     if (shape->splits > 1) {
         dispatch->arguments.attention.partials = infer__vk_writes(runner, dispatch, INFER__VK_PARTIALS);
-        dispatch = infer__vk_add_attention(runner, index, shape, infer__kernel_attention_merge, 128, shape->rows * attention->heads);
+        dispatch = infer__vk_add_attention(runner, index, shape, infer__kernel_attention_merge, 128,
+                                           shape->rows * attention->heads);
         dispatch->arguments.attention.partials = infer__vk_reads(runner, dispatch, INFER__VK_PARTIALS);
     }
     dispatch->arguments.attention.result = infer__vk_writes(runner, dispatch, step->output);
@@ -352,11 +363,12 @@ static uint64_t infer__vk_logits_bytes(const infer__vk_runner *runner, uint32_t 
 static void infer__vk_lower_outputs(infer__vk_runner *runner, const infer__vk_shape *shape) {
     const uint32_t step = shape->end_step - 1;
     if (!shape->top_k) {
-        infer__vk_add_copy(runner, step, INFER__VK_HOST_LOGITS, INFER__SLOT_LOGITS, infer__vk_logits_bytes(runner, shape->outputs));
+        infer__vk_add_copy(runner, step, INFER__VK_HOST_LOGITS, INFER__SLOT_LOGITS,
+                           infer__vk_logits_bytes(runner, shape->outputs));
         return;
     }
-    infer__vk_dispatch *dispatch =
-        infer__vk_add_dispatch(runner, step, infer__kernel_select, infer__vk_threads_up_to(runner, 256), shape->outputs);
+    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(runner, step, infer__kernel_select,
+                                                          infer__vk_threads_up_to(runner, 256), shape->outputs);
     struct infer__select_arguments *arguments = &dispatch->arguments.select;
     arguments->top_k = shape->top_k;
     arguments->logits = infer__vk_reads(runner, dispatch, INFER__SLOT_LOGITS);

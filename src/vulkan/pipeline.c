@@ -132,7 +132,8 @@ static int infer__vk_compile_new(infer__vk_device *device, size_t first, infer_e
         const infer__vk_pipeline pipeline = job.pipelines[i];
         const char *name = infer__vk_find_module(pipeline.variant.kernel).name;
         if (pipeline.result == VK_SUCCESS) {
-            INFER__TRACE(device->vk.host, "vulkan: compiled %s for %u invocations", name, pipeline.variant.constants[0]);
+            INFER__TRACE(device->vk.host, "vulkan: compiled %s for %u invocations", name,
+                         pipeline.variant.constants[0]);
             INFER__VK_NAME(device, PIPELINE, pipeline.handle, name);
             device->pipelines[device->pipeline_count++] = pipeline;
             continue;

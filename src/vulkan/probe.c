@@ -30,7 +30,8 @@ static int infer__vk_probe_matches(const infer__vk_probe *probe) {
         for (uint32_t i = 0; i < 4; i++) {
             float sum = 0;
             for (uint32_t k = 0; k < 16; k++) {
-                sum += infer__vk_probe_value(0, lane / 4 + i / 2 * 8, k) * infer__vk_probe_value(1, lane % 4 * 2 + i % 2, k);
+                sum += infer__vk_probe_value(0, lane / 4 + i / 2 * 8, k) *
+                       infer__vk_probe_value(1, lane % 4 * 2 + i % 2, k);
             }
             if (probe->sums[lane][i] != ldexpf(sum, -20)) return 0;
         }
@@ -42,7 +43,8 @@ static int infer__vk_probe_matches(const infer__vk_probe *probe) {
 static int infer__vk_confirm_fragments(infer__vk_channel *channel, int is_demanded, infer_error *err) {
     infer__vk_device *device = channel->device;
     infer__vk_buffer buffer;
-    if (!infer__vk_new_buffer(device, device->heap, &buffer, sizeof(infer__vk_probe), INFER__VK_FOR_READBACK, "the probe", err)) {
+    if (!infer__vk_new_buffer(device, device->heap, &buffer, sizeof(infer__vk_probe), INFER__VK_FOR_READBACK,
+                              "the probe", err)) {
         return 0;
     }
     infer__vk_dispatch dispatch;
@@ -60,8 +62,10 @@ static int infer__vk_confirm_fragments(infer__vk_channel *channel, int is_demand
     if (!ran || matches) return ran;
 
     const char *name = device->adapter.info.name;
-    if (is_demanded) return infer__fail(err, INFER_ERROR_DEVICE, "%s lays out matrix fragments in an unknown way", name);
-    infer__log(device->vk.host, INFER_LOG_INFO, "%s lays out matrix fragments in an unknown way: using shared memory", name);
+    if (is_demanded)
+        return infer__fail(err, INFER_ERROR_DEVICE, "%s lays out matrix fragments in an unknown way", name);
+    infer__log(device->vk.host, INFER_LOG_INFO, "%s lays out matrix fragments in an unknown way: using shared memory",
+               name);
     device->tier = INFER_TIER_MATRIX;
     return 1;
 }

@@ -61,7 +61,8 @@ static int infer__vk_record_dispatch(infer__vk_recorder *recorder, infer__vk_dis
 
 static void infer__vk_mark_time(const infer__vk_recorder *recorder, uint32_t query) {
     const infer__vk_runner *runner = recorder->runner;
-    runner->device->vk.CmdWriteTimestamp(recorder->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps, query);
+    runner->device->vk.CmdWriteTimestamp(recorder->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps,
+                                         query);
 }
 
 static int infer__vk_record_steps(infer__vk_recorder *recorder, const infer__vk_shape *shape, infer_error *err) {

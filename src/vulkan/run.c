@@ -15,7 +15,8 @@ static int infer__vk_reserve_timestamps(infer__vk_runner *runner, infer_error *e
     info.queryType = VK_QUERY_TYPE_TIMESTAMP;
     info.queryCount = runner->backend->plan->step_count + 1;
     const infer__vk_device *device = runner->device;
-    return infer__vk_check(device->vk.CreateQueryPool(device->handle, &info, NULL, &runner->timestamps), "make timers", err);
+    return infer__vk_check(device->vk.CreateQueryPool(device->handle, &info, NULL, &runner->timestamps), "make timers",
+                           err);
 }
 
 static int infer__vk_add_step_times(const infer__vk_runner *runner, const infer__batch *batch, infer_error *err) {
@@ -23,8 +24,9 @@ static int infer__vk_add_step_times(const infer__vk_runner *runner, const infer_
     const uint64_t mask = UINT64_MAX >> (64 - device->adapter.timestamp_bits);
     for (uint32_t step = batch->first_step; step < batch->end_step; step++) {
         uint64_t ticks[2];
-        const VkResult result = device->vk.GetQueryPoolResults(device->handle, runner->timestamps, step, 2, sizeof ticks, ticks,
-                                                               sizeof *ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
+        const VkResult result =
+            device->vk.GetQueryPoolResults(device->handle, runner->timestamps, step, 2, sizeof ticks, ticks,
+                                           sizeof *ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
         if (!infer__vk_check(result, "read its timers", err)) return 0;
         batch->step_seconds[step] += (double)((ticks[1] - ticks[0]) & mask) * device->adapter.timestamp_seconds;
     }
@@ -35,8 +37,8 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
                                      infer_error *err) {
     int wants_logits = !batch->top_k;
     for (size_t i = 0; i < batch->output_count && !wants_logits; i++) {
-        const infer__candidate *record =
-            (const infer__candidate *)runner->buffers[INFER__VK_HOST_CANDIDATES].mapped + i * (INFER__CANDIDATE_ROOM + 1);
+        const infer__candidate *record = (const infer__candidate *)runner->buffers[INFER__VK_HOST_CANDIDATES].mapped +
+                                         i * (INFER__CANDIDATE_ROOM + 1);
         outputs[i].logits = NULL;
         outputs[i].candidates = record + 1;
         memcpy(&outputs[i].candidate_count, record, sizeof(uint32_t));
@@ -45,8 +47,9 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
     }
     if (!wants_logits) return 1;
     const infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_LOGITS];
-    if (batch->top_k && !infer__vk_copy_now(&runner->channel, on_host->address, runner->buffers[INFER__SLOT_LOGITS].address,
-                                            infer__vk_logits_bytes(runner, batch->output_count), err)) {
+    if (batch->top_k &&
+        !infer__vk_copy_now(&runner->channel, on_host->address, runner->buffers[INFER__SLOT_LOGITS].address,
+                            infer__vk_logits_bytes(runner, batch->output_count), err)) {
         return 0;
     }
     for (size_t i = 0; i < batch->output_count; i++) {
@@ -67,7 +70,8 @@ static int infer__vk_play(infer__vk_runner *runner, const infer__vk_recording *r
     runner->last_seconds = infer__seconds() - start;
     /* A short run may be bound by memory or latency, so it proves only that the device is at least this fast. */
     const double speed = fmax(recording->operations / fmax(runner->last_seconds, 1e-5), 1e9);
-    if (runner->last_seconds > long_seconds || speed > runner->operations_per_second) runner->operations_per_second = speed;
+    if (runner->last_seconds > long_seconds || speed > runner->operations_per_second)
+        runner->operations_per_second = speed;
     return 1;
 }
 
@@ -82,7 +86,8 @@ static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__
                           infer__vk_group(runner->backend->attention));
     if (!infer__vk_play(runner, recording, err)) return 0;
     if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;
-    return batch->end_step < runner->backend->plan->step_count || infer__vk_collect_outputs(runner, batch, outputs, err);
+    return batch->end_step < runner->backend->plan->step_count ||
+           infer__vk_collect_outputs(runner, batch, outputs, err);
 }
 
 /* The inverse of store_operand in shaders/lib/operand.glsl. */
@@ -93,12 +98,14 @@ static float infer__vk_operand_value(const void *operand, uint32_t form, size_t 
     return infer__half_to_float(((const uint16_t *)operand)[vector * 8 + column % 8]) * INFER__HALF_HEADROOM;
 }
 
-static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t row_count, float *values, infer_error *err) {
+static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t row_count, float *values,
+                               infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
     const uint32_t width = runner->backend->plan->widths[slot], stride = infer__vk_stride(width);
     const uint64_t bytes = INFER__MIN(runner->buffers[slot].size, (uint64_t)INFER__ROUND_UP(row_count, 8) * stride * 4);
     infer__vk_buffer copy;
-    if (!infer__vk_new_buffer(runner->device, runner->heap, &copy, bytes, INFER__VK_FOR_READBACK, "a slot's copy", err)) return 0;
+    if (!infer__vk_new_buffer(runner->device, runner->heap, &copy, bytes, INFER__VK_FOR_READBACK, "a slot's copy", err))
+        return 0;
     const int ok = infer__vk_copy_now(&runner->channel, copy.address, runner->buffers[slot].address, bytes, err);
     const uint32_t form = infer__vk_slot_form(runner->device, slot);
     for (size_t i = 0; ok && i < (size_t)row_count * width; i++) {

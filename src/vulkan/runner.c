@@ -2,9 +2,12 @@
 
 static int infer__vk_add_slab(infer__runner *base, uint64_t bytes, infer__page *first_page, infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
-    if (!INFER__RESERVE(runner->heap, runner->slabs, runner->slab_capacity, runner->slab_count + 1, "cache slabs", err)) return 0;
+    if (!INFER__RESERVE(runner->heap, runner->slabs, runner->slab_capacity, runner->slab_count + 1, "cache slabs", err))
+        return 0;
     infer__vk_buffer *slab = &runner->slabs[runner->slab_count];
-    if (!infer__vk_new_buffer(runner->device, runner->heap, slab, bytes, INFER__VK_ON_DEVICE, "the key-value cache", err)) return 0;
+    if (!infer__vk_new_buffer(runner->device, runner->heap, slab, bytes, INFER__VK_ON_DEVICE, "the key-value cache",
+                              err))
+        return 0;
     runner->slab_count++;
     *first_page = slab->address;
     return 1;
@@ -29,7 +32,9 @@ static void infer__vk_free_runner(infer__runner *base) {
 
 static int infer__vk_has_unpaired_gate(const infer__plan *plan) {
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->finish == INFER__FINISH_GATE_SILU && step->segments[0].weights->type != step->segments[1].weights->type) return 1;
+        if (step->finish == INFER__FINISH_GATE_SILU &&
+            step->segments[0].weights->type != step->segments[1].weights->type)
+            return 1;
     }
     return 0;
 }
@@ -91,7 +96,8 @@ static int infer__vk_make_buffers(infer__vk_runner *runner, infer_error *err) {
     }
     const VkCommandBuffer commands = runner->channel.scratch;
     if (!infer__vk_begin(device, commands, err)) return 0;
-    for (const infer__vk_buffer *buffer = runner->buffers; buffer < runner->buffers + INFER__VK_RESOURCE_COUNT; buffer++) {
+    for (const infer__vk_buffer *buffer = runner->buffers; buffer < runner->buffers + INFER__VK_RESOURCE_COUNT;
+         buffer++) {
         if (buffer->handle && !buffer->mapped) device->vk.CmdFillBuffer(commands, buffer->handle, 0, VK_WHOLE_SIZE, 0);
     }
     infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
@@ -100,15 +106,19 @@ static int infer__vk_make_buffers(infer__vk_runner *runner, infer_error *err) {
 
 /* Each recording gets its list of segments now, so that producing a token allocates nothing. */
 static int infer__vk_make_lists(infer__vk_runner *runner, infer_error *err) {
-    for (infer__vk_recording *recording = runner->recordings; recording < runner->recordings + INFER__VK_RECORDINGS; recording++) {
-        if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, 16, sizeof(VkCommandBuffer), "commands", err)) return 0;
+    for (infer__vk_recording *recording = runner->recordings; recording < runner->recordings + INFER__VK_RECORDINGS;
+         recording++) {
+        if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, 16, sizeof(VkCommandBuffer),
+                            "commands", err))
+            return 0;
     }
-    runner->dispatches = INFER__NEW(runner->heap, infer__vk_dispatch, infer__vk_most_dispatches(runner->backend), "dispatches", err);
+    runner->dispatches =
+        INFER__NEW(runner->heap, infer__vk_dispatch, infer__vk_most_dispatches(runner->backend), "dispatches", err);
     return runner->dispatches != NULL;
 }
 
-static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *heap, const infer__runner_options *options,
-                                           infer_error *err) {
+static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *heap,
+                                           const infer__runner_options *options, infer_error *err) {
     /* The slowest hardware that offers each tier, until the device has been timed. */
     static const double first_speeds[] = {0, 1e11, 2e11, 1e12, 5e12};
     infer__vk_backend *backend = (infer__vk_backend *)base;

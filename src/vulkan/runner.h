@@ -15,7 +15,7 @@ typedef enum infer__vk_resource {
     INFER__VK_PREPARED,                   /* from prepare.comp */
     INFER__VK_FACTORS,                    /* and its factors */
     INFER__VK_GATE_SUMS,                  /* for a gate whose two matrices differ in type */
-    INFER__VK_MAXIMA, /* of the logits' strips */
+    INFER__VK_MAXIMA,                     /* of the logits' strips */
     INFER__VK_QUERIES,
     INFER__VK_PARTIALS,
     INFER__VK_BATCH,
@@ -77,7 +77,8 @@ static uint32_t infer__vk_cache_bits(infer_cache_type type) {
 /* One layer's part of a page, as shaders/lib/cache.glsl lays it out. */
 static uint32_t infer__vk_layer_bytes(const infer__vk_runner *runner) {
     const infer__attention *attention = runner->backend->attention;
-    const uint32_t bits[2] = {infer__vk_cache_bits(runner->options.key_type), infer__vk_cache_bits(runner->options.value_type)};
+    const uint32_t bits[2] = {infer__vk_cache_bits(runner->options.key_type),
+                              infer__vk_cache_bits(runner->options.value_type)};
     uint32_t slice_bytes = 0;
     for (int side = 0; side < 2; side++) slice_bytes += 256 * bits[side] + (bits[side] < 16 ? 128 : 0);
     return attention->kv_heads * infer__vk_padded_head(attention) / 32 * slice_bytes;
@@ -89,7 +90,8 @@ static uint32_t infer__vk_direct_form(const infer__vk_device *device) {
 }
 
 static uint32_t infer__vk_slot_form(const infer__vk_device *device, infer__slot slot) {
-    return slot == INFER__SLOT_ATTENDED || slot == INFER__SLOT_HIDDEN ? infer__vk_direct_form(device) : INFER__OPERAND_FLOAT;
+    return slot == INFER__SLOT_ATTENDED || slot == INFER__SLOT_HIDDEN ? infer__vk_direct_form(device)
+                                                                      : INFER__OPERAND_FLOAT;
 }
 
 static uint32_t infer__vk_slot_stride(const infer__vk_runner *runner, infer__slot slot) {

@@ -1,7 +1,8 @@
 /* What the host and the shaders agree on. This file is both C and, once shaders/compile.sh has cut the prefixes that
  * GLSL reserves, GLSL. */
 
-/* Weights lie in cells of 16 rows by 128 columns; a strip is the cells of 16 whole rows. See shaders/lib/weights.glsl. */
+/* Weights lie in cells of 16 rows by 128 columns; a strip is the cells of 16 whole rows. See shaders/lib/weights.glsl.
+ */
 #define INFER__STRIP_ROWS 16
 #define INFER__CELL_COLUMNS 128
 
@@ -33,9 +34,9 @@
 #define INFER__DO_ADD 8
 #define INFER__DO_STORE 16
 #define INFER__DO_NEXT_NORM 32 /* weigh the operand by the next step's norm, and leave each strip's sum of squares */
-#define INFER__DO_MAXIMA 64 /* leave each strip's maximum */
+#define INFER__DO_MAXIMA 64    /* leave each strip's maximum */
 
-#define INFER__FEW_ROWS 8 /* up to here a batch is bound by reading weights, and every dispatch counts */
+#define INFER__FEW_ROWS 8         /* up to here a batch is bound by reading weights, and every dispatch counts */
 #define INFER__CANDIDATE_ROOM 511 /* of one row; with the count they fill 4 KiB */
 
 /* Specialisation constants: for every kernel, */
@@ -49,12 +50,12 @@
 #define INFER__K_CELLS 6 /* in a strip */
 #define INFER__K_FINISH 7
 #define INFER__K_FACTOR 8
-#define INFER__K_TILE_TOKENS 9   /* of a workgroup */
-#define INFER__K_TILE_STRIPS 10  /* of a workgroup */
-#define INFER__K_TEAM_STRIPS 11  /* of a team: 32 invocations, or a subgroup in product_matrix.comp */
-#define INFER__K_TEAM_TOKENS 12  /* of a team */
-#define INFER__K_PARTS 13        /* teams that divide one sum between them */
-#define INFER__K_PASS_TOKENS 16  /* of each team, finished at a time */
+#define INFER__K_TILE_TOKENS 9  /* of a workgroup */
+#define INFER__K_TILE_STRIPS 10 /* of a workgroup */
+#define INFER__K_TEAM_STRIPS 11 /* of a team: 32 invocations, or a subgroup in product_matrix.comp */
+#define INFER__K_TEAM_TOKENS 12 /* of a team */
+#define INFER__K_PARTS 13       /* teams that divide one sum between them */
+#define INFER__K_PASS_TOKENS 16 /* of each team, finished at a time */
 #define INFER__K_MATRIX_M 17
 #define INFER__K_MATRIX_N 18
 #define INFER__K_MATRIX_K 19
@@ -67,8 +68,8 @@
 #define INFER__K_KEY_NORM 7
 #define INFER__K_DECODING 8   /* one row a sequence: the kernel rotates and caches it itself */
 #define INFER__K_TILE_LINES 9 /* a line is one query head of one row */
-#define INFER__K_STAGED 11 /* chunks of keys that teams share at a time; 0 if each reads its own */
-#define INFER__K_SPLIT 12 /* workgroups divide the keys, and attention_merge.comp follows */
+#define INFER__K_STAGED 11    /* chunks of keys that teams share at a time; 0 if each reads its own */
+#define INFER__K_SPLIT 12     /* workgroups divide the keys, and attention_merge.comp follows */
 #define INFER__K_KV_HEADS 16
 #define INFER__K_KEY_BITS 14
 #define INFER__K_VALUE_BITS 15
@@ -99,12 +100,12 @@ struct infer__product_arguments {
     infer__device_address result, next_operand, next_norm, totals;
     uint32_t strip_count;
     uint32_t first_strip; /* that this dispatch multiplies */
-    uint32_t first_row; /* of the whole product, where this matrix is a part of it */
-    uint32_t row_count; /* that reach the result */
+    uint32_t first_row;   /* of the whole product, where this matrix is a part of it */
+    uint32_t row_count;   /* that reach the result */
     uint32_t result_stride;
     uint32_t first_token_id; /* of an embedding matrix's part */
-    uint32_t unseen_zero; /* see shaders/lib/pairs.glsl */
-    uint32_t boosts[2]; /* see shaders/lib/weights.glsl */
+    uint32_t unseen_zero;    /* see shaders/lib/pairs.glsl */
+    uint32_t boosts[2];      /* see shaders/lib/weights.glsl */
     float gain, epsilon, inverse_width;
 };
 

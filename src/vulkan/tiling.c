@@ -20,7 +20,8 @@ static infer__vk_kernel infer__vk_product_kernel(infer_tier tier, uint32_t rows,
     if (tier == INFER_TIER_FRAGMENT) return infer__kernel_product_fragment;
     if (rows <= INFER__FEW_ROWS) return infer__kernel_product_vector;
     if (tier == INFER_TIER_MATRIX) return infer__kernel_product_matrix;
-    return tier == INFER_TIER_INTEGER_DOT && all_quantised ? infer__kernel_product_integer : infer__kernel_product_float;
+    return tier == INFER_TIER_INTEGER_DOT && all_quantised ? infer__kernel_product_integer
+                                                           : infer__kernel_product_float;
 }
 
 static uint32_t infer__vk_tile_count(const infer__vk_tiling *tiling, uint32_t strips, uint32_t rows) {
@@ -45,22 +46,24 @@ static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, in
     tiling->threads = 32 * tiling->parts * (tiling->tile_strips / tiling->team_strips);
     tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
     /* NVIDIA's driver gives a processor's workgroups 64 KiB of shared memory between them. */
-    if (tiling->pass_tokens == 16 && infer__vk_reduce_bytes(tiling, tiling->parts, 0) > 80 * tiling->threads) tiling->pass_tokens = 8;
+    const int is_large = infer__vk_reduce_bytes(tiling, tiling->parts, 0) > 80 * tiling->threads;
+    if (tiling->pass_tokens == 16 && (is_large || tiling->tile_tokens % 16)) tiling->pass_tokens = 8;
     return infer__vk_fits(device, tiling->threads, infer__vk_reduce_bytes(tiling, tiling->parts, 0));
 }
 
-/* Microseconds for `count` workgroups that share a processor. Each cell costs a trip to memory, the teams' arithmetic and
- * the input's traffic; finishing costs by the result. The constants are fitted to tools/tune.c's timings. */
+/* Microseconds for `count` workgroups that share a processor. Each cell costs a trip to memory, the teams' arithmetic
+ * and the input's traffic; finishing costs by the result. The constants are fitted to tools/tune.c's timings. */
 static double infer__vk_wave_time(const infer__vk_tiling *tiling, uint32_t cells, uint32_t count) {
     const double strips = (double)count * tiling->parts * tiling->tile_strips, tokens = tiling->tile_tokens / 128.0;
     const double cell_time = 0.58 + strips * (0.080 * tokens + 0.013) + 0.066 * count * tiling->parts * tokens;
-    return count ? 0.28 * strips * tokens + INFER__DIVIDE_UP(cells, tiling->parts) * cell_time : 0;
+    const uint32_t steps = INFER__DIVIDE_UP(cells, tiling->parts);
+    return count ? 0.28 * strips * tokens + steps * cell_time : 0;
 }
 
 /* Workgroups that a processor holds, as its registers allow. */
 static uint32_t infer__vk_resident_tiles(const infer__vk_tiling *tiling) {
     const uint32_t team_sums = tiling->tile_tokens * tiling->team_strips;
-    return (team_sums >= 96 ? 256 : team_sums >= 32 ? 512 : 768) / tiling->threads;
+    return (team_sums >= 80 ? 256 : team_sums >= 32 ? 512 : 768) / tiling->threads;
 }
 
 static double infer__vk_fragment_time(const infer__vk_device *device, const infer__vk_tiling *tiling, uint32_t cells,
@@ -69,7 +72,8 @@ static double infer__vk_fragment_time(const infer__vk_device *device, const infe
     if (!at_once) return DBL_MAX;
     const uint32_t in_turn = INFER__DIVIDE_UP(infer__vk_tile_count(tiling, strips, rows), device->adapter.processors);
     const uint32_t full_waves = in_turn / at_once;
-    return full_waves * infer__vk_wave_time(tiling, cells, at_once) + infer__vk_wave_time(tiling, cells, in_turn % at_once);
+    return full_waves * infer__vk_wave_time(tiling, cells, at_once) +
+           infer__vk_wave_time(tiling, cells, in_turn % at_once);
 }
 
 static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
@@ -82,7 +86,7 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
     double least_time = DBL_MAX;
     /* Two strips of floats would not fit in the registers. */
     for (tiling.team_strips = matrix->layout->low_bits <= 8 ? 2 : 1; tiling.team_strips; tiling.team_strips--) {
-        for (tiling.tile_tokens = 64; tiling.tile_tokens; tiling.tile_tokens -= 16) {
+        for (tiling.tile_tokens = 64; tiling.tile_tokens > INFER__FEW_ROWS; tiling.tile_tokens -= 8) {
             for (size_t i = 0; i < INFER__COUNT(teams); i++) {
                 tiling.tile_strips = teams[i][0] * tiling.team_strips;
                 tiling.parts = teams[i][1];
@@ -118,14 +122,19 @@ static uint32_t infer__vk_strips_in_large_tiles(const infer__vk_device *device, 
     return apart < infer__vk_fragment_time(device, &whole, matrix->cells, strips, rows) ? first : 0;
 }
 
-/* One strip a workgroup, cut among as many teams as it takes to fill the device with loads. */
+/* One strip a workgroup, cut among teams. If all the workgroups can run at once, they take as many teams as that
+ * allows: the time is then that of one team's trips to memory. Otherwise fewer teams mean less work in starting and
+ * finishing. */
 static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
                                                  uint32_t strips, uint32_t rows) {
     infer__vk_tiling tiling;
     INFER__ZERO(tiling);
     tiling.tile_tokens = infer__vk_power_of_two_from(rows);
     tiling.tile_strips = tiling.team_strips = 1;
-    tiling.parts = strips <= 2 * device->adapter.processors && matrix->cells >= 32 ? 16 : strips <= 16 * device->adapter.processors ? 8 : 4;
+    const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
+    const int is_lean = matrix->layout->low_bits + matrix->layout->high_bits == 4 && rows <= 2; /* in registers */
+    tiling.parts = per_processor <= 2 ? 16 : per_processor == 3 && is_lean ? 12 : per_processor <= 16 ? 8 : 4;
+    if (matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
     while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling))) {
         tiling.parts /= 2;
     }
@@ -133,7 +142,8 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     return tiling;
 }
 
-static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix, uint32_t strips, uint32_t rows) {
+static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                uint32_t strips, uint32_t rows) {
     infer__vk_tiling tiling;
     INFER__ZERO(tiling);
     tiling.tile_tokens = tiling.team_tokens = tiling.pass_tokens = infer__vk_power_of_two_from(rows);
@@ -142,7 +152,9 @@ static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, 
     tiling.tile_strips = is_tall ? 2 : 1;
     for (tiling.threads = is_tall ? 256 : 512; tiling.threads > 32; tiling.threads /= 2) {
         const uint32_t teams = tiling.threads / 32;
-        if (teams <= matrix->cells && infer__vk_fits(device, tiling.threads, infer__vk_reduce_bytes(&tiling, teams * 4, 0))) break;
+        if (teams <= matrix->cells &&
+            infer__vk_fits(device, tiling.threads, infer__vk_reduce_bytes(&tiling, teams * 4, 0)))
+            break;
     }
     return tiling;
 }
@@ -172,8 +184,10 @@ static int infer__vk_deal_subgroups(const infer__vk_adapter *adapter, infer__vk_
     return 1;
 }
 
-/* For the kernels in which each 32 invocations unpack one strip: the largest tile that fits and keeps the device busy. */
-static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *device, infer__vk_kernel kernel, uint32_t strips, uint32_t rows) {
+/* For the kernels in which each 32 invocations unpack one strip: the largest tile that fits and keeps the device busy.
+ */
+static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
+                                                    uint32_t strips, uint32_t rows) {
     static const uint32_t tiles[][2] = {{8, 128}, {8, 64}, {4, 64}, {4, 32}, {2, 64}, {2, 32}}; /* strips, tokens */
     infer__vk_tiling best, tiling;
     INFER__ZERO(best);

@@ -65,7 +65,8 @@ static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
     uploader->turn ^= 1;
     uploader->repack_count = uploader->span_count = 0;
     uploader->filled = 0;
-    return infer__report_progress(uploader->options, (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
+    return infer__report_progress(uploader->options,
+                                  (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
 }
 
 /* Returns where the rows will land. */
@@ -90,7 +91,8 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     uint32_t segment_row = matrix->segment_row + row;
     while (segment_row >= infer__vk_segment_rows(segment)) segment_row -= infer__vk_segment_rows(segment++);
 
-    const size_t row_bytes = infer__vk_file_row_bytes(matrix), strip_room = INFER__ROUND_UP(row_bytes, 2) * INFER__STRIP_ROWS;
+    const size_t row_bytes = infer__vk_file_row_bytes(matrix),
+                 strip_room = INFER__ROUND_UP(row_bytes, 2) * INFER__STRIP_ROWS;
     const uint32_t strip_rows = infer__vk_strip_results(matrix);
     const size_t room = (size_t)(uploader->landing.size - uploader->filled) / strip_room * strip_rows;
     const uint32_t wanted = INFER__MIN(matrix->row_count - row, infer__vk_segment_rows(segment) - segment_row);
@@ -102,9 +104,11 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     struct infer__repack_arguments *arguments = &dispatch->arguments.repack;
     arguments->type = matrix->layout->type;
     arguments->file_rows = infer__vk_add_span(uploader, segment, row_bytes, segment_row, rows);
-    if (matrix->is_paired) arguments->gated_rows = infer__vk_add_span(uploader, segment + 1, row_bytes, segment_row, rows);
+    if (matrix->is_paired)
+        arguments->gated_rows = infer__vk_add_span(uploader, segment + 1, row_bytes, segment_row, rows);
     arguments->weights = matrix->address;
-    arguments->largest_scale = uploader->largest_scales.address + (uint64_t)(matrix - uploader->weights->matrices) * sizeof(float);
+    arguments->largest_scale =
+        uploader->largest_scales.address + (uint64_t)(matrix - uploader->weights->matrices) * sizeof(float);
     arguments->low_bits = matrix->layout->low_bits;
     arguments->high_bits = matrix->layout->high_bits;
     arguments->scaling = matrix->layout->scaling;
@@ -123,7 +127,8 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
     infer__vk_device *device = uploader->device;
     const infer__vk_weights *weights = uploader->weights;
     uint64_t total_bytes = 0, least_bytes = 0; /* a load holds a strip at least */
-    for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count; matrix++) {
+    for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
+         matrix++) {
         uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
         total_bytes += infer__vk_matrix_bytes(matrix);
         least_bytes = INFER__MAX(least_bytes, (uint64_t)matrix->cells * infer__vk_cell_bytes(matrix->layout));
@@ -132,7 +137,8 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
     bytes = INFER__MAX(bytes / 16 * 16, least_bytes);
     for (int i = 0; i < 2; i++) {
         if (!infer__vk_open_channel(&uploader->channels[i], device, err) ||
-            !infer__vk_new_buffer(device, device->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging", err)) {
+            !infer__vk_new_buffer(device, device->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging",
+                                  err)) {
             return 0;
         }
     }
@@ -166,8 +172,8 @@ static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_err
     return 1;
 }
 
-static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights *weights,
-                                     const infer_options *options, infer_error *err) {
+static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights *weights, const infer_options *options,
+                                     infer_error *err) {
     infer__vk_uploader *uploader = INFER__NEW(device->heap, infer__vk_uploader, 1, "the uploader", err);
     if (!uploader) return 0;
     uploader->device = device;

@@ -80,10 +80,12 @@ static uint32_t infer__vk_segment_rows(const infer__segment *segment) {
 }
 
 /* Adds `whole` in as few equal parts as the device allows. */
-static int infer__vk_add_parts(const infer__vk_device *device, infer__vk_weights *weights, const infer__vk_matrix *whole,
-                               infer_error *err) {
-    const uint64_t most_bytes = INFER__MIN(device->adapter.limits.allocation_bytes, INFER__VK_MAX_MATRIX_BYTES) / 256 * 256;
-    const uint64_t most_strips = INFER__MAX(most_bytes / ((uint64_t)whole->cells * infer__vk_cell_bytes(whole->layout)), 1);
+static int infer__vk_add_parts(const infer__vk_device *device, infer__vk_weights *weights,
+                               const infer__vk_matrix *whole, infer_error *err) {
+    const uint64_t most_bytes =
+        INFER__MIN(device->adapter.limits.allocation_bytes, INFER__VK_MAX_MATRIX_BYTES) / 256 * 256;
+    const uint64_t most_strips =
+        INFER__MAX(most_bytes / ((uint64_t)whole->cells * infer__vk_cell_bytes(whole->layout)), 1);
     const uint32_t strip_rows = infer__vk_strip_results(whole), strips = INFER__DIVIDE_UP(whole->row_count, strip_rows);
     const uint32_t part_count = (uint32_t)INFER__DIVIDE_UP(strips, most_strips);
     const uint32_t part_rows = INFER__DIVIDE_UP(strips, part_count) * strip_rows;
@@ -163,7 +165,8 @@ static int infer__vk_place_matrices(const infer__vk_device *device, infer__vk_we
         }
         infer__vk_buffer *block = &weights->blocks[weights->block_count];
         const int is_last_try = end == first + 1;
-        if (!infer__vk_new_buffer(device, device->heap, block, bytes, INFER__VK_ON_DEVICE, "weights", is_last_try ? err : NULL)) {
+        if (!infer__vk_new_buffer(device, device->heap, block, bytes, INFER__VK_ON_DEVICE, "weights",
+                                  is_last_try ? err : NULL)) {
             if (is_last_try) return 0;
             most_bytes = bytes / 2;
             continue;
