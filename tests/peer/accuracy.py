@@ -119,9 +119,11 @@ def check_model(options, peer, model):
     """Yields whether each path keeps the rule at each batch size."""
     ids = choose_ids(options, model)
     reference = infer_logits(options, model, ids, "reference", max(BATCHES))
-    peer_divergence = mean_divergence(reference, peer.logits(model, ids, reference.shape[1]))
-    limit = max(FLOOR, MARGIN * peer_divergence)
-    print(f"    {model.name}, {len(ids)} tokens: llama.cpp {peer_divergence:.2e}, so the limit is {limit:.2e}")
+    limit = FLOOR
+    if peer:
+        peer_divergence = mean_divergence(reference, peer.logits(model, ids, reference.shape[1]))
+        limit = max(FLOOR, MARGIN * peer_divergence)
+        print(f"    {model.name}, {len(ids)} tokens: llama.cpp {peer_divergence:.2e}, so the limit is {limit:.2e}")
     for path in options.paths:
         for batch in BATCHES:
             try:
@@ -142,8 +144,9 @@ def parse_options():
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--infer", default=Path(__file__).resolve().parents[2] / "build" / "infer")
     parser.add_argument("--libllama", type=Path, help="default: ../lib/libllama.so.0 from llama-bench on the PATH")
+    parser.add_argument("--no-peer", action="store_true", help="hold every path to 1e-4, without llama.cpp")
     options = parser.parse_args()
-    if not options.libllama:
+    if not options.libllama and not options.no_peer:
         program = shutil.which("llama-bench") or parser.error("llama-bench is not on the PATH, so give --libllama")
         options.libllama = Path(program).resolve().parents[1] / "lib" / "libllama.so.0"
     return options
@@ -151,7 +154,7 @@ def parse_options():
 
 def main():
     options = parse_options()
-    peer = LlamaCpp(options.libllama.resolve(), options.threads)
+    peer = None if options.no_peer else LlamaCpp(options.libllama.resolve(), options.threads)
     results = [passed for model in options.models for passed in check_model(options, peer, model)]
     return int(not all(results))
 
