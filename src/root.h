@@ -42,6 +42,7 @@ extern "C" {
 
 /* ---- base ---- */
 #include "base/prelude.h"
+#include "base/utf8.c"
 #include "base/error.c"
 #include "base/memory.c"
 #include "base/arena.c"
@@ -49,7 +50,8 @@ extern "C" {
 #include "base/file.c"
 #include "base/new_file.c"
 #include "base/threads.c"
-#include "base/utf8.c"
+#include "base/hash.c"
+#include "base/decimal.c"
 #include "base/json.c"
 
 /* ---- formats ---- */

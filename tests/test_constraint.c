@@ -194,10 +194,8 @@ static void matcher_follows_tokens(void) {
     CHECK(allows_just(matcher, 1 << EOS | 1 << C3));
     for (int i = 0; i < 301; i++) CHECK(infer__matcher_accept(matcher, i % 2 ? A9 : C3, &err));
     CHECK(allows_just(matcher, 1 << A9) && !infer__matcher_may_end(matcher));
-    CHECK(!infer__matcher_rewind(matcher, INFER__MATCHER_HISTORY + 1));
-    CHECK(infer__matcher_rewind(matcher, INFER__MATCHER_HISTORY - 1) && infer__matcher_may_end(matcher));
     infer__matcher_reset(matcher);
-    CHECK(allows_just(matcher, 1 << A | 1 << AB) && !infer__matcher_rewind(matcher, 1));
+    CHECK(allows_just(matcher, 1 << A | 1 << AB));
     infer__matcher_free(matcher);
     infer_constraint_free(constraint);
 
@@ -222,7 +220,7 @@ static void memory_stays_bounded(void) {
     infer_constraint *constraint = compile_with("root ::= [ab]{200000} \"é\"", NULL);
     infer__matcher *matcher = infer__matcher_open(constraint, tokenizer, NULL, &err);
     for (int i = 0; i < 200000; i++) {
-        REQUIRE(infer__matcher_accept(matcher, A, &err) && infer__matcher_rewind(matcher, 1));
+        REQUIRE(infer__matcher_allows(matcher, A));
         REQUIRE(!infer__matcher_allows(matcher, C3) && infer__matcher_accept(matcher, B, &err));
     }
     CHECK(infer__matcher_allows(matcher, C3) && !infer__matcher_allows(matcher, A));

@@ -212,7 +212,8 @@ static void the_pool_runs_each_index_once(void) {
     infer__pool *pool = infer__pool_new(&heap, 5, NULL);
     REQUIRE(pool);
     for (uint32_t count = 0; count <= JOBS; count++) {
-        if (count % 100 == 0) infer__sleep(0.01); /* lets the workers fall asleep */
+        const double pause_end = infer__seconds() + (count % 100 ? 0 : 0.01); /* lets the workers fall asleep */
+        while (infer__seconds() < pause_end) continue;
         infer__pool_run(pool, count_visit, visits, count);
     }
     for (uint32_t i = 0; i < JOBS; i++) CHECK(visits[i] == JOBS - i);

@@ -47,9 +47,18 @@ static void invalid_bytes_are_reported_in_unicodes_units(void) {
     }
 }
 
+static void a_message_is_one_line_of_whole_characters(void) {
+    infer_error err;
+    infer__fail(&err, INFER_ERROR_CORRUPT, "%s", "a\033\n\xc2\x9b\xffé");
+    CHECK(!strcmp(err.message, "a????é"));
+    infer__fail(&err, INFER_ERROR_CORRUPT, "%*s", (int)sizeof err.message, "é");
+    CHECK(strspn(err.message, " ") == sizeof err.message - 2 && !err.message[sizeof err.message - 2]);
+}
+
 int main(void) {
     RUN(every_code_point_survives_a_round_trip);
     RUN(encoding_gives_the_standard_bytes);
     RUN(invalid_bytes_are_reported_in_unicodes_units);
+    RUN(a_message_is_one_line_of_whole_characters);
     return check_summary();
 }

@@ -23,15 +23,9 @@ static void infer__put_member(infer__message_writer *out, const char *opening, c
     const char *plain = text, *end = text + strlen(text);
     for (size_t size; out->ok && text < end; text += size) {
         uint32_t code;
-        char escape[8];
+        char escape[INFER__JSON_ESCAPE_ROOM] = "\\ufffd";
         size = infer__utf8_decode(text, (size_t)(end - text), &code);
-        if (code == '"' || code == '\\' || code == '\n') {
-            snprintf(escape, sizeof escape, "\\%c", code == '\n' ? 'n' : *text);
-        } else if (code < ' ' || code == INFER__INVALID_CHARACTER) {
-            snprintf(escape, sizeof escape, "\\u%04x", code < ' ' ? code : (uint32_t)INFER__REPLACEMENT_CHARACTER);
-        } else {
-            continue;
-        }
+        if (code != INFER__INVALID_CHARACTER && !infer__json_spell(code, escape)) continue;
         out->ok = infer__text_append(out->json, out->heap, plain, (size_t)(text - plain), out->err);
         infer__put_syntax(out, escape);
         plain = text + size;

@@ -8,16 +8,23 @@ static void infer__clear_error(infer_error *err) {
 }
 
 /* Always returns 0, so that `return infer__fail(...)` reports and leaves. Messages quote names from files, so control
- * characters are replaced: a message stays one line and cannot drive a terminal. */
+ * characters and invalid bytes are replaced: a message stays one line of UTF-8 and cannot drive a terminal. */
 INFER__PRINTF(3, 4) static int infer__fail(infer_error *err, infer_status code, const char *format, ...) {
     if (!err) return 0;
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(err->message, sizeof err->message, format, arguments);
     va_end(arguments);
-    for (char *c = err->message; *c; c++) {
-        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+    size_t length = strlen(err->message);
+    length -= infer__utf8_unfinished(err->message, length);
+    char *out = err->message;
+    for (size_t at = 0; at < length;) {
+        uint32_t c;
+        at += infer__utf8_decode(err->message + at, length - at, &c);
+        const int is_shown = c >= ' ' && (c < 0x7f || c >= 0xa0) && c != INFER__INVALID_CHARACTER;
+        out += infer__utf8_encode(is_shown ? c : '?', out);
     }
+    *out = '\0';
     err->code = code;
     return 0;
 }

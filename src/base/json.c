@@ -1,7 +1,23 @@
 /* The JSON reader. It decodes strings in place in a copy of the text, and gathers each container's items on a stack so
  * that they end up side by side. */
 
-enum { INFER__JSON_MAX_DEPTH = 256 };
+enum { INFER__JSON_MAX_DEPTH = 256, INFER__JSON_ESCAPE_ROOM = 8 };
+
+static const char infer__json_letters[] = "\"\\/bfnrt", infer__json_meanings[] = "\"\\/\b\f\n\r\t";
+
+#ifndef INFER_NO_CHAT
+/* Writes the escape that a character needs in a string. If it needs none, returns 0 and writes nothing. */
+static int infer__json_spell(uint32_t code_point, char escape[INFER__JSON_ESCAPE_ROOM]) {
+    if (code_point >= ' ' && code_point != '"' && code_point != '\\') return 0;
+    const char *meaning = code_point ? strchr(infer__json_meanings, (int)code_point) : NULL;
+    if (meaning) {
+        snprintf(escape, INFER__JSON_ESCAPE_ROOM, "\\%c", infer__json_letters[meaning - infer__json_meanings]);
+    } else {
+        snprintf(escape, INFER__JSON_ESCAPE_ROOM, "\\u%04x", (unsigned char)code_point);
+    }
+    return 1;
+}
+#endif
 
 typedef struct infer__json_document {
     infer__heap heap;
@@ -20,16 +36,9 @@ typedef struct infer__json_parser {
 } infer__json_parser;
 
 static int infer__json_fail(const infer__json_parser *parser, const char *problem) {
-    const size_t offset = (size_t)(parser->at - parser->document->text);
-    unsigned long long line = 1, column = 1;
-    for (size_t i = 0; i < offset; i++) {
-        if ((parser->source[i] & 0xc0) != 0x80) column++;
-        if (parser->source[i] == '\n') {
-            line++;
-            column = 1;
-        }
-    }
-    return infer__fail(parser->err, INFER_ERROR_CORRUPT, "invalid JSON at line %llu, column %llu: %s", line, column,
+    char place[INFER__PLACE_ROOM];
+    infer__describe_place(parser->source, (size_t)(parser->at - parser->document->text), place);
+    return infer__fail(parser->err, INFER_ERROR_CORRUPT, "invalid JSON at %s: %s", place,
                        parser->at == parser->end ? "the text ends too soon" : problem);
 }
 
@@ -51,14 +60,10 @@ static int infer__json_accept_word(infer__json_parser *parser, const char *word)
     return 1;
 }
 
-static int infer__json_is_digit(char c) {
-    return c >= '0' && c <= '9';
-}
-
 static int infer__json_hex4(infer__json_parser *parser, uint32_t *unit) {
     *unit = 0;
     for (int i = 0; i < 4; i++, parser->at++) {
-        const int is_digit = infer__json_is_digit(*parser->at), letter = *parser->at | 0x20;
+        const int is_digit = infer__is_digit(*parser->at), letter = *parser->at | 0x20;
         if (!is_digit && (letter < 'a' || letter > 'f'))
             return infer__json_fail(parser, "expected a hexadecimal digit");
         *unit = *unit * 16 + (uint32_t)(is_digit ? *parser->at - '0' : letter - 'a' + 10);
@@ -68,10 +73,9 @@ static int infer__json_hex4(infer__json_parser *parser, uint32_t *unit) {
 
 /* Reads what follows a backslash. */
 static int infer__json_escape(infer__json_parser *parser, uint32_t *code_point) {
-    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = *parser->at ? strchr(letters, *parser->at) : NULL;
+    const char *letter = *parser->at ? strchr(infer__json_letters, *parser->at) : NULL;
     if (letter) {
-        *code_point = (uint32_t)meanings[letter - letters];
+        *code_point = (uint32_t)infer__json_meanings[letter - infer__json_letters];
         parser->at++;
         return 1;
     }
@@ -106,35 +110,10 @@ static int infer__json_string(infer__json_parser *parser, infer_string *string) 
     return 1;
 }
 
-/* The double nearest to the digits from `start` to `end`, which may hold a point, times ten to the `exponent`. strtod
- * rounds correctly, and only its decimal point depends on the locale, so it is given none. */
-static double infer__decimal_to_double(const char *start, const char *end, int64_t exponent) {
-    enum { DECIDING_DIGITS = 768 }; /* later ones matter only in being zero or not */
-    char text[DECIDING_DIGITS + 32];
-    size_t length = 0;
-    int in_fraction = 0, dropped_nonzero = 0;
-    for (const char *c = start; c < end; c++) {
-        if (*c == '.') {
-            in_fraction = 1;
-            continue;
-        }
-        exponent -= in_fraction;
-        if (length == DECIDING_DIGITS) {
-            dropped_nonzero |= *c != '0';
-            exponent++;
-        } else if (length || *c != '0') {
-            text[length++] = *c;
-        }
-    }
-    exponent = INFER__MAX(-9999, INFER__MIN(exponent, 9999));
-    snprintf(text + length, sizeof text - length, "%de%d", dropped_nonzero, (int)exponent - 1);
-    return strtod(text, NULL);
-}
-
 /* Reads one digit or more. `*value` stops growing at UINT64_MAX. */
 static int infer__json_digits(infer__json_parser *parser, uint64_t *value) {
-    if (!infer__json_is_digit(*parser->at)) return infer__json_fail(parser, "expected a digit");
-    for (*value = 0; infer__json_is_digit(*parser->at); parser->at++) {
+    if (!infer__is_digit(*parser->at)) return infer__json_fail(parser, "expected a digit");
+    for (*value = 0; infer__is_digit(*parser->at); parser->at++) {
         *value = *value < UINT64_MAX / 10 ? *value * 10 + (uint64_t)(*parser->at - '0') : UINT64_MAX;
     }
     return 1;
@@ -144,7 +123,7 @@ static int infer__json_number(infer__json_parser *parser, infer_json *value) {
     const int negative = infer__json_accept(parser, '-');
     char *start = parser->at;
     uint64_t whole = 0, fraction = 0, power = 0;
-    if (start[0] == '0' && infer__json_is_digit(start[1])) return infer__json_fail(parser, "a leading zero");
+    if (start[0] == '0' && infer__is_digit(start[1])) return infer__json_fail(parser, "a leading zero");
     if (!infer__json_digits(parser, &whole)) return 0;
     const char *whole_end = parser->at;
     if (infer__json_accept(parser, '.') && !infer__json_digits(parser, &fraction)) return 0;
@@ -220,7 +199,7 @@ static int infer__json_value(infer__json_parser *parser, infer_json *value, int 
     infer__json_skip_space(parser);
     const char first = *parser->at;
     if (first == '{' || first == '[') return infer__json_container(parser, value, depth);
-    if (first == '-' || infer__json_is_digit(first)) return infer__json_number(parser, value);
+    if (first == '-' || infer__is_digit(first)) return infer__json_number(parser, value);
     if (infer__json_accept(parser, '"')) {
         value->type = INFER_JSON_STRING;
         return infer__json_string(parser, &value->string);
@@ -237,10 +216,7 @@ static int infer__json_read(infer__json_document *document, const char *text, si
     if (size >= 2 && (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2))) {
         return infer__fail(err, INFER_ERROR_CORRUPT, "invalid JSON: the text is UTF-16, and must be UTF-8");
     }
-    if (size >= 3 && !memcmp(text, "\xef\xbb\xbf", 3)) {
-        text += 3;
-        size -= 3;
-    }
+    infer__skip_byte_order_mark(&text, &size);
     document->text = (char *)infer__allocate_raw(&document->heap, size + 1, 1, "JSON", err);
     if (!document->text) return 0;
     if (size) memcpy(document->text, text, size);

@@ -19,15 +19,11 @@
 
 #ifdef _WIN32
 
-INFER__MAYBE_UNUSED static double infer__seconds(void) {
+static double infer__seconds(void) {
     LARGE_INTEGER ticks, frequency;
     QueryPerformanceCounter(&ticks);
     QueryPerformanceFrequency(&frequency);
     return (double)ticks.QuadPart / (double)frequency.QuadPart;
-}
-
-INFER__MAYBE_UNUSED static void infer__sleep(double seconds) {
-    Sleep((DWORD)(seconds * 1e3));
 }
 
 #else
@@ -41,20 +37,12 @@ typedef struct infer__timespec {
 } infer__timespec;
 #define INFER__MONOTONIC 1
 extern int clock_gettime(int clock, infer__timespec *now);
-extern int nanosleep(const infer__timespec *duration, infer__timespec *left);
 #endif
 
-INFER__MAYBE_UNUSED static double infer__seconds(void) {
+static double infer__seconds(void) {
     infer__timespec now;
     clock_gettime(INFER__MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
-
-INFER__MAYBE_UNUSED static void infer__sleep(double seconds) {
-    infer__timespec duration;
-    duration.tv_sec = (long)seconds;
-    duration.tv_nsec = (long)((seconds - floor(seconds)) * 1e9);
-    nanosleep(&duration, NULL);
 }
 
 #endif
@@ -98,7 +86,7 @@ enum { INFER__MAX_THREADS = 1024 };
 
 #if defined(INFER_NO_THREADS)
 
-INFER__MAYBE_UNUSED static uint32_t infer__core_count(void) {
+static uint32_t infer__core_count(void) {
     return 1;
 }
 
@@ -186,7 +174,7 @@ struct infer__pool {
     uint32_t thread_count;
 };
 
-INFER__MAYBE_UNUSED static infer__pool *infer__pool_new(infer__heap *heap, uint32_t threads, infer_error *err) {
+static infer__pool *infer__pool_new(infer__heap *heap, uint32_t threads, infer_error *err) {
     infer__pool *pool = INFER__NEW(heap, infer__pool, 1, "thread pool", err);
     (void)threads;
     if (!pool) return NULL;
@@ -195,11 +183,11 @@ INFER__MAYBE_UNUSED static infer__pool *infer__pool_new(infer__heap *heap, uint3
     return pool;
 }
 
-INFER__MAYBE_UNUSED static void infer__pool_free(infer__pool *pool) {
+static void infer__pool_free(infer__pool *pool) {
     if (pool) infer__release(pool->heap, pool);
 }
 
-INFER__MAYBE_UNUSED static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uint32_t count) {
+static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uint32_t count) {
     (void)pool;
     for (uint32_t i = 0; i < count; i++) task(user, i, 0);
 }
@@ -309,7 +297,7 @@ static INFER__THREAD_RESULT infer__worker_main(void *argument) {
 }
 
 /* Accepts NULL. */
-INFER__MAYBE_UNUSED static void infer__pool_free(infer__pool *pool) {
+static void infer__pool_free(infer__pool *pool) {
     if (!pool) return;
     INFER__STORE(&pool->stopping, 1);
     infer__pool_wake(pool);
@@ -324,7 +312,7 @@ INFER__MAYBE_UNUSED static void infer__pool_free(infer__pool *pool) {
 }
 
 /* `threads` counts the caller; 0 means one for each core. If the system grants fewer, `thread_count` says how many. */
-INFER__MAYBE_UNUSED static infer__pool *infer__pool_new(infer__heap *heap, uint32_t threads, infer_error *err) {
+static infer__pool *infer__pool_new(infer__heap *heap, uint32_t threads, infer_error *err) {
     threads = threads ? INFER__MIN(threads, (uint32_t)INFER__MAX_THREADS) : infer__core_count();
     infer__pool *pool = INFER__NEW(heap, infer__pool, 1, "thread pool", err);
     if (!pool) return NULL;
@@ -350,7 +338,7 @@ INFER__MAYBE_UNUSED static infer__pool *infer__pool_new(infer__heap *heap, uint3
 
 /* Calls `task` once for each index below `count`, handed out in order, and returns when all are done. The caller takes
  * part as thread 0. */
-INFER__MAYBE_UNUSED static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uint32_t count) {
+static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uint32_t count) {
     if (pool->thread_count == 1 || count == 1) {
         for (uint32_t i = 0; i < count; i++) task(user, i, 0);
         return;

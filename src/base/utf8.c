@@ -1,4 +1,4 @@
-/* UTF-8, one character at a time. */
+/* UTF-8: its characters, and places in a text. */
 
 enum {
     INFER__UTF8_MAX = 4,                   /* bytes in a character */
@@ -69,4 +69,21 @@ static size_t infer__utf8_unfinished(const char *text, size_t size) {
         if (infer__utf8_decode(start, tail, &code_point) == tail) return tail;
     }
     return 0;
+}
+
+static void infer__skip_byte_order_mark(const char **text, size_t *size) {
+    for (; *size >= 3 && !memcmp(*text, "\xef\xbb\xbf", 3); *size -= 3) *text += 3;
+}
+
+enum { INFER__PLACE_ROOM = 64 };
+
+/* Writes "line 2, column 7". */
+static void infer__describe_place(const char *text, size_t offset, char out[INFER__PLACE_ROOM]) {
+    unsigned long line = 1, column = 1;
+    for (size_t i = 0; i < offset; i++) {
+        const int ends_line = text[i] == '\n' || (text[i] == '\r' && (i + 1 == offset || text[i + 1] != '\n'));
+        line += (unsigned long)ends_line;
+        column = ends_line ? 1 : column + ((text[i] & 0xc0) != 0x80);
+    }
+    snprintf(out, INFER__PLACE_ROOM, "line %lu, column %lu", line, column);
 }

@@ -12,8 +12,7 @@ static int infer__gguf_mistyped(const char *key, const char *wanted, infer_error
 }
 
 /* Takes an integer of any type that fits. */
-INFER__MAYBE_UNUSED static int infer__gguf_u32(const infer_gguf *gguf, const char *key, infer__need need, uint32_t *out,
-                                               infer_error *err) {
+static int infer__gguf_u32(const infer_gguf *gguf, const char *key, infer__need need, uint32_t *out, infer_error *err) {
     const infer_value *value = infer_gguf_value(gguf, key);
     if (!value) return infer__gguf_absent(key, need, err);
     if (!infer__value_is_integer(value->type) || (uint64_t)value->integer > UINT32_MAX) {
@@ -24,8 +23,7 @@ INFER__MAYBE_UNUSED static int infer__gguf_u32(const infer_gguf *gguf, const cha
 }
 
 /* Takes a finite float or an integer. */
-INFER__MAYBE_UNUSED static int infer__gguf_float(const infer_gguf *gguf, const char *key, infer__need need, float *out,
-                                                 infer_error *err) {
+static int infer__gguf_float(const infer_gguf *gguf, const char *key, infer__need need, float *out, infer_error *err) {
     const infer_value *value = infer_gguf_value(gguf, key);
     if (!value) return infer__gguf_absent(key, need, err);
     const int is_number = infer__value_is_float(value->type) || infer__value_is_integer(value->type);
@@ -34,8 +32,7 @@ INFER__MAYBE_UNUSED static int infer__gguf_float(const infer_gguf *gguf, const c
     return 1;
 }
 
-INFER__MAYBE_UNUSED static int infer__gguf_bool(const infer_gguf *gguf, const char *key, infer__need need, int *out,
-                                                infer_error *err) {
+static int infer__gguf_bool(const infer_gguf *gguf, const char *key, infer__need need, int *out, infer_error *err) {
     const infer_value *value = infer_gguf_value(gguf, key);
     if (!value) return infer__gguf_absent(key, need, err);
     if (value->type != INFER_VALUE_BOOL) return infer__gguf_mistyped(key, "a boolean", err);
@@ -44,8 +41,8 @@ INFER__MAYBE_UNUSED static int infer__gguf_bool(const infer_gguf *gguf, const ch
 }
 
 /* The string ends in a NUL, and lasts as long as the file. */
-INFER__MAYBE_UNUSED static int infer__gguf_string(const infer_gguf *gguf, const char *key, infer__need need,
-                                                  const char **out, infer_error *err) {
+static int infer__gguf_string(const infer_gguf *gguf, const char *key, infer__need need, const char **out,
+                              infer_error *err) {
     const infer_value *value = infer_gguf_value(gguf, key);
     if (!value) return infer__gguf_absent(key, need, err);
     if (value->type != INFER_VALUE_STRING) return infer__gguf_mistyped(key, "a string", err);
@@ -54,9 +51,8 @@ INFER__MAYBE_UNUSED static int infer__gguf_string(const infer_gguf *gguf, const 
 }
 
 /* Any integer type stands for every other, and F32 for F64. Read the elements with infer_value_element. */
-INFER__MAYBE_UNUSED static int infer__gguf_array(const infer_gguf *gguf, const char *key, infer__need need,
-                                                 infer_value_type element_type, const infer_value **out,
-                                                 infer_error *err) {
+static int infer__gguf_array(const infer_gguf *gguf, const char *key, infer__need need, infer_value_type element_type,
+                             const infer_value **out, infer_error *err) {
     const infer_value *value = infer_gguf_value(gguf, key);
     if (!value) return infer__gguf_absent(key, need, err);
     int fits = value->element_type == element_type;

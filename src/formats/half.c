@@ -28,7 +28,7 @@ static inline uint32_t infer__shift_to_even(uint32_t value, uint32_t shift) {
     return (value + (1u << (shift - 1)) - 1 + (value >> shift & 1)) >> shift;
 }
 
-INFER__MAYBE_UNUSED static inline uint16_t infer__float_to_half(float value) {
+static inline uint16_t infer__float_to_half(float value) {
     const uint32_t bits = infer__float_bits(value), magnitude = bits & 0x7fffffff, exponent = magnitude >> 23;
     uint32_t half = 0;
     if (exponent >= 127 + 16) {

@@ -19,9 +19,7 @@ static void infer__names_free(infer__names *names, infer__heap *heap) {
 
 /* The slot that holds the struct of this name, or the empty one where it belongs. */
 static const void **infer__names_slot(const infer__names *names, const char *name) {
-    uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
-    for (const char *c = name; *c; c++) hash = (hash ^ (uint8_t)*c) * 0x100000001b3u;
-    for (size_t at = (size_t)(hash ^ hash >> 32);; at++) {
+    for (size_t at = (size_t)(infer__hash_bytes(name, strlen(name)) >> 32);; at++) {
         const void **slot = &names->slots[at & names->mask];
         if (!*slot || !strcmp(*(const char *const *)*slot, name)) return slot;
     }

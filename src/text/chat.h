@@ -7,11 +7,10 @@ typedef struct infer__chat_template infer__chat_template;
 
 /* Compiles `source`, or if that is NULL the file's default and tool_use templates. Refers to neither afterwards. A
  * file without one gives INFER_ERROR_UNSUPPORTED, and a message that says so. */
-INFER__MAYBE_UNUSED static infer__chat_template *infer__chat_template_new(const infer_gguf *gguf, const char *source,
-                                                                          size_t size, const infer_host *host,
-                                                                          infer_error *err);
+static infer__chat_template *infer__chat_template_new(const infer_gguf *gguf, const char *source, size_t size,
+                                                      const infer_host *host, infer_error *err);
 
-INFER__MAYBE_UNUSED static void infer__chat_template_free(infer__chat_template *chat_template);
+static void infer__chat_template_free(infer__chat_template *chat_template);
 
 typedef struct infer__chat_request {
     /* An array of OpenAI's messages: role, content (a string, null or text parts), reasoning_content, tool_calls
@@ -52,12 +51,11 @@ typedef struct infer__chat_prompt {
 /* Fills `prompt`, which is zeroed or was filled before. Only the template's own text becomes special tokens, and the
  * ids begin with one BOS if the template or the tokenizer asks for it. A template that raises gives
  * INFER_ERROR_ARGUMENT with its own message. */
-INFER__MAYBE_UNUSED static int infer__chat_prompt_build(infer__chat_prompt *prompt, infer__heap *heap,
-                                                        const infer__chat_template *chat_template,
-                                                        const infer_tokenizer *tokenizer,
-                                                        const infer__chat_request *request, infer_error *err);
+static int infer__chat_prompt_build(infer__chat_prompt *prompt, infer__heap *heap,
+                                    const infer__chat_template *chat_template, const infer_tokenizer *tokenizer,
+                                    const infer__chat_request *request, infer_error *err);
 
-INFER__MAYBE_UNUSED static void infer__chat_prompt_free(infer__chat_prompt *prompt, infer__heap *heap);
+static void infer__chat_prompt_free(infer__chat_prompt *prompt, infer__heap *heap);
 
 /* ---- Replies ---- */
 
@@ -86,17 +84,16 @@ typedef struct infer__reply {
 } infer__reply;
 
 /* Allocates nothing. `tools` is the request's, and must last as long as the reply; without any, no call is read. */
-INFER__MAYBE_UNUSED static void infer__reply_start(infer__reply *reply, infer__heap *heap,
-                                                   const infer__reply_format *format, const infer_json *tools);
+static void infer__reply_start(infer__reply *reply, infer__heap *heap, const infer__reply_format *format,
+                               const infer_json *tools);
 
 /* Takes whole characters, as a decoder with INFER_TOKENIZE_CONTROL gives them. `is_control` says that they are one
  * control token's name, which is dropped unless the format gives it a meaning. Do not push the token that ends
  * generation. Fails only for want of memory. */
-INFER__MAYBE_UNUSED static int infer__reply_push(infer__reply *reply, const char *text, size_t size, int is_control,
-                                                 infer_error *err);
+static int infer__reply_push(infer__reply *reply, const char *text, size_t size, int is_control, infer_error *err);
 
 /* Places what was held back. A call that is malformed or cut off becomes content. */
-INFER__MAYBE_UNUSED static int infer__reply_finish(infer__reply *reply, infer_error *err);
+static int infer__reply_finish(infer__reply *reply, infer_error *err);
 
 /* Accepts a zeroed reply, and leaves one. */
-INFER__MAYBE_UNUSED static void infer__reply_free(infer__reply *reply);
+static void infer__reply_free(infer__reply *reply);

@@ -38,7 +38,7 @@ static int infer__reply_place(infer__reply *reply, size_t end, infer_error *err)
         const char *byte = &reply->held.data[reply->placed];
         if (reply->held_marks.data[reply->placed] && !reply->keeps_control) continue;
         if (reply->drops_space && infer__is_blank(*byte)) continue;
-        if (!infer__reply_add(reply->heap, part, byte, 1, err)) return 0;
+        if (!infer__text_append(part, reply->heap, byte, 1, err)) return 0;
         reply->drops_space = reply->follows_call = 0;
     }
     return 1;
@@ -185,7 +185,8 @@ static int infer__reply_push(infer__reply *reply, const char *text, size_t size,
         reply->placed = 0;
     }
     marks->length = held->length;
-    if (!infer__reply_add(reply->heap, marks, text, size, err) || !infer__reply_add(reply->heap, held, text, size, err))
+    if (!infer__text_append(marks, reply->heap, text, size, err) ||
+        !infer__text_append(held, reply->heap, text, size, err))
         return 0;
     memset(marks->data + marks->length - size, is_control != 0, size);
     if (reply->state == INFER__IN_CALL && !infer__reply_is_worth_trying(reply, size)) return 1;

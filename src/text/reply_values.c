@@ -13,19 +13,8 @@ typedef struct infer__call_reader {
     infer_error error; /* only ever for want of memory */
 } infer__call_reader;
 
-static int infer__reply_add(infer__heap *heap, infer__text_buffer *buffer, const char *bytes, size_t size,
-                            infer_error *err) {
-    if (!INFER__RESERVE(heap, buffer->data, buffer->capacity, INFER__MAX(buffer->length + size + 1, 64), "a reply",
-                        err))
-        return 0;
-    memcpy(buffer->data + buffer->length, bytes, size);
-    buffer->length += size;
-    buffer->data[buffer->length] = '\0';
-    return 1;
-}
-
 static int infer__call_write(infer__call_reader *r, infer__text_buffer *out, const char *bytes, size_t size) {
-    return !r->error.code && infer__reply_add(r->reply->heap, out, bytes, size, &r->error);
+    return !r->error.code && infer__text_append(out, r->reply->heap, bytes, size, &r->error);
 }
 
 static int infer__call_put(infer__call_reader *r, infer__text_buffer *out, const char *text) {
@@ -34,12 +23,9 @@ static int infer__call_put(infer__call_reader *r, infer__text_buffer *out, const
 
 /* Writes bytes as they stand inside a JSON string. */
 static int infer__call_put_escaped(infer__call_reader *r, infer__text_buffer *out, const char *at, const char *end) {
-    static const char special[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
     for (; at < end; at++) {
-        const char *found = (const char *)memchr(special, *at, sizeof special - 1);
-        char escape[8] = {*at};
-        if (found) snprintf(escape, sizeof escape, "\\%c", letters[found - special]);
-        if (!found && (unsigned char)*at < ' ') snprintf(escape, sizeof escape, "\\u%04x", (unsigned char)*at);
+        char escape[INFER__JSON_ESCAPE_ROOM] = {*at};
+        infer__json_spell((unsigned char)*at, escape);
         infer__call_put(r, out, escape);
     }
     return !r->error.code;
@@ -161,7 +147,7 @@ static int infer__call_value(infer__call_reader *r, infer__text_buffer *out, int
     for (size_t i = 0; i < INFER__COUNT(constants); i++) {
         if (infer__string_is(word, constants[i])) return infer__call_put(r, out, constants[i & ~(size_t)1]);
     }
-    return word.length && (*word.data == '-' || infer__json_is_digit(*word.data)) &&
+    return word.length && (*word.data == '-' || infer__is_digit(*word.data)) &&
            infer__call_write(r, out, word.data, word.length);
 }
 

@@ -87,19 +87,6 @@ static int infer__token_spells(const infer__vocabulary *vocabulary, int32_t id, 
     return vocabulary->tokens[id].size == size && !memcmp(infer__token_bytes(vocabulary, id), bytes, size);
 }
 
-static uint64_t infer__hash_bytes(const char *bytes, size_t size) {
-    const uint64_t multiplier = 0x9e3779b97f4a7c15u;
-    uint64_t hash = size * multiplier, word = 0;
-    for (; size >= sizeof word; size -= sizeof word, bytes += sizeof word) {
-        memcpy(&word, bytes, sizeof word);
-        hash = (hash ^ word) * multiplier;
-        hash ^= hash >> 32;
-    }
-    for (word = 0; size; size--) word = word << 8 | (unsigned char)*bytes++;
-    hash = (hash ^ word) * multiplier;
-    return (hash ^ hash >> 32) * multiplier;
-}
-
 /* The slot that holds these bytes' token, or the empty one where it belongs. A slot is `*tag` plus the id plus 1. */
 static uint32_t *infer__vocabulary_slot(const infer__vocabulary *vocabulary, const char *bytes, size_t size,
                                         uint32_t *tag) {

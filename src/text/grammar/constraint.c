@@ -14,7 +14,7 @@ static void infer__compile_into(infer_constraint *constraint, const char *text, 
     compiler.err = err;
     compiler.language = is_schema ? "schema" : "grammar";
     compiler.source = text;
-    for (; size >= 3 && !memcmp(compiler.source, "\xef\xbb\xbf", 3); size -= 3) compiler.source += 3;
+    infer__skip_byte_order_mark(&compiler.source, &size);
     if (infer__terms_start(compiler.grammar, &constraint->heap, err) &&
         infer__terms_start(&logic, &constraint->heap, err)) {
         (is_schema ? infer__compile_schema : infer__compile_gbnf)(&compiler, size);
@@ -70,7 +70,7 @@ static size_t infer__take_bytes(infer__matcher *matcher, const char *text, size_
         const infer__state next =
             infer__next_state(&matcher->recognizer, infer__matcher_state(matcher), (uint8_t)text[i]);
         if (next == INFER__DEAD_STATE) return i;
-        infer__matcher_move_to(matcher, matcher->recognizer.states.items[next].stack);
+        matcher->stacks[INFER__STACK_NOW] = matcher->recognizer.states.items[next].stack;
     }
     return size;
 }
@@ -110,8 +110,8 @@ INFER_API int infer_constraint_check(const infer_constraint *constraint, const i
     if (matcher->recognizer.error.code) {
         infer__matcher_failure(matcher, err);
     } else if (!matches) {
-        char place[64];
-        infer__describe_place(text, taken - (taken ? infer__utf8_unfinished(text, taken) : 0), place, sizeof place);
+        char place[INFER__PLACE_ROOM];
+        infer__describe_place(text, taken - (taken ? infer__utf8_unfinished(text, taken) : 0), place);
         infer__fail(err, INFER_ERROR_CORRUPT, "the text %s at %s",
                     taken < size ? "breaks the constraint" : "ends too soon", place);
     }

@@ -71,29 +71,18 @@ typedef struct infer__compiler {
     uint32_t steps, automata_begun;
 } infer__compiler;
 
-/* Writes "line 2, column 7". */
-static void infer__describe_place(const char *text, size_t offset, char *out, size_t capacity) {
-    unsigned long line = 1, column = 1;
-    for (size_t i = 0; i < offset; i++) {
-        const int ends_line = text[i] == '\n' || (text[i] == '\r' && (i + 1 == offset || text[i + 1] != '\n'));
-        line += (unsigned long)ends_line;
-        column = ends_line ? 1 : column + ((text[i] & 0xc0) != 0x80);
-    }
-    snprintf(out, capacity, "line %lu, column %lu", line, column);
-}
-
 /* Returns NOTHING. */
 INFER__PRINTF(4, 5)
 static infer__term infer__fail_at(infer__compiler *compiler, infer_status code, size_t offset, const char *format,
                                   ...) {
     if (compiler->err->code) return INFER__NOTHING;
-    char place[64], problem[170];
+    char place[INFER__PLACE_ROOM], problem[170];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(problem, sizeof problem, format, arguments);
     va_end(arguments);
     problem[strlen(problem) - infer__utf8_unfinished(problem, strlen(problem))] = '\0';
-    infer__describe_place(compiler->source, offset, place, sizeof place);
+    infer__describe_place(compiler->source, offset, place);
     return (infer__term)infer__fail(compiler->err, code, "%s at %s: %s", compiler->language, place, problem);
 }
 

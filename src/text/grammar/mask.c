@@ -64,7 +64,6 @@ static int infer__slice_reach(infer__recognizer *recognizer, infer__state state,
 static void infer__forget_all_but(infer__recognizer *recognizer, infer__state *path, size_t count) {
     infer__terms *terms = &recognizer->terms;
     const size_t first = terms->operand_count;
-    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.ArraySubscript): a walk has set every depth above its own */
     for (size_t i = 0; i < count; i++) infer__gather(terms, recognizer->states.items[path[i]].stack);
     if (!recognizer->error.code) {
         infer__forget_states(recognizer);
@@ -76,8 +75,7 @@ static void infer__forget_all_but(infer__recognizer *recognizer, infer__state *p
 static void infer__walk_slice(infer__matcher *matcher, infer__term stack, size_t slice, uint64_t *mask) {
     infer__recognizer *recognizer = &matcher->recognizer;
     const infer__trie_node *nodes = matcher->trie->nodes;
-    infer__state path[INFER__TOKEN_BYTES_MAX + 1];
-    path[0] = infer__state_of(recognizer, stack);
+    infer__state path[INFER__TOKEN_BYTES_MAX + 1] = {infer__state_of(recognizer, stack)};
     const infer__state_row *rows = recognizer->rows.items;
     for (uint32_t at = matcher->trie->slice_starts[slice], end = matcher->trie->slice_starts[slice + 1]; at < end;) {
         const infer__trie_node *node = &nodes[at];
@@ -161,7 +159,7 @@ static infer__term infer__stack_with_same_mask(infer__matcher *matcher, infer__t
 
 static const uint64_t *infer__matcher_mask(infer__matcher *matcher, infer_error *err) {
     infer__matcher_state(matcher);
-    const infer__term stack = infer__stack_with_same_mask(matcher, matcher->stacks[matcher->now]);
+    const infer__term stack = infer__stack_with_same_mask(matcher, matcher->stacks[INFER__STACK_NOW]);
     const size_t words = matcher->trie->words;
     infer__kept_mask *kept = &matcher->masks[0];
     for (size_t i = 1; i < INFER__MASKS_KEPT && kept->stack != stack; i++) {

@@ -1,6 +1,7 @@
 /* A sequence's place in a constraint, a token at a time. */
 
-enum { INFER__MASKS_KEPT = 32, INFER__HISTORY_SLOTS = INFER__MATCHER_HISTORY + 1 };
+enum { INFER__MASKS_KEPT = 32 };
+enum { INFER__STACK_NOW, INFER__STACK_AT_START, INFER__STACKS_HELD };
 
 typedef struct infer__kept_mask {
     infer__term stack; /* NOTHING while the words are not valid */
@@ -13,9 +14,8 @@ struct infer__matcher {
     const infer_tokenizer *tokenizer;
     const infer__token_trie *trie; /* NULL where no mask is needed */
     infer__recognizer recognizer;
-    int32_t *element_ids;                         /* of the grammar's token elements */
-    infer__term stacks[INFER__HISTORY_SLOTS + 1]; /* a ring of the latest, and then the one at the start */
-    size_t now, remembered;
+    int32_t *element_ids;                   /* of the grammar's token elements */
+    infer__term stacks[INFER__STACKS_HELD]; /* the roots of a collection */
     infer__kept_mask masks[INFER__MASKS_KEPT];
     uint64_t masks_used;
 };
@@ -32,7 +32,7 @@ static infer__state infer__matcher_state(infer__matcher *matcher) {
         infer__collect(&matcher->recognizer, matcher->stacks, INFER__COUNT(matcher->stacks));
         for (size_t i = 0; i < INFER__MASKS_KEPT; i++) matcher->masks[i].stack = INFER__NOTHING;
     }
-    return infer__state_of(&matcher->recognizer, matcher->stacks[matcher->now]);
+    return infer__state_of(&matcher->recognizer, matcher->stacks[INFER__STACK_NOW]);
 }
 
 static int infer__stack_may_end(const infer__matcher *matcher, infer__term stack) {
@@ -67,12 +67,6 @@ static infer__term infer__stack_after(infer__matcher *matcher, infer__state stat
     return stack;
 }
 
-static void infer__matcher_move_to(infer__matcher *matcher, infer__term stack) {
-    matcher->now = (matcher->now + 1) % INFER__HISTORY_SLOTS;
-    matcher->stacks[matcher->now] = stack;
-    matcher->remembered += matcher->remembered < INFER__MATCHER_HISTORY;
-}
-
 static int infer__matcher_find_elements(infer__matcher *matcher, const infer_constraint *constraint, infer_error *err) {
     if (!constraint->tokens.count) return 1;
     if (!matcher->tokenizer)
@@ -100,7 +94,7 @@ static infer__matcher *infer__matcher_open(const infer_constraint *constraint, c
     infer__matcher *matcher = (infer__matcher *)infer__handle_new(host, sizeof *matcher, "matcher", err);
     if (!matcher) return NULL;
     matcher->tokenizer = tokenizer;
-    matcher->stacks[INFER__HISTORY_SLOTS] = infer__recognizer_start(&matcher->recognizer, constraint, &matcher->heap);
+    matcher->stacks[INFER__STACK_AT_START] = infer__recognizer_start(&matcher->recognizer, constraint, &matcher->heap);
     infer__matcher_reset(matcher);
     if (matcher->recognizer.error.code) {
         infer__matcher_failure(matcher, err);
@@ -127,8 +121,7 @@ static void infer__matcher_free(infer__matcher *matcher) {
 }
 
 static void infer__matcher_reset(infer__matcher *matcher) {
-    matcher->stacks[matcher->now] = matcher->stacks[INFER__HISTORY_SLOTS];
-    matcher->remembered = 0;
+    matcher->stacks[INFER__STACK_NOW] = matcher->stacks[INFER__STACK_AT_START];
 }
 
 static int infer__matcher_allows(infer__matcher *matcher, int32_t token) {
@@ -139,17 +132,10 @@ static int infer__matcher_accept(infer__matcher *matcher, int32_t token, infer_e
     const infer__term stack = infer__stack_after(matcher, infer__matcher_state(matcher), token);
     if (matcher->recognizer.error.code) return infer__matcher_failure(matcher, err);
     if (!stack) return infer__fail(err, INFER_ERROR_ARGUMENT, "the constraint does not allow token %ld", (long)token);
-    infer__matcher_move_to(matcher, stack);
+    matcher->stacks[INFER__STACK_NOW] = stack;
     return 1;
 }
 
 static int infer__matcher_may_end(const infer__matcher *matcher) {
-    return infer__stack_may_end(matcher, matcher->stacks[matcher->now]);
-}
-
-static int infer__matcher_rewind(infer__matcher *matcher, size_t count) {
-    if (count > matcher->remembered) return 0;
-    matcher->now = (matcher->now + INFER__HISTORY_SLOTS - count) % INFER__HISTORY_SLOTS;
-    matcher->remembered -= count;
-    return 1;
+    return infer__stack_may_end(matcher, matcher->stacks[INFER__STACK_NOW]);
 }

@@ -12,8 +12,6 @@ static void infer__token_trie_free(infer__token_trie *trie); /* accepts NULL */
 /* One sequence's place in one constraint, and a bounded cache of what it has worked out, which grows as it is used. */
 typedef struct infer__matcher infer__matcher;
 
-enum { INFER__MATCHER_HISTORY = 256 }; /* the most tokens that can be taken back */
-
 /* Starts at the beginning of a text; takes microseconds. The constraint and the trie must outlive the matcher. Fails
  * if the grammar names a token that the vocabulary lacks. */
 static infer__matcher *infer__matcher_new(const infer_constraint *constraint, const infer__token_trie *trie,
@@ -37,6 +35,3 @@ static int infer__matcher_accept(infer__matcher *matcher, int32_t token, infer_e
 
 /* Whether the text so far is a whole one. */
 static int infer__matcher_may_end(const infer__matcher *matcher);
-
-/* Takes back the last `count` accepted tokens. Returns 0, and stays, if it does not remember that many. */
-INFER__MAYBE_UNUSED static int infer__matcher_rewind(infer__matcher *matcher, size_t count);

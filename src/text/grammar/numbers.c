@@ -20,16 +20,9 @@ static void infer__decimal_from_double(infer__decimal *decimal, double value) {
         snprintf(decimal->text, sizeof decimal->text, "%.0f", value);
         return;
     }
-    char digits[40];
-    int count, power, precision = 0;
-    do {
-        char printed[40], *at = printed;
-        snprintf(printed, sizeof printed, "%.*e", precision++, value);
-        for (count = 0; *at != 'e'; at++) {
-            if (infer__json_is_digit(*at)) digits[count++] = *at; /* the point depends on the locale */
-        }
-        power = (int)strtol(at + 1, NULL, 10);
-    } while (precision < 17 && infer__decimal_to_double(digits, digits + count, power - count + 1) != value);
+    char digits[INFER__DOUBLE_DIGITS];
+    int power;
+    const int count = infer__shortest_digits(value, digits, &power);
     char *out = decimal->text;
     for (int place = INFER__MAX(power, 0); place > power - count; place--) {
         if (place == -1) *out++ = '.';

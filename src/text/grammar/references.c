@@ -2,6 +2,7 @@
 
 /* The first object under `value`, itself included, whose member `key` is a string: `text`, unless that is NULL. */
 static const infer_json *infer__find_labelled(const infer_json *value, const char *key, const char *text) {
+    if (!value->count) return NULL;
     const infer_json *label = infer_json_get(value, key);
     if (label && label->type == INFER_JSON_STRING && (!text || !strcmp(label->string.data, text))) return value;
     for (size_t i = 0; i < value->count; i++) {

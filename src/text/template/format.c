@@ -56,7 +56,7 @@ static infer__py infer__py_format_number(infer__jinja *j, infer__py value, const
     infer__jinja_spend(j, 400);
     for (const char *c = printed; *c; c++) {
         const int is_point = !strchr("0123456789abcdefABCDEFinIN+-", *c);
-        if (!is_point || infer__json_is_digit(c[-1])) infer__py_put(j, &text, is_point ? '.' : (uint32_t)*c);
+        if (!is_point || infer__is_digit(c[-1])) infer__py_put(j, &text, is_point ? '.' : (uint32_t)*c);
     }
     return text;
 }

@@ -2,23 +2,16 @@
 
 /* The fewest digits that read back as the same number, laid out as Python does. */
 static void infer__py_put_float(infer__jinja *j, infer__py *out, double number, int as_json) {
-    char printed[48], digits[48];
-    int count = 0, exponent = 0;
     if (number == number && copysign(1, number) < 0) infer__py_put(j, out, '-');
     number = fabs(number);
     if (!(number <= DBL_MAX)) {
         infer__py_put_ascii(j, out, number > 0 ? (as_json ? "Infinity" : "inf") : (as_json ? "NaN" : "nan"), 0);
         return;
     }
-    for (int precision = 0; precision < 17 && infer__jinja_spend(j, 200); precision++) {
-        snprintf(printed, sizeof printed, "%.*e", precision, number);
-        const char *c = printed;
-        for (count = 0; *c != 'e'; c++) {
-            if (infer__json_is_digit(*c)) digits[count++] = *c;
-        }
-        exponent = (int)strtol(c + 1, NULL, 10);
-        if (infer__decimal_to_double(digits, digits + count, exponent - count + 1) == number) break;
-    }
+    char printed[16], digits[INFER__DOUBLE_DIGITS];
+    int exponent;
+    const int count = infer__shortest_digits(number, digits, &exponent);
+    infer__jinja_spend(j, 200 * (size_t)count);
     const int is_scientific = exponent < -4 || exponent >= 16, point = is_scientific ? 1 : exponent + 1;
     for (int i = INFER__MIN(point - 1, 0); i < count || (!is_scientific && i <= point); i++) {
         if (i == point) infer__py_put(j, out, '.');
@@ -36,7 +29,7 @@ typedef struct infer__json_style {
 } infer__json_style;
 
 static void infer__py_put_quoted(infer__jinja *j, infer__py *out, infer__py text, const infer__json_style *json) {
-    static const char escaped[] = "\\\n\r\t\b\f", letters[] = "\\nrtbf";
+    static const char escaped[] = "\\\n\r\t", letters[] = "\\nrt";
     const unsigned unprintable = INFER__CLASS_SPACE | INFER__CLASS_CONTROL | INFER__CLASS_UNASSIGNED;
     int has_single = 0, has_double = 0;
     for (uint32_t i = 0; !json && i < text.size; i++) {
@@ -47,17 +40,17 @@ static void infer__py_put_quoted(infer__jinja *j, infer__py *out, infer__py text
     infer__py_put(j, out, quote);
     for (uint32_t i = 0; i < text.size && !j->error.code; i++) {
         const unsigned code = INFER__CODE(text.as.chars[i]);
-        const char *found = code < 0x80 ? (const char *)memchr(escaped, (int)code, json ? 6 : 4) : NULL;
+        const char *found = !json && code < 0x80 ? (const char *)memchr(escaped, (int)code, sizeof escaped - 1) : NULL;
         char escape[24];
-        if (found || code == quote) {
+        if (found || (!json && code == quote)) {
             snprintf(escape, sizeof escape, "\\%c", found ? letters[found - escaped] : (char)quote);
         } else if (json && json->is_ascii && code > 0xffff) {
             snprintf(escape, sizeof escape, "\\u%04x\\u%04x", 0xd7c0 + (code >> 10), 0xdc00 + (code & 0x3ff));
-        } else if (json && (code < ' ' || (json->is_ascii && code > '~'))) {
+        } else if (json && json->is_ascii && code > '~') {
             snprintf(escape, sizeof escape, "\\u%04x", code);
         } else if (!json && code != ' ' && (infer__class_of(code) & unprintable)) {
             snprintf(escape, sizeof escape, code < 0x100 ? "\\x%02x" : code < 0x10000 ? "\\u%04x" : "\\U%08x", code);
-        } else {
+        } else if (!json || !infer__json_spell(code, escape)) {
             infer__py_put(j, out, text.as.chars[i]);
             continue;
         }
