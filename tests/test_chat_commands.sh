@@ -77,6 +77,18 @@ chat_keeps_its_history() {
         echo '[{' >talk.json && ! chat --history talk.json -p five && [ "$(cat talk.json)" = '[{' ]
 }
 
+chat_starts_from_an_empty_history() {
+    : >empty.json && chat -n 1 --history empty.json -p one && grep '"one"' empty.json
+}
+
+files_to_save_are_checked_first() {
+    echo notes >notes.txt
+    ! chat -n 1 -p one --save-state notes.txt >out && [ ! -s out ] && [ "$(cat notes.txt)" = notes ] &&
+        ! chat -n 1 -p one --save-state none/state >out && [ ! -s out ] &&
+        ! chat -n 1 -p one --history none/talk.json >out && [ ! -s out ] &&
+        chat -n 1 -p one --save-state twice && chat -n 1 -p two --load-state twice --save-state twice
+}
+
 chat_drops_turns_only_on_request() {
     yes 'Once upon a time' | head -n 12 >turns
     ! chat -n 8 -c 64 <turns && chat -n 8 -c 64 --drop-turns <turns 2>error && grep 'out of view' error
@@ -91,5 +103,7 @@ check run_keeps_a_prompt_cache
 check run_drafts_and_shifts
 check chat_needs_a_template
 check chat_keeps_its_history
+check chat_starts_from_an_empty_history
+check files_to_save_are_checked_first
 check chat_drops_turns_only_on_request
 exit $failed

@@ -48,6 +48,9 @@ check a_bad_number_is_named fails_with "-n takes a whole number, not '3x'" run -
 check a_bad_list_item_is_named fails_with "-p takes a whole number, not 'x'" bench -m none -p 1,x
 check a_bad_tier_is_named fails_with "--tier takes one of" run -m none --tier fast
 check a_bad_cache_type_is_named_before_loading fails_with "-ctv takes one of" bench -m none -ctv f16,q3
+printf '{"a": 1}' >"$scratch/none.json"
+check a_wrong_file_is_named fails_with "none.json: not a GGUF file" run -m "$scratch/none.json"
+check a_failure_has_no_control_characters fails_with "'a?\[2J?b?é?'" run "$(printf 'a\033[2J\nb\302\233é\233')"
 check a_missing_file_is_named fails_with "$scratch/none.gguf" run -m "$scratch/none.gguf"
 
 if [ -z "${INFER_TEST_DATA:-}" ]; then
@@ -83,10 +86,19 @@ logits() {
 
 bench() {
     "$infer" bench -m "$model" --device cpu -p 8 -n 4 -d 130 -np 1,2 -r 2 -o csv >"$scratch/out" &&
-        [ "$(cut -d, -f15-18 "$scratch/out" | head -n 1)" = n_prompt,n_gen,n_depth,n_parallel ] &&
+        [ "$(cut -d, -f16-19 "$scratch/out" | head -n 1)" = n_prompt,n_gen,n_depth,n_parallel ] &&
         [ "$(grep -c -e ',8,0,130,1,' -e ',0,4,130,[12],' "$scratch/out")" = 3 ]
 }
 
+gpu_layers() {
+    "$infer" bench -m "$model" --device cpu -ngl 0,5,-1 -p 0 -n 1 -r 1 -o jsonl >"$scratch/out" &&
+        [ "$(sed 's/.*"n_gpu_layers": \([^,]*\),.*/\1/' "$scratch/out" | xargs)" = '0 5 -1' ] &&
+        "$infer" run -m "$model" --device vulkan0 -ngl 0 -n 1 2>&1 | grep '^cpu ' &&
+        fails_with 'splitting a model between devices is not supported' bench -m "$model" -ngl 0,4 &&
+        fails_with 'all 5 layers' run -m "$model" -ngl 1
+}
+
+check gpu_layers_are_none_or_all gpu_layers
 check run_gives_the_published_text published_text
 check run_follows_its_seed seeds
 check run_reads_a_prompt_as_editors_save_it saved_prompt

@@ -14,12 +14,12 @@ typedef struct list {
     const char *text;
     char *copy;
     const char *items[MAX_ITEMS];
-    uint32_t numbers[MAX_ITEMS], greatest;
+    int32_t numbers[MAX_ITEMS], greatest;
     size_t count;
 } list;
 
 typedef struct bench_sweep {
-    list models, devices, tiers, batches, key_types, value_types, depths, prompts, generations, sequences;
+    list models, devices, gpu_layers, tiers, batches, key_types, value_types, depths, prompts, generations, sequences;
     uint32_t repetitions;
     int profile;
     cli_setup setup;
@@ -39,7 +39,7 @@ static void split(list *list, const char *option) {
 static void split_numbers(list *list, const char *option, int64_t least, int64_t most) {
     split(list, option);
     for (size_t i = 0; i < list->count; i++) {
-        list->numbers[i] = (uint32_t)cli_integer(option, list->items[i], least, most);
+        list->numbers[i] = (int32_t)cli_integer(option, list->items[i], least, most);
         if (list->numbers[i] > list->greatest) list->greatest = list->numbers[i];
     }
 }
@@ -186,11 +186,14 @@ static void sweep_contexts(bench_sweep *sweep) {
 static void sweep_models(bench_sweep *sweep) {
     for (size_t m = 0; m < sweep->models.count; m++) {
         for (size_t d = 0; d < sweep->devices.count; d++) {
-            for (size_t t = 0; t < sweep->tiers.count; t++) {
-                sweep->setup.path = sweep->models.items[m];
-                sweep->setup.device = sweep->devices.items[d];
-                sweep->setup.tier = sweep->tiers.items[t];
-                sweep_contexts(sweep);
+            for (size_t g = 0; g < sweep->gpu_layers.count; g++) {
+                for (size_t t = 0; t < sweep->tiers.count; t++) {
+                    sweep->setup.path = sweep->models.items[m];
+                    sweep->setup.device = sweep->devices.items[d];
+                    sweep->setup.gpu_layers = sweep->gpu_layers.numbers[g];
+                    sweep->setup.tier = sweep->tiers.items[t];
+                    sweep_contexts(sweep);
+                }
             }
         }
     }
@@ -203,6 +206,8 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
         {"-m --model", "FILES", CLI_TEXT, &sweep->models.text,
          "GGUF files. Each option down to -np takes a comma list"},
         {"-dev --device", "IDS", CLI_TEXT, &sweep->devices.text, "auto (the default), cpu, reference or vulkanN"},
+        {"-ngl --n-gpu-layers", "N,...", CLI_TEXT, &sweep->gpu_layers.text,
+         "Layers on the GPU: 0, or all (-1, the default)"},
         {"--tier", "TIERS", CLI_TEXT, &sweep->tiers.text, "best (the default), float, integer-dot, matrix or fragment"},
         {"-b --batch-size", "N,...", CLI_TEXT, &sweep->batches.text,
          "Tokens computed at once (default: the device's best)"},
@@ -236,10 +241,16 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
     split_numbers(&sweep->prompts, "-p", 0, INFER_MAX_LENGTH);
     split_numbers(&sweep->generations, "-n", 0, INFER_MAX_LENGTH);
     split_numbers(&sweep->sequences, "-np", 1, INFER_MAX_SEQUENCES);
+    split_numbers(&sweep->gpu_layers, "-ngl", -1, INT32_MAX);
+    for (size_t m = 0; m < sweep->models.count; m++) {
+        for (size_t g = 0; g < sweep->gpu_layers.count; g++)
+            cli_check_gpu_layers(sweep->models.items[m], sweep->gpu_layers.numbers[g]);
+    }
 }
 
 int command_bench(int argc, char **argv) {
     bench_sweep sweep = {.devices.text = "auto",
+                         .gpu_layers.text = "-1",
                          .tiers.text = "best",
                          .batches.text = "0",
                          .key_types.text = "f16",
@@ -255,8 +266,9 @@ int command_bench(int argc, char **argv) {
     sweep.setup.context.sampling.seed = 1;
     sweep_models(&sweep);
     bench_report_end(&sweep.report);
-    list *const lists[] = {&sweep.models,      &sweep.devices, &sweep.tiers,   &sweep.batches,     &sweep.key_types,
-                           &sweep.value_types, &sweep.depths,  &sweep.prompts, &sweep.generations, &sweep.sequences};
+    list *const lists[] = {&sweep.models,  &sweep.devices,     &sweep.gpu_layers,  &sweep.tiers,
+                           &sweep.batches, &sweep.key_types,   &sweep.value_types, &sweep.depths,
+                           &sweep.prompts, &sweep.generations, &sweep.sequences};
     for (size_t i = 0; i < CLI_COUNT(lists); i++) free(lists[i]->copy);
     return 0;
 }

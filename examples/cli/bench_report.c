@@ -47,14 +47,16 @@ static void print_markdown(const bench_result *result, int with_heading) {
     bench_test_name(result->test, name, sizeof name);
     snprintf(cache, sizeof cache, "%s %s", result->setup->key_type, result->setup->value_type);
     if (with_heading) {
-        puts("| model                          | device    | tier        | batch | cache     |               test |    "
+        puts("| model                          | device    | ngl | tier        | batch | cache     |               "
+             "test |    "
              "               t/s |");
-        puts("| ------------------------------ | --------- | ----------- | ----: | --------- | -----------------: | "
+        puts("| ------------------------------ | --------- | --: | ----------- | ----: | --------- | "
+             "-----------------: | "
              "--------------------: |");
     }
-    printf("| %-30s | %-9s | %-11s | %5u | %-9s | %18s | %10.2f ± %8.2f |\n", slash ? slash + 1 : path,
-           result->model->device.id, tier_in_use(result), result->batch_rows, cache, name,
-           mean(result, tokens_per_second), deviation(result, tokens_per_second));
+    printf("| %-30s | %-9s | %3d | %-11s | %5u | %-9s | %18s | %10.2f ± %8.2f |\n", slash ? slash + 1 : path,
+           result->model->device.id, (int)result->setup->gpu_layers, tier_in_use(result), result->batch_rows, cache,
+           name, mean(result, tokens_per_second), deviation(result, tokens_per_second));
 }
 
 static double per_second(double amount, double seconds) {
@@ -106,11 +108,8 @@ static void number_field(record *record, const char *name, double value) {
 static void text_field(record *record, const char *name, const char *text) {
     if (!start_field(record, name)) return;
     putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (record->style == JSON_MEMBERS && (*c < ' ' || *c == '"' || *c == '\\')) {
-            printf("\\u%04x", *c);
-            continue;
-        }
+    if (record->style == JSON_MEMBERS) cli_print_escaped((infer_string){text, strlen(text)}, SIZE_MAX);
+    for (const char *c = text; record->style != JSON_MEMBERS && *c; c++) {
         if (*c == '"') putchar('"');
         putchar(*c);
     }
@@ -157,6 +156,7 @@ static void print_record(const bench_result *result, record_style style) {
     number_field(&row, "n_threads", model->threads);
     text_field(&row, "type_k", result->setup->key_type);
     text_field(&row, "type_v", result->setup->value_type);
+    number_field(&row, "n_gpu_layers", (double)result->setup->gpu_layers);
     number_field(&row, "n_prompt", result->test.prompt);
     number_field(&row, "n_gen", result->test.generate);
     number_field(&row, "n_depth", result->test.depth);

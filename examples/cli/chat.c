@@ -32,25 +32,15 @@ static void set_colour(FILE *file, const char *colour) {
     if (isatty(fileno(file)) && !getenv("NO_COLOR")) fprintf(file, "\033[%sm", colour);
 }
 
-/* A model's text cannot drive a terminal: there, its control characters are left out. */
 static void show(FILE *file, const char *colour, const char *text) {
     if (!text[0]) return;
-    const int is_terminal = isatty(fileno(file));
     if (colour != plain) set_colour(file, colour);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        const int is_wide_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        if (!is_terminal || !(is_wide_control || *c == 0x7f || (*c < ' ' && *c != '\n' && *c != '\t'))) {
-            fputc(*c, file);
-        } else {
-            c += is_wide_control;
-        }
-    }
+    cli_show(file, text, strlen(text));
     if (colour != plain) set_colour(file, plain);
-    if (fflush(file) && file == stdout) cli_fail("cannot write to standard output");
 }
 
 static void complain(chat *session, const char *message) {
-    fprintf(stderr, "infer: %s\n", message);
+    cli_complain("%s", message);
     session->has_failed = 1;
 }
 
@@ -71,7 +61,7 @@ static char *read_turn(const chat *session, const char *prompt) {
         while (length && (line[length - 1] == '\n' || line[length - 1] == '\r')) line[--length] = '\0';
         goes_on = length && line[length - 1] == '\\';
         if (goes_on) line[length - 1] = '\n';
-        fputs(strncmp(line, "\xef\xbb\xbf", 3) ? line : line + 3, joined);
+        fputs(line + cli_mark_size(line), joined);
     }
     free(line);
     if (fclose(joined)) cli_fail("out of memory");
@@ -94,7 +84,7 @@ static void save_messages(chat *session, const char *path) {
     FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "wb");
     const int is_written = file && fprintf(file, "%s\n", json) > 0 && !fflush(file) && !fsync(descriptor);
     if ((file && fclose(file)) || !is_written || rename(temporary, path)) {
-        fprintf(stderr, "infer: cannot write '%s': %s\n", path, strerror(errno));
+        cli_complain("cannot write '%s': %s", path, strerror(errno));
         session->has_failed = 1;
         if (descriptor >= 0) remove(temporary);
     }
@@ -105,7 +95,10 @@ static void load_messages(const chat *session, const char *path) {
     size_t size;
     infer_error err;
     char *json = cli_read_file(path, &size);
-    if (!infer_messages_from_json(session->context, json, size, &err)) cli_fail("%s: %s", path, err.message);
+    const size_t mark = cli_mark_size(json);
+    const int is_blank = mark + strspn(json + mark, " \t\r\n") == size; /* as `touch` or an editor makes it */
+    if (!is_blank && !infer_messages_from_json(session->context, json, size, &err))
+        cli_fail("%s: %s", path, err.message);
     free(json);
 }
 
@@ -140,8 +133,9 @@ static int write_reply(chat *session, const char *message) {
     infer_error err;
     was_interrupted = 0;
     if (!infer_say(context, message, &err)) {
-        complain(session, err.message);
-        if (err.code == INFER_ERROR_CONTEXT_FULL) fputs("see -c, --drop-turns and /clear\n", stderr);
+        cli_complain("%s%s", err.message,
+                     err.code == INFER_ERROR_CONTEXT_FULL ? "; see -c, --drop-turns and /clear" : "");
+        session->has_failed = 1;
         return 0;
     }
     int is_reasoning = 0;
@@ -230,6 +224,8 @@ static int obey(chat *session, const char *line) {
         show_pages(session->context);
     } else if (!strncmp(line, "/save ", strlen("/save "))) {
         save_messages(session, line + strlen("/save "));
+    } else if (!strcmp(line, "/save")) {
+        complain(session, "/save needs the name of a file");
     } else {
         return 0;
     }
@@ -290,6 +286,7 @@ int command_chat(int argc, char **argv) {
     }
     chat_options.thinking = cli_choice("--reasoning", reasoning, reasoning_names) - 1;
     if (drops_turns) session.generation.setup.context.when_full = INFER_FULL_DROP_TURNS;
+    if (session.history_path) cli_check_writable(session.history_path);
 
     cli_generation_start(&session.generation);
     session.context = session.generation.context;

@@ -9,8 +9,10 @@
 #define CLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #ifdef __GNUC__
-#define CLI_FAILS __attribute__((noreturn, format(printf, 1, 2)))
+#define CLI_PRINTS __attribute__((format(printf, 1, 2)))
+#define CLI_FAILS CLI_PRINTS __attribute__((noreturn))
 #else
+#define CLI_PRINTS
 #define CLI_FAILS
 #endif
 
@@ -21,12 +23,35 @@ CLI_FAILS void cli_fail(const char *format, ...);
 /* Fails with the error's message, if it holds one. */
 void cli_check(const infer_error *err);
 
+/* The same after reading the file at `path`, which the line then names. */
+void cli_check_file(const char *path, const infer_error *err);
+
+/* The line alone. In all of these, a control character is shown as '?'. */
+CLI_PRINTS void cli_complain(const char *format, ...);
+
+/* ---- Text from files and models ---- */
+
+/* Writes it exactly and at once, but a terminal gets no control character other than line breaks and tabs. */
+void cli_show(FILE *file, const char *text, size_t size);
+
+/* Prints it with JSON's escapes. Stops at the first whole character past `most` bytes, and returns how many it took. */
+size_t cli_print_escaped(infer_string text, size_t most);
+
 /* ---- Memory and files: each of these succeeds or fails the program ---- */
 
 void *cli_allocate(size_t count, size_t size); /* zeroed */
 
 /* The file's exact bytes and a NUL after them, for the caller to free. "-" is standard input. `size` may be NULL. */
 char *cli_read_file(const char *path, size_t *size);
+
+/* The same without its byte order mark and its last line break, and with "\n" for every other. */
+char *cli_read_text(const char *path);
+
+/* The size of the byte order mark that `text` begins with, or 0. */
+size_t cli_mark_size(const char *text);
+
+/* Fails now if the file's folder takes no new files, and not after the work that was to be saved. */
+void cli_check_writable(const char *path);
 
 /* ---- Options ---- */
 

@@ -336,7 +336,7 @@ static const char *read_template_file(conversion *job, const char *name) {
     char *saved = cli_read_file(convert_path(job, name), &size), *text = convert_allocate(job, size + 1, 1);
     if (strlen(saved) != size) cli_fail("%s is not UTF-8 text", convert_path(job, name));
     char *out = text;
-    for (const char *c = strncmp(saved, "\xef\xbb\xbf", 3) ? saved : saved + 3; *c; c++) {
+    for (const char *c = saved + cli_mark_size(saved); *c; c++) {
         if (c[0] != '\r' || c[1] != '\n') *out++ = *c;
     }
     free(saved);

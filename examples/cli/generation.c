@@ -1,8 +1,10 @@
 #include "generation.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -65,19 +67,6 @@ cli_option *cli_generation_options(cli_generation *all) {
     return all->options;
 }
 
-char *cli_read_text(const char *path) {
-    size_t size, kept = 0;
-    char *text = cli_read_file(path, &size);
-    if (strlen(text) != size) cli_fail("'%s' holds a NUL byte, so it is not UTF-8 text", path);
-    for (size_t i = strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3; i < size; i++) {
-        const int is_break = text[i] == '\r';
-        i += is_break && text[i + 1] == '\n';
-        text[kept++] = is_break ? '\n' : text[i];
-    }
-    text[kept - (kept && text[kept - 1] == '\n')] = '\0';
-    return text;
-}
-
 static infer_constraint *compile_constraint(const cli_generation *all) {
     const int given = !!all->grammar + !!all->grammar_path + !!all->schema + !!all->schema_path;
     if (!given) return NULL;
@@ -138,7 +127,23 @@ static infer_sampling library_sampling(const cli_generation *all, infer_bias *bi
     return sampling;
 }
 
+/* A slip, such as the model's name after --save-state, must overwrite nothing. */
+static void check_save_path(const char *path) {
+    static const char magic[] = "infer.st";
+    cli_check_writable(path);
+    struct stat status;
+    if (stat(path, &status)) return;
+    if (!S_ISREG(status.st_mode)) cli_fail("cannot write '%s': it is not a regular file", path);
+    char start[sizeof magic - 1];
+    FILE *file = fopen(path, "rb");
+    if (!file) cli_fail("cannot open '%s': %s", path, strerror(errno));
+    const size_t size = fread(start, 1, sizeof start, file);
+    fclose(file);
+    if (memcmp(start, magic, size) != 0) cli_fail("'%s' is not saved state, so --save-state will not replace it", path);
+}
+
 void cli_generation_start(cli_generation *all) {
+    if (all->save_path) check_save_path(all->save_path);
     infer_bias *biases = cli_allocate(all->biases.count, sizeof *biases);
     all->constraint = compile_constraint(all);
     all->sampling = all->setup.context.sampling = library_sampling(all, biases);
@@ -150,10 +155,10 @@ void cli_generation_start(cli_generation *all) {
         all->setup.context.draft_model = all->draft = cli_load(&draft);
     }
     all->context = cli_context(&all->setup, all->model);
+    if (!all->load_path) return;
     infer_error err;
-    if (all->load_path && !infer_state_load_file(all->context, all->load_path, &err)) {
-        cli_fail("%s: %s", all->load_path, err.message);
-    }
+    infer_state_load_file(all->context, all->load_path, &err);
+    cli_check_file(all->load_path, &err);
 }
 
 void cli_generation_end(cli_generation *all) {

@@ -26,10 +26,6 @@ cli_option *cli_generation_options(cli_generation *generation);
 void cli_generation_start(cli_generation *generation);
 void cli_generation_end(cli_generation *generation);
 
-/* A text file without its byte order mark and its last line break, and with "\n" for every other. The caller frees it.
- */
-char *cli_read_text(const char *path);
-
 /* One line on standard error, without its break, about the work done since `before`. */
 void cli_print_speed(const infer_context *context, infer_stats before);
 

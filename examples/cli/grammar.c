@@ -7,7 +7,7 @@
 enum { STATUS_MATCHES, STATUS_DIFFERS, STATUS_REFUSED };
 
 static int report(const char *source, const infer_error *err, int status) {
-    fprintf(stderr, "infer: %s: %s\n", source, err->message);
+    cli_complain("%s: %s", source, err->message);
     return status;
 }
 
@@ -22,7 +22,7 @@ static int check_file(const infer_constraint *constraint, const char *model, con
     }
     size_t size;
     char *text = cli_read_file(path, &size);
-    const size_t mark = strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
+    const size_t mark = cli_mark_size(text);
     const int matches = infer_constraint_check(constraint, tokenizer, text + mark, size - mark, &err);
     free(text);
     infer_tokenizer_free(tokenizer);

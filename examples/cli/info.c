@@ -11,45 +11,8 @@ typedef struct limits {
     size_t elements, string_bytes;
 } limits;
 
-/* The size of the UTF-8 character at `text`, or 0 if it is invalid. */
-static size_t read_character(const unsigned char *text, size_t available, uint32_t *code_point) {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    *code_point = text[0];
-    if (text[0] < 0x80) return 1;
-    const size_t size = 2 + (size_t)(text[0] >= 0xe0) + (size_t)(text[0] >= 0xf0);
-    if (text[0] < 0xc0 || text[0] > 0xf4 || size > available) return 0;
-    *code_point &= 0x7fu >> size;
-    for (size_t i = 1; i < size; i++) {
-        if ((text[i] & 0xc0) != 0x80) return 0;
-        *code_point = *code_point << 6 | (text[i] & 0x3fu);
-    }
-    const int is_surrogate = *code_point >= 0xd800 && *code_point <= 0xdfff;
-    return *code_point >= smallest[size] && *code_point <= 0x10ffff && !is_surrogate ? size : 0;
-}
-
-/* With JSON's escapes, so that no byte of a file can drive the terminal. Stops at the first whole character past `most`
- * bytes, and returns how many it took. */
-static size_t print_escaped(infer_string text, size_t most) {
-    size_t at = 0;
-    while (at < text.length && at < most) {
-        uint32_t c;
-        const size_t size = read_character((const unsigned char *)text.data + at, text.length - at, &c);
-        if (!size) {
-            fputs("\\ufffd", stdout);
-        } else if (c == '"' || c == '\\' || c == '\n') {
-            printf("\\%c", c == '\n' ? 'n' : (int)c);
-        } else if (c < ' ' || (c >= 0x7f && c < 0xa0)) {
-            printf("\\u%04" PRIx32, c);
-        } else {
-            fwrite(text.data + at, 1, size, stdout);
-        }
-        at += size ? size : 1;
-    }
-    return at;
-}
-
 static size_t print_name(const char *name) {
-    return print_escaped((infer_string){name, strlen(name)}, SIZE_MAX);
+    return cli_print_escaped((infer_string){name, strlen(name)}, SIZE_MAX);
 }
 
 /* With the fewest digits that read back the same. JSON has no NaN or infinity, so those are null. */
@@ -65,7 +28,7 @@ static void print_float(double number, int is_single) {
 static void print_scalar(const infer_value *value, limits most) {
     if (value->type == INFER_VALUE_STRING) {
         putchar('"');
-        const size_t shown = print_escaped(value->string, most.string_bytes);
+        const size_t shown = cli_print_escaped(value->string, most.string_bytes);
         putchar('"');
         if (shown < value->string.length) printf("... (%zu bytes)", value->string.length);
     } else if (value->type == INFER_VALUE_F32 || value->type == INFER_VALUE_F64) {

@@ -61,7 +61,7 @@ static void print_help(const char *command, const option_list *list) {
         const cli_option *option = list->items[i];
         char form[80];
         snprintf(form, sizeof form, "%s %s", option->names, option->value ? option->value : "");
-        printf("  %-32s %s\n", form, option->help);
+        printf("  %-34s %s\n", form, option->help);
     }
 }
 

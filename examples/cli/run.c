@@ -2,6 +2,7 @@
 #include "generation.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void print_chance(infer_token_chance chance) {
     printf("{\"id\": %d, \"logprob\": %.6g", chance.token, chance.log_probability);
@@ -25,7 +26,7 @@ static void print_reply(infer_context *context, int as_chances) {
         const uint32_t tokens = reply->tokens;
         text = infer_next(context, &err);
         if (as_chances && reply->tokens > tokens) print_chances(reply);
-        if (!as_chances && text) fputs(text, stdout);
+        if (!as_chances && text) cli_show(stdout, text, strlen(text));
         if (fflush(stdout)) cli_fail("cannot write to standard output");
     }
     if (err.code != INFER_ERROR_CONTEXT_FULL) cli_check(&err);
@@ -37,7 +38,8 @@ static void load_prompt_cache(const cli_generation *generation, const char *path
     if (!file) return;
     fclose(file);
     infer_error err;
-    if (!infer_state_load_file(generation->context, path, &err)) cli_fail("%s: %s", path, err.message);
+    infer_state_load_file(generation->context, path, &err);
+    cli_check_file(path, &err);
     infer_set_sampling(generation->context, &generation->sampling, &err); /* this run's seed, not the saved one */
     cli_check(&err);
 }
@@ -85,7 +87,7 @@ int command_run(int argc, char **argv) {
     fputc('\n', stderr);
     const char *shortfall = cli_shortfall(&generation);
     const int has_failed = shortfall && (generation.limit >= 0 || generation.constraint);
-    if (shortfall) fprintf(stderr, "infer: %s\n", shortfall);
+    if (shortfall) cli_complain("%s", shortfall);
     cli_generation_end(&generation);
     free(file_text);
     return has_failed;

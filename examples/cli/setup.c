@@ -16,9 +16,12 @@ const char *cli_tier_name(infer_tier tier) {
 
 cli_option *cli_setup_options(cli_setup *setup) {
     memset(setup, 0, sizeof *setup);
+    setup->gpu_layers = -1;
     const cli_option options[CLI_COUNT(setup->options)] = {
         {"-m --model", "FILE", CLI_TEXT, &setup->path, "The GGUF file"},
         {"-dev --device", "ID", CLI_TEXT, &setup->device, "auto (the default), cpu, reference or vulkanN"},
+        {"-ngl --n-gpu-layers --gpu-layers", "N", CLI_INT, &setup->gpu_layers,
+         "Layers on the GPU: 0, or all (-1, the default)"},
         {"--tier", "TIER", CLI_TEXT, &setup->tier,
          "GPU kernels: best (the default), float, integer-dot, matrix or fragment"},
         {"-t --threads", "N", CLI_UINT, &setup->threads, "CPU threads (default: one a physical core)"},
@@ -48,7 +51,9 @@ static int show_loading(void *user, float fraction) {
 
 static void log_all(void *user, infer_log_level level, const char *line) {
     (void)user;
-    fprintf(stderr, "%s%s\n", level == INFER_LOG_WARNING ? "warning: " : "", line);
+    if (level == INFER_LOG_WARNING) fputs("warning: ", stderr);
+    cli_show(stderr, line, strlen(line));
+    fputc('\n', stderr);
 }
 
 static void log_warnings(void *user, infer_log_level level, const char *line) {
@@ -63,16 +68,45 @@ infer_cache_type cli_cache_type(const char *option, const char *name) {
     return name ? (infer_cache_type)cli_choice(option, name, cache_names) : INFER_CACHE_F16;
 }
 
+void cli_check_gpu_layers(const char *path, int64_t gpu_layers) {
+    if (gpu_layers < -1 || gpu_layers > INT32_MAX) cli_fail("-ngl takes a count of layers, or -1 for all");
+    if (gpu_layers <= 0) return;
+    infer_error err;
+    infer_gguf *gguf = infer_gguf_open(path, NULL, &err);
+    cli_check_file(path, &err);
+    const infer_value *architecture = infer_gguf_value(gguf, "general.architecture");
+    char key[128] = "";
+    if (architecture && architecture->type == INFER_VALUE_STRING)
+        snprintf(key, sizeof key, "%.*s.block_count", (int)architecture->string.length, architecture->string.data);
+    const infer_value *value = infer_gguf_value(gguf, key);
+    const double layers = value ? value->number : 0; /* loading names what is missing */
+    infer_gguf_free(gguf);
+    if ((double)gpu_layers >= layers) return;
+    cli_fail("-ngl %d: splitting a model between devices is not supported; give 0, or -1 for all %.0f layers",
+             (int)gpu_layers, layers);
+}
+
+/* As in llama.cpp, -ngl 0 overrules a GPU's name, and no count overrules the CPU's. */
+static const char *chosen_device(const cli_setup *setup) {
+    const char *device = setup->device ? setup->device : "auto";
+    const int may_be_gpu = !strcmp(device, "auto") || !strncmp(device, "vulkan", strlen("vulkan"));
+    return may_be_gpu && !setup->gpu_layers ? "cpu" : device;
+}
+
 infer_model *cli_load(const cli_setup *setup) {
     if (!setup->path) cli_fail("no model given; name one with -m FILE");
-    infer_options options = {
-        .device = setup->device, .threads = setup->threads, .host = cli_host(setup->verbose), .progress = show_loading};
+    infer_options options = {.device = chosen_device(setup),
+                             .threads = setup->threads,
+                             .host = cli_host(setup->verbose),
+                             .progress = show_loading};
     options.gpu_limits.tier = cli_tier(setup->tier);
     cli_cache_type("-ctk", setup->key_type); /* a misspelling should not wait for the model to load */
     cli_cache_type("-ctv", setup->value_type);
+    cli_check_gpu_layers(setup->path, setup->gpu_layers);
     infer_error err;
     infer_model *model = infer_load(setup->path, &options, &err);
     cli_progress("loading", 1);
+    if (err.code == INFER_ERROR_CORRUPT) cli_check_file(setup->path, &err);
     cli_check(&err);
     return model;
 }

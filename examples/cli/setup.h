@@ -6,18 +6,22 @@
 
 typedef struct cli_setup {
     const char *path, *device, *tier, *key_type, *value_type;
+    int64_t gpu_layers;
     uint32_t threads;
     int verbose;
     infer_context_options context;
-    cli_option options[10];
+    cli_option options[11];
 } cli_setup;
 
-/* Zeroes `setup` and returns its options, for a CLI_TABLE row. */
+/* Sets the defaults and returns the options, for a CLI_TABLE row. */
 cli_option *cli_setup_options(cli_setup *setup);
 
 /* Both succeed or fail the program. */
 infer_model *cli_load(const cli_setup *setup);
 infer_context *cli_context(const cli_setup *setup, const infer_model *model);
+
+/* Fails the program unless -ngl puts none of this model's layers on the GPU, or all. */
+void cli_check_gpu_layers(const char *path, int64_t gpu_layers);
 
 /* Logs warnings to standard error, and all else too if `verbose`. */
 infer_host cli_host(int verbose);

@@ -1,25 +1,12 @@
-/* Failures, memory and files. */
+/* Memory and files. */
+#define _POSIX_C_SOURCE 200809L
 #include "cli.h"
 
 #include <errno.h>
-#include <stdarg.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
-
-void cli_fail(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    fflush(stdout);
-    fputs("infer: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-    _Exit(1); /* a driver's exit handlers are not safe while its device is in use */
-}
-
-void cli_check(const infer_error *err) {
-    if (err->code) cli_fail("%s", err->message);
-}
+#include <unistd.h>
 
 void *cli_allocate(size_t count, size_t size) {
     void *memory = calloc(count ? count : 1, size ? size : 1);
@@ -44,4 +31,28 @@ char *cli_read_file(const char *path, size_t *size) {
     bytes[length] = '\0';
     if (size) *size = length;
     return bytes;
+}
+
+size_t cli_mark_size(const char *text) {
+    return strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3;
+}
+
+char *cli_read_text(const char *path) {
+    size_t size, kept = 0;
+    char *text = cli_read_file(path, &size);
+    if (strlen(text) != size) cli_fail("'%s' holds a NUL byte, so it is not UTF-8 text", path);
+    for (size_t i = cli_mark_size(text); i < size; i++) {
+        const int is_break = text[i] == '\r';
+        i += is_break && text[i + 1] == '\n';
+        text[kept++] = is_break ? '\n' : text[i];
+    }
+    text[kept - (kept && text[kept - 1] == '\n')] = '\0';
+    return text;
+}
+
+void cli_check_writable(const char *path) {
+    char *copy = strdup(path);
+    if (!copy) cli_fail("out of memory");
+    if (access(dirname(copy), W_OK | X_OK)) cli_fail("cannot write '%s': %s", path, strerror(errno));
+    free(copy);
 }

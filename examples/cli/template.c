@@ -19,7 +19,7 @@ static const infer_json *read_context(const char *path) {
 static char *read_model_template(const char *path, size_t *size) {
     infer_error err;
     infer_gguf *gguf = infer_gguf_open(path, NULL, &err);
-    cli_check(&err);
+    cli_check_file(path, &err);
     const infer_value *value = infer_gguf_value(gguf, "tokenizer.chat_template");
     if (!value || value->type != INFER_VALUE_STRING) cli_fail("the model has no chat template");
     *size = value->string.length;
@@ -43,7 +43,7 @@ int command_template(int argc, char **argv) {
     size_t size;
     char *source = model ? read_model_template(model, &size) : cli_read_file(template_path, &size);
     if (!context_path) {
-        fwrite(source, 1, size, stdout);
+        cli_show(stdout, source, size);
         free(source);
         return 0;
     }
@@ -58,7 +58,7 @@ int command_template(int argc, char **argv) {
         length = infer_template_render(source, size, context, now, text, capacity, NULL, &err);
         cli_check(&err);
     }
-    fwrite(text, 1, length, stdout);
+    cli_show(stdout, text, length);
     free(text);
     free(source);
     infer_json_free(context);

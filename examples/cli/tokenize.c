@@ -7,7 +7,7 @@
 static infer_tokenizer *load_tokenizer(const char *path) {
     infer_error err;
     infer_gguf *gguf = infer_gguf_open(path, NULL, &err);
-    cli_check(&err);
+    cli_check_file(path, &err);
     infer_tokenizer *tokenizer = infer_tokenizer_new(gguf, NULL, &err);
     infer_gguf_free(gguf);
     cli_check(&err);
