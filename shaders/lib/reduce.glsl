@@ -8,13 +8,14 @@ const uint SUM_STRIDE = TILE_STRIPS * 4 + 1; // vectors; the odd one keeps token
 const uint TILE_QUADS = TILE_STRIPS * STRIP_QUADS;
 const uint PASS_QUADS = PASS_SLOTS * TILE_QUADS;
 // When decoding, a trip to memory after the sums is a large share of the kernel's time.
-const bool EARLY_EXTRAS = PASSES == 1 && PASS_QUADS <= THREADS;
+const bool HAS_EXTRAS = DOES(DO_BIAS | DO_ADD | DO_GATE_STORED);
+const bool EARLY_EXTRAS = HAS_EXTRAS && TILE_TOKENS <= FEW_ROWS && PASS_QUADS <= THREADS;
 const uint SQUARE_THREADS = 16; // for each token
 
 shared uvec4 scratch[LARGER(SUM_PARTS * PASS_SLOTS * SUM_STRIDE, STAGING)];
 shared float input_squares[FACTOR == FACTOR_SQUARES ? TILE_TOKENS * SQUARE_THREADS : 1];
 
-Extras early_extras;
+shared Extras early_extras[EARLY_EXTRAS ? PASS_QUADS : 1]; // in registers they would cost every invocation
 
 // In vectors. A slot is a token of this pass: the team's index among TOKEN_TEAMS times PASS_TOKENS, plus the token's.
 uint sums_index(uint part, uint slot) {
@@ -38,7 +39,7 @@ void begin_finishing(Tile tile) {
     const uint thread = gl_LocalInvocationIndex;
     if (EARLY_EXTRAS) {
         const uvec2 place = place_of_item(tile, 0, thread);
-        if (thread < PASS_QUADS && is_result(place.x, place.y)) early_extras = load_extras(place.x, place.y);
+        if (thread < PASS_QUADS && is_result(place.x, place.y)) early_extras[thread] = load_extras(place.x, place.y);
     }
     if (FACTOR != FACTOR_SQUARES) return;
     const uint ROW_VECTORS = COLUMNS / 64;
@@ -78,13 +79,14 @@ void finish_pass(Tile tile, uint pass) {
         const uint item = round * THREADS + gl_LocalInvocationIndex;
         places[round] = item < PASS_QUADS ? place_of_item(tile, pass, item) : uvec2(args.token_count, 0);
         const uvec2 present = min(places[round], uvec2(args.token_count - 1, (args.row_count - 1) / 4));
-        extras[round] = EARLY_EXTRAS ? early_extras : load_extras(present.x, present.y);
+        if (!EARLY_EXTRAS) extras[round] = load_extras(present.x, present.y);
     }
     barrier();
     [[unroll]] for (uint round = 0; round < ROUNDS; round++) {
         const uint item = round * THREADS + gl_LocalInvocationIndex, token = places[round].x, quad = places[round].y;
         vec4 values = vec4(0);
         if (is_result(token, quad)) {
+            if (EARLY_EXTRAS) extras[round] = early_extras[item];
             if (FACTOR == FACTOR_SQUARES) extras[round].factor *= inverse_rms(token - tile.first_token);
             const uint slot = item / TILE_QUADS, vector = item % TILE_QUADS / STRIP_QUADS * 4 + item % STRIP_QUADS;
             const vec4 gated_sums = PAIRED ? total_of(slot, vector + 2) : vec4(0);

@@ -2,9 +2,13 @@
  * f16. */
 
 static double infer__reference_dot(const float *a, const float *b, uint32_t count) {
-    double sum = 0;
-    for (uint32_t i = 0; i < count; i++) sum += (double)a[i] * b[i];
-    return sum;
+    double sums[4] = {0, 0, 0, 0}; /* so that no addition waits for the one before */
+    uint32_t i = 0;
+    for (; i + 4 <= count; i += 4) {
+        for (uint32_t k = 0; k < 4; k++) sums[k] += (double)a[(size_t)i + k] * b[(size_t)i + k];
+    }
+    for (; i < count; i++) sums[0] += (double)a[i] * b[i];
+    return sums[0] + sums[1] + sums[2] + sums[3];
 }
 
 static void infer__reference_multiply(const float *weights, uint32_t count, const float *input, uint32_t width,

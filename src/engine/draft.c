@@ -32,7 +32,7 @@ typedef struct infer__drafter {
 
 /* What one more row adds to a small batch. A GPU is bound by reading the weights. */
 static float infer__row_cost(const infer_model_info *model) {
-    return model->device.kind == INFER_DEVICE_CPU || model->device.kind == INFER_DEVICE_SOFTWARE ? 0.3f : 0.1f;
+    return model->device.kind == INFER_DEVICE_CPU || model->device.kind == INFER_DEVICE_SOFTWARE ? 0.3f : 0.05f;
 }
 
 /* `small` describes the model of `drafter->engine`, and is NULL without one. */

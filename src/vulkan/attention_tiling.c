@@ -45,10 +45,13 @@ static infer__vk_attention_tiling infer__vk_float_attention(const infer__vk_devi
 /* Teams that each read their own keys finish soonest when there are few lines or few keys. */
 static infer__vk_attention_tiling infer__vk_direct_attention(const infer__vk_device *device,
                                                              const infer__attention *attention, uint32_t runs,
-                                                             int is_decoding) {
-    /* Eight teams take a whole processor. */
+                                                             uint32_t keys, int is_decoding) {
+    /* Eight teams take a whole processor, and need more than four chunks of keys. */
     const uint32_t groups = runs * attention->kv_heads, processors = device->adapter.processors;
-    const uint32_t parts = !is_decoding ? 4 : groups <= processors ? 8 : groups <= 2 * processors ? 4 : 2;
+    const uint32_t parts = !is_decoding                            ? 4
+                           : groups <= processors && keys > 4 * 32 ? 8
+                           : groups <= 2 * processors              ? 4
+                                                                   : 2;
     infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 0, 16, parts, 0};
     for (;; tiling.parts /= 2) {
         tiling.threads = 32 * tiling.parts;
@@ -74,7 +77,7 @@ static infer__vk_attention_tiling infer__vk_choose_attention(const infer__vk_dev
                                                              uint32_t lines, uint32_t keys, int is_decoding) {
     if (device->tier != INFER_TIER_FRAGMENT) return infer__vk_float_attention(device, attention, lines, is_decoding);
     const int is_small = lines <= 16 || (lines <= 512 && keys <= 256);
-    return is_decoding || is_small ? infer__vk_direct_attention(device, attention, runs, is_decoding)
+    return is_decoding || is_small ? infer__vk_direct_attention(device, attention, runs, keys, is_decoding)
                                    : infer__vk_staged_attention(device, attention, lines);
 }
 

@@ -32,7 +32,9 @@ static uint32_t infer__vk_tile_count(const infer__vk_tiling *tiling, uint32_t st
 static uint32_t infer__vk_reduce_bytes(const infer__vk_tiling *tiling, uint32_t sum_parts, uint32_t staging_bytes) {
     const uint32_t slots = tiling->tile_tokens / tiling->team_tokens * tiling->pass_tokens;
     const uint32_t sum_bytes = sum_parts * slots * (tiling->tile_strips * 4 + 1) * 16;
-    return INFER__MAX(sum_bytes, staging_bytes) + tiling->threads * 4 + INFER__FEW_ROWS * 64;
+    const uint32_t early_bytes =
+        tiling->tile_tokens <= INFER__FEW_ROWS ? slots * (tiling->tile_strips * 4 * 80 + 64) : 0;
+    return INFER__MAX(sum_bytes, staging_bytes) + early_bytes + tiling->threads * 4 + 256;
 }
 
 static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint32_t shared_bytes) {
@@ -63,7 +65,7 @@ static double infer__vk_wave_time(const infer__vk_tiling *tiling, uint32_t cells
 /* Workgroups that a processor holds, as its registers allow. */
 static uint32_t infer__vk_resident_tiles(const infer__vk_tiling *tiling) {
     const uint32_t team_sums = tiling->tile_tokens * tiling->team_strips;
-    return (team_sums >= 80 ? 256 : team_sums >= 32 ? 512 : 768) / tiling->threads;
+    return (team_sums >= 80 ? 256 : team_sums >= 64 ? 384 : team_sums >= 32 ? 512 : 768) / tiling->threads;
 }
 
 static double infer__vk_fragment_time(const infer__vk_device *device, const infer__vk_tiling *tiling, uint32_t cells,
@@ -132,7 +134,7 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     tiling.tile_tokens = infer__vk_power_of_two_from(rows);
     tiling.tile_strips = tiling.team_strips = 1;
     const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
-    const int is_lean = matrix->layout->low_bits + matrix->layout->high_bits == 4 && rows <= 2; /* in registers */
+    const int is_lean = matrix->layout->low_bits == 4 && rows <= 2; /* in registers */
     tiling.parts = per_processor <= 2 ? 16 : per_processor == 3 && is_lean ? 12 : per_processor <= 16 ? 8 : 4;
     if (matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
     while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling))) {
