@@ -142,6 +142,12 @@ static void replies_end_where_they_are_told(void) {
                    INFER_FINISH_MAX_TOKENS));
     CHECK(reply_is(context, (infer_sampling){0}, "one aab", "one aab", INFER_FINISH_END));
 
+    const infer_sampling lowered = {.max_tokens = 2};
+    puppet_dictate(context, "abcdef");
+    CHECK(infer_set_prompt(context, "x", NULL) && !strcmp(puppet_collect(context, 3, NULL), "abc"));
+    CHECK(infer_set_sampling(context, &lowered, NULL) && !infer_next(context, NULL));
+    CHECK(infer_context_reply(context)->finish == INFER_FINISH_MAX_TOKENS && infer_context_reply(context)->tokens == 3);
+
     const infer_sampling endless = {.ignore_end = 1, .max_tokens = 20};
     puppet_dictate(context, "");
     CHECK(infer_set_sampling(context, &endless, NULL) && infer_set_prompt(context, "x", NULL));

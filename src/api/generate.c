@@ -21,9 +21,11 @@ static int infer__make_room(infer_context *context, infer_error *err) {
 
 static int infer__generate(infer_context *context, infer_error *err) {
     infer__stream *stream = &context->stream;
-    if (infer__stream_is_full(stream) && !infer__make_room(context, err)) return 0;
-    if (infer__stream_is_full(stream)) {
-        if (infer__writer_finish(&stream->writer, INFER_FINISH_CONTEXT_FULL, err)) return 1;
+    const int is_at_limit = infer__writer_is_at_limit(&stream->writer); /* which was lowered in mid-reply */
+    if (!is_at_limit && infer__stream_is_full(stream) && !infer__make_room(context, err)) return 0;
+    if (is_at_limit || infer__stream_is_full(stream)) {
+        const infer_finish reason = is_at_limit ? INFER_FINISH_MAX_TOKENS : INFER_FINISH_CONTEXT_FULL;
+        if (infer__writer_finish(&stream->writer, reason, err)) return 1;
         infer__stream_cancel(stream);
         return 0;
     }

@@ -260,6 +260,10 @@ static int infer__writer_finish(infer__writer *writer, infer_finish reason, infe
     return 1;
 }
 
+static int infer__writer_is_at_limit(const infer__writer *writer) {
+    return writer->options->max_tokens && writer->view.tokens >= writer->options->max_tokens;
+}
+
 /* Takes a token that infer__writer_allows, and finishes the reply if that is its last. */
 static int infer__writer_push(infer__writer *writer, int32_t id, infer_error *err) {
     const infer_token_info token = infer_tokenizer_token(writer->tokenizer, id);
@@ -280,7 +284,6 @@ static int infer__writer_push(infer__writer *writer, int32_t id, infer_error *er
     const char *text = is_gap ? "" : infer__decoder_push(&writer->decoder, id);
     if (!writer->view.finish && !infer__writer_add_text(writer, text, is_control, 0, err)) return 0;
 
-    const uint32_t limit = writer->options->max_tokens;
-    if (writer->view.finish || !limit || writer->view.tokens < limit) return 1;
+    if (writer->view.finish || !infer__writer_is_at_limit(writer)) return 1;
     return infer__writer_finish(writer, INFER_FINISH_MAX_TOKENS, err);
 }
