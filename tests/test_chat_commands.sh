@@ -81,6 +81,13 @@ chat_starts_from_an_empty_history() {
     : >empty.json && chat -n 1 --history empty.json -p one && grep '"one"' empty.json
 }
 
+chat_loses_nothing_by_saving() {
+    echo '{"model": "m", "messages": []}' >request.json && echo '[{"role": "user", "time": 5}]' >timed.json &&
+        ! chat -n 1 -p one --history request.json && ! chat -n 1 -p one --history timed.json &&
+        ! echo '/save timed.json' | chat && grep model request.json && grep time timed.json &&
+        printf '/save copy\none\n/save copy\n/save copy\n' | chat -n 1 && grep '"one"' copy && ! echo /save | chat
+}
+
 files_to_save_are_checked_first() {
     echo notes >notes.txt
     ! chat -n 1 -p one --save-state notes.txt >out && [ ! -s out ] && [ "$(cat notes.txt)" = notes ] &&
@@ -104,6 +111,7 @@ check run_drafts_and_shifts
 check chat_needs_a_template
 check chat_keeps_its_history
 check chat_starts_from_an_empty_history
+check chat_loses_nothing_by_saving
 check files_to_save_are_checked_first
 check chat_drops_turns_only_on_request
 exit $failed

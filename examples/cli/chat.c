@@ -91,14 +91,40 @@ static void save_messages(chat *session, const char *path) {
     free(temporary);
 }
 
+static void check_members(const char *path, const infer_json *object, const char *const *kept) {
+    for (size_t i = 0; object->type == INFER_JSON_OBJECT && i < object->count; i++) {
+        const infer_json *member = &object->items[i];
+        const char *const *key = kept;
+        while (*key && strcmp(*key, member->key.data) != 0) key++;
+        if (*key || member->type == INFER_JSON_NULL) continue;
+        cli_fail("%s: --history writes the file again, and would lose its '%s'", path, member->key.data);
+    }
+}
+
+static void check_nothing_is_lost(const char *path, const char *json, size_t size) {
+    static const char *const of_file[] = {"messages", NULL};
+    static const char *const of_message[] = {"role", "content", "reasoning_content", "tool_calls", "tool_call_id",
+                                             "name", NULL};
+    infer_error err;
+    const infer_json *root = infer_json_parse(json, size, NULL, &err);
+    cli_check_file(path, &err);
+    check_members(path, root, of_file);
+    const infer_json *messages = root->type == INFER_JSON_OBJECT ? infer_json_get(root, "messages") : root;
+    for (size_t i = 0; messages && i < messages->count; i++) check_members(path, &messages->items[i], of_message);
+    infer_json_free(root);
+}
+
+/* A blank file, as `touch` or an editor makes it, has no messages. */
 static void load_messages(const chat *session, const char *path) {
     size_t size;
-    infer_error err;
     char *json = cli_read_file(path, &size);
     const size_t mark = cli_mark_size(json);
-    const int is_blank = mark + strspn(json + mark, " \t\r\n") == size; /* as `touch` or an editor makes it */
-    if (!is_blank && !infer_messages_from_json(session->context, json, size, &err))
-        cli_fail("%s: %s", path, err.message);
+    if (mark + strspn(json + mark, " \t\r\n") < size) {
+        infer_error err;
+        infer_messages_from_json(session->context, json, size, &err);
+        cli_check_file(path, &err);
+        check_nothing_is_lost(path, json, size);
+    }
     free(json);
 }
 
@@ -199,6 +225,17 @@ static void show_pages(const infer_context *context) {
            stats.max_length, count, (double)stats.cache_bytes_used / (1 << 20), (double)stats.cache_bytes / (1 << 20));
 }
 
+static void save_on_request(chat *session, const char *path) {
+    path += strspn(path, " ");
+    if (!path[0]) {
+        complain(session, "/save needs the name of a file");
+    } else if (!cli_may_replace(path, "[\n{\"role\"") && !cli_may_replace(path, "[]\n")) {
+        complain(session, "/save replaces only a file of messages that it wrote");
+    } else {
+        save_messages(session, path);
+    }
+}
+
 /* Returns 0 if the line is no command, and so a message. */
 static int obey(chat *session, const char *line) {
     size_t count, instructions = 0;
@@ -222,10 +259,8 @@ static int obey(chat *session, const char *line) {
         show_history(messages, count);
     } else if (!strcmp(line, "/cache")) {
         show_pages(session->context);
-    } else if (!strncmp(line, "/save ", strlen("/save "))) {
-        save_messages(session, line + strlen("/save "));
-    } else if (!strcmp(line, "/save")) {
-        complain(session, "/save needs the name of a file");
+    } else if (!strcmp(line, "/save") || !strncmp(line, "/save ", strlen("/save "))) {
+        save_on_request(session, line + strlen("/save"));
     } else {
         return 0;
     }

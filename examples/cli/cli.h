@@ -53,6 +53,9 @@ size_t cli_mark_size(const char *text);
 /* Fails now if the file's folder takes no new files, and not after the work that was to be saved. */
 void cli_check_writable(const char *path);
 
+/* Whether the file is absent, empty or begins with `start`, so that a slip of the name overwrites nothing else. */
+int cli_may_replace(const char *path, const char *start);
+
 /* ---- Options ---- */
 
 typedef enum cli_kind {

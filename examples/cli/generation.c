@@ -1,10 +1,8 @@
 #include "generation.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -127,23 +125,11 @@ static infer_sampling library_sampling(const cli_generation *all, infer_bias *bi
     return sampling;
 }
 
-/* A slip, such as the model's name after --save-state, must overwrite nothing. */
-static void check_save_path(const char *path) {
-    static const char magic[] = "infer.st";
-    cli_check_writable(path);
-    struct stat status;
-    if (stat(path, &status)) return;
-    if (!S_ISREG(status.st_mode)) cli_fail("cannot write '%s': it is not a regular file", path);
-    char start[sizeof magic - 1];
-    FILE *file = fopen(path, "rb");
-    if (!file) cli_fail("cannot open '%s': %s", path, strerror(errno));
-    const size_t size = fread(start, 1, sizeof start, file);
-    fclose(file);
-    if (memcmp(start, magic, size) != 0) cli_fail("'%s' is not saved state, so --save-state will not replace it", path);
-}
-
 void cli_generation_start(cli_generation *all) {
-    if (all->save_path) check_save_path(all->save_path);
+    if (all->save_path) cli_check_writable(all->save_path);
+    if (all->save_path && !cli_may_replace(all->save_path, "infer.st")) {
+        cli_fail("'%s' is not saved state, so --save-state will not replace it", all->save_path);
+    }
     infer_bias *biases = cli_allocate(all->biases.count, sizeof *biases);
     all->constraint = compile_constraint(all);
     all->sampling = all->setup.context.sampling = library_sampling(all, biases);

@@ -6,6 +6,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void *cli_allocate(size_t count, size_t size) {
@@ -55,4 +56,14 @@ void cli_check_writable(const char *path) {
     if (!copy) cli_fail("out of memory");
     if (access(dirname(copy), W_OK | X_OK)) cli_fail("cannot write '%s': %s", path, strerror(errno));
     free(copy);
+}
+
+int cli_may_replace(const char *path, const char *start) {
+    struct stat status;
+    if (stat(path, &status)) return 1;
+    FILE *file = S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+    if (!file) return 0;
+    while (*start && fgetc(file) == *start) start++;
+    fclose(file);
+    return !*start || !status.st_size;
 }
