@@ -1,27 +1,14 @@
 #!/bin/sh
 # `infer chat`, and the options for generating that it shares with `infer run`, on stories260K from INFER_TEST_DATA.
 # shellcheck disable=SC2317 # `check` calls the functions
-set -u
+# shellcheck source=tests/check.sh
+. "$(dirname "$0")/check.sh"
 if [ -z "${INFER_TEST_DATA:-}" ]; then
     echo "skip chat_commands: INFER_TEST_DATA is not set"
     exit 0
 fi
-infer=$(realpath "${INFER:-$(dirname "$0")/../build/infer}")
 model=$(realpath "$INFER_TEST_DATA/models/stories260K.gguf")
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit 1
-failed=0
-
-check() {
-    if "$1" >log 2>&1; then
-        echo "ok   $1"
-    else
-        sed 's/^/    /' log
-        echo "FAIL $1"
-        failed=1
-    fi
-}
 
 run() {
     "$infer" run -m "$model" --device cpu -t 1 -c 512 "$@"

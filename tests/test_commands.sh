@@ -1,24 +1,8 @@
 #!/bin/sh
 # The option parser, and `infer run`, `logits`, `bench` and `devices` on stories260K from INFER_TEST_DATA.
 # shellcheck disable=SC2317 # `check` calls the functions
-set -u
-infer=${INFER:-$(dirname "$0")/../build/infer}
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-failed=0
-
-# check NAME COMMAND...
-check() {
-    name=$1
-    shift
-    if "$@" >"$scratch/log" 2>&1; then
-        echo "ok   $name"
-    else
-        sed 's/^/    /' "$scratch/log"
-        echo "FAIL $name"
-        failed=1
-    fi
-}
+# shellcheck source=tests/check.sh
+. "$(dirname "$0")/check.sh"
 
 # prints PATTERN ARGUMENT...
 prints() {

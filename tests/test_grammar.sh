@@ -1,25 +1,16 @@
 #!/bin/sh
 # `infer grammar`.
-set -u
-infer=${INFER:-$(dirname "$0")/../build/infer}
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# shellcheck source=tests/check.sh
+. "$(dirname "$0")/check.sh"
 printf '\357\273\277{\r\n  "items": {"type": "integer"}\r\n}' >"$scratch/schema"
 printf '\357\273\277root ::= "[" digit "]"\r\ndigit ::= [0-9]' >"$scratch/grammar"
-failed=0
 
 # expect NAME STATUS OUTPUT TEXT ARGUMENT...
 expect() {
     name=$1 expected="$2 $3" text=$4
     shift 4
     output=$(printf '%b' "$text" | "$infer" grammar --check - "$@" 2>&1)
-    actual="$? $output"
-    if [ "$actual" = "$expected" ]; then
-        echo "ok   $name"
-    else
-        printf '    got %s\nFAIL %s\n' "$actual" "$name"
-        failed=1
-    fi
+    check "$name" same "$expected" "$? $output"
 }
 
 expect a_valid_file_as_saved 0 '' '\0357\0273\0277[\r\n  1\r\n]\r\n' --json-schema-file "$scratch/schema"

@@ -1,29 +1,20 @@
 #!/bin/sh
 # `infer tokenize`, on a vocabulary from INFER_TEST_DATA.
-set -u
-infer=${INFER:-$(dirname "$0")/../build/infer}
+# shellcheck source=tests/check.sh
+. "$(dirname "$0")/check.sh"
 if [ -z "${INFER_TEST_DATA:-}" ]; then
     echo "skip tokenize_command: INFER_TEST_DATA is not set"
     exit 0
 fi
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 xz -dc "$INFER_TEST_DATA/vocab/llama-spm.gguf.xz" >"$scratch/model.gguf"
 printf 'Hello\\n\000\r\n' >"$scratch/text"
-failed=0
 
 # expect NAME STATUS OUTPUT ARGUMENT...
 expect() {
     name=$1 expected="$2 $3"
     shift 3
     output=$("$infer" tokenize -m "$scratch/model.gguf" "$@" 2>&1 <"$scratch/text")
-    actual="$? $output"
-    if [ "$actual" = "$expected" ]; then
-        echo "ok   $name"
-    else
-        printf '    got %s\nFAIL %s\n' "$actual" "$name"
-        failed=1
-    fi
+    check "$name" same "$expected" "$? $output"
 }
 
 expect adds_bos_and_reads_control_tokens 0 '[1, 15043, 2]' -p 'Hello</s>' --ids
