@@ -14,6 +14,7 @@ shared vec4 slab_weights[TILE_STRIPS * 16 * 8];
 shared vec4 slab_inputs[TILE_TOKENS * 8];
 
 vec4 fetched[INPUT_LOADS];
+float sums[OWN_TOKENS][16];
 
 // Rotating a token's quads by its index spreads both the writes and the reads over the banks.
 uint input_index(uint token, uint quad) {
@@ -35,12 +36,23 @@ void publish_weights(uint slab, vec2 scales[2]) {
     }
 }
 
+void multiply_quad(uint quad) {
+    const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
+    vec4 inputs[OWN_TOKENS];
+    [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) inputs[t] = slab_inputs[input_index(t * 32 + lane, quad)];
+    [[unroll]] for (uint row = 0; row < 16; row++) {
+        const vec4 weights = slab_weights[(team * 16 + row) * 8 + quad];
+        [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
+            sums[t][row] = add_products(weights, inputs[t], sums[t][row]);
+        }
+    }
+}
+
 void main() {
     const Tile tile = find_tile();
     const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
     const uint first_cell = first_cell_of(tile.first_strip + team);
 
-    float sums[OWN_TOKENS][16];
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 16; i++) sums[i / 16][i % 16] = 0;
 
     load_cell(0, first_cell, lane);
@@ -60,15 +72,8 @@ void main() {
             fetch_inputs(tile, cell * 4 + slab + 1);
             if (slab == 3) load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
 
-            for (uint quad = 0; quad < 8; quad++) {
-                vec4 inputs[OWN_TOKENS];
-                [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) inputs[t] = slab_inputs[input_index(t * 32 + lane, quad)];
-                [[unroll]] for (uint row = 0; row < 16; row++) {
-                    const vec4 weights = slab_weights[(team * 16 + row) * 8 + quad];
-                    [[unroll]] for (uint t = 0; t < OWN_TOKENS; t++) {
-                        sums[t][row] = add_products(weights, inputs[t], sums[t][row]);
-                    }
-                }
+            [[dont_unroll]] for (uint first = 0; first < 8; first += 4) {
+                [[unroll]] for (uint quad = 0; quad < 4; quad++) multiply_quad(first + quad);
             }
             barrier();
         }

@@ -136,7 +136,7 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
     const int is_lean = matrix->layout->low_bits == 4 && rows <= 2; /* in registers */
     tiling.parts = per_processor <= 2 ? 16 : per_processor == 3 && is_lean ? 12 : per_processor <= 16 ? 8 : 4;
-    if (matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
+    if (per_processor > 1 && matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
     while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling))) {
         tiling.parts /= 2;
     }
