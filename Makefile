@@ -27,7 +27,9 @@ export MODEL PROMPT CC CPPFLAGS JOBS
 CLI_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c))
 EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
-TESTS = $(filter-out $(EXCLUDE),$(wildcard tests/test_*.sh) $(TEST_PROGRAMS))
+# The longest start first.
+LONG_TESTS = $(BUILD)/test_vulkan_kernels tests/test_header.sh $(BUILD)/test_vulkan_faults
+TESTS = $(filter-out $(EXCLUDE),$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(wildcard tests/test_*.sh) $(TEST_PROGRAMS)))
 EXCLUDE =
 # Not the shaders: clang-format misreads `[[unroll]] for` and products in array sizes.
 FORMATTED = $(filter-out src/text/unicode_data.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch]))
@@ -94,8 +96,9 @@ $(EXAMPLES): %: %.o
 $(BUILD)/infer $(EXAMPLES):
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm $(LDLIBS)
 
+# With internal linkage, each compiles only the part of the header that it calls.
 $(BUILD)/test_%: tests/test_%.c infer.h $(BUILD)/settings
-	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) $< -o $@ -lm $(LDLIBS)
+	$(COMPILE) -DINFER_STATIC $(TEST_CFLAGS) $(LDFLAGS) $< -o $@ -lm $(LDLIBS)
 
 -include $(wildcard $(BUILD)/*.d $(BUILD)/*/*.d)
 

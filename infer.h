@@ -14527,7 +14527,9 @@ static int infer__vk_choose_matrix_shape(const infer__vk *vk, infer__vk_adapter 
                                 shape->sum_type == INFER__VK_FLOAT32 && shape->result_type == INFER__VK_FLOAT32;
         const int fits = (shape->m == 8 || shape->m == 16) && (shape->n == 8 || shape->n == 16) &&
                          (shape->k == 8 || shape->k == 16 || shape->k == 32);
-        if (!right_types || !fits || shape->scope != INFER__VK_SUBGROUP_SCOPE) continue;
+        if (!right_types || !fits || shape->n > 2 * adapter->info.subgroup_size ||
+            shape->scope != INFER__VK_SUBGROUP_SCOPE)
+            continue;
         has_fragments |= shape->m == 16 && shape->n == 8 && shape->k == 16;
         if (shape->m * shape->n * shape->k <= adapter->matrix_m * adapter->matrix_n * adapter->matrix_k) continue;
         adapter->matrix_m = shape->m;
@@ -16385,8 +16387,8 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
         longest = INFER__MAX(longest, length);
         keys = INFER__MAX(keys, batch->rows[batch->order[first]].position + length);
     }
-    shape.page_stride =
-        infer__vk_power_of_two_from(INFER__DIVIDE_UP(INFER__MAX(keys, INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS));
+    shape.page_stride = infer__vk_power_of_two_from(
+        INFER__DIVIDE_UP(INFER__MAX(keys, (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS));
     shape.attention = runner->forced_attention.threads
                           ? runner->forced_attention
                           : infer__vk_choose_attention(runner->device, attention, shape.runs, longest * group, keys,
@@ -27572,4 +27574,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 2835080723. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 2141489153. Edit those, not this file. */

@@ -5,6 +5,8 @@
 #     tests/run.sh build/test_json 'TEST_FILTER=greedy build/test_generate'
 set -u
 limit_seconds=900
+# On lavapipe the tests spend their time compiling kernels, not running them.
+export GALLIVM_PERF=nopt
 
 if [ "${1:-}" = --one ]; then
     logs=$2 command=$3 start=$(date +%s)

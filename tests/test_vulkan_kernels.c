@@ -125,6 +125,27 @@ static void fragment_tilings(void) {
     gpu_case_free(&test);
 }
 
+/* No driver at hand has matrices at every subgroup size, so the sharing of a tile is checked for all of them here. */
+static void matrix_tiles_suit_every_subgroup_size(void) {
+    static const uint32_t shapes[][2] = {{8, 8}, {8, 16}, {16, 8}, {16, 16}};
+    static infer__vk_device device;
+    infer__vk_adapter *adapter = &device.adapter;
+    adapter->processors = 16;
+    for (uint32_t variant = 0; variant < 5 * 4 * 2 * 3; variant++) {
+        adapter->info.subgroup_size = 4u << variant % 5;
+        adapter->matrix_m = shapes[variant / 5 % 4][0];
+        adapter->matrix_n = shapes[variant / 5 % 4][1];
+        if (adapter->matrix_n > 2 * adapter->info.subgroup_size) continue; /* never chosen */
+        adapter->limits.invocations = variant / 20 % 2 ? 1024 : 128;
+        adapter->limits.shared_memory_bytes = variant / 20 % 2 ? 65536 : 16384;
+        const uint32_t rows = 9u << 3 * (variant / 40);
+        const infer__vk_tiling tiling = infer__vk_strip_team_tiling(&device, infer__kernel_product_matrix, 256, rows);
+        REQUIRE(tiling.threads && tiling.team_tokens % adapter->matrix_n == 0);
+        const uint32_t teams = tiling.tile_strips / tiling.team_strips * (tiling.tile_tokens / tiling.team_tokens);
+        CHECK(teams * adapter->info.subgroup_size == tiling.threads);
+    }
+}
+
 static tiny_spec for_attention(const char *architecture, uint32_t heads, uint32_t kv_heads, uint32_t head_size) {
     tiny_spec spec = one_layer(architecture, INFER_TYPE_F16);
     spec.width = spec.ffn = 32;
@@ -187,6 +208,7 @@ int main(void) {
     RUN(float_types_and_odd_shapes);
     RUN(smallest_device);
     RUN(fragment_tilings);
+    RUN(matrix_tiles_suit_every_subgroup_size);
     RUN(head_shapes);
     RUN(split_keys);
     RUN(quantised_caches);

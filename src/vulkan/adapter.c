@@ -69,7 +69,9 @@ static int infer__vk_choose_matrix_shape(const infer__vk *vk, infer__vk_adapter 
                                 shape->sum_type == INFER__VK_FLOAT32 && shape->result_type == INFER__VK_FLOAT32;
         const int fits = (shape->m == 8 || shape->m == 16) && (shape->n == 8 || shape->n == 16) &&
                          (shape->k == 8 || shape->k == 16 || shape->k == 32);
-        if (!right_types || !fits || shape->scope != INFER__VK_SUBGROUP_SCOPE) continue;
+        if (!right_types || !fits || shape->n > 2 * adapter->info.subgroup_size ||
+            shape->scope != INFER__VK_SUBGROUP_SCOPE)
+            continue;
         has_fragments |= shape->m == 16 && shape->n == 8 && shape->k == 16;
         if (shape->m * shape->n * shape->k <= adapter->matrix_m * adapter->matrix_n * adapter->matrix_k) continue;
         adapter->matrix_m = shape->m;

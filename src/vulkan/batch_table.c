@@ -51,8 +51,8 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
         longest = INFER__MAX(longest, length);
         keys = INFER__MAX(keys, batch->rows[batch->order[first]].position + length);
     }
-    shape.page_stride =
-        infer__vk_power_of_two_from(INFER__DIVIDE_UP(INFER__MAX(keys, INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS));
+    shape.page_stride = infer__vk_power_of_two_from(
+        INFER__DIVIDE_UP(INFER__MAX(keys, (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS));
     shape.attention = runner->forced_attention.threads
                           ? runner->forced_attention
                           : infer__vk_choose_attention(runner->device, attention, shape.runs, longest * group, keys,
