@@ -15968,7 +15968,7 @@ static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, in
     tiling->team_tokens = tiling->tile_tokens;
     tiling->threads = 32 * tiling->parts * (tiling->tile_strips / tiling->team_strips);
     tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
-    /* NVIDIA's driver gives a processor's workgroups 64 KiB of shared memory between them. */
+    /* Under NVIDIA's driver, a processor's workgroups seem to get 64 KiB of shared memory between them. */
     const int is_large = infer__vk_reduce_bytes(tiling, tiling->parts, 0) > 80 * tiling->threads;
     if (tiling->pass_tokens == 16 && (is_large || tiling->tile_tokens % 16)) tiling->pass_tokens = 8;
     return infer__vk_fits(device, tiling->threads, infer__vk_reduce_bytes(tiling, tiling->parts, 0));
@@ -27574,4 +27574,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 2141489153. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 754889395. Edit those, not this file. */

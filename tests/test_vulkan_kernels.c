@@ -125,6 +125,26 @@ static void fragment_tilings(void) {
     gpu_case_free(&test);
 }
 
+static void a_last_wave_takes_finer_tiles(void) {
+    tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_0);
+    spec.ffn = spec.head_size = 32;
+    spec.heads = spec.kv_heads = 1;
+    spec.width = 512;
+    spec.vocabulary = 570;
+    gpu_case test = gpu_case_new(&spec, 64);
+    infer_model *model = gpu_load(&test.file, gpu_tier(INFER_TIER_FRAGMENT));
+    infer_context *context = model ? gpu_context(model, 64, INFER_CACHE_F16) : NULL;
+    if (context) {
+        const infer__vk_runner *runner = gpu_runner(context);
+        runner->device->adapter.processors = 2;
+        gpu_expect(&test, context, 64, gpu_tolerance(model));
+        CHECK(runner->dispatches[runner->dispatch_count - 2].arguments.product.first_strip == 32);
+    }
+    infer_context_free(context);
+    infer_model_free(model);
+    gpu_case_free(&test);
+}
+
 /* No driver at hand has matrices at every subgroup size, so the sharing of a tile is checked for all of them here. */
 static void matrix_tiles_suit_every_subgroup_size(void) {
     static const uint32_t shapes[][2] = {{8, 8}, {8, 16}, {16, 8}, {16, 16}};
@@ -208,6 +228,7 @@ int main(void) {
     RUN(float_types_and_odd_shapes);
     RUN(smallest_device);
     RUN(fragment_tilings);
+    RUN(a_last_wave_takes_finer_tiles);
     RUN(matrix_tiles_suit_every_subgroup_size);
     RUN(head_shapes);
     RUN(split_keys);
