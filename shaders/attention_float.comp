@@ -1,6 +1,6 @@
 #version 460
-// Flash attention in plain arithmetic, for 128 invocations and 128 keys at a time. An invocation scores one key for every
-// line, turns a share of one line's scores into weights, and sums one value octet of each slice.
+// Flash attention in plain arithmetic, for 128 invocations and 128 keys at a time. An invocation scores one key for
+// every line, turns a share of one line's scores into weights, and sums one value octet of each slice.
 #define ARGUMENTS attention_arguments
 #include "lib/common.glsl"
 #define SHOW_CACHE_TO_WORKGROUP() memoryBarrierBuffer(), barrier()
@@ -33,7 +33,9 @@ void score_keys(uint first_chunk) {
     for (uint slice = 0; slice < slices; slice++) {
         const uvec4 scales = load_octet_scales(address, KEYS, chunk, slice, key % 8 * 4);
         uvec4 octets[4];
-        [[unroll]] for (uint t = 0; t < 4; t++) octets[t] = load_octet(address, KEYS, chunk, 0, slice * 128 + key * 4 + t);
+        [[unroll]] for (uint t = 0; t < 4; t++) {
+            octets[t] = load_octet(address, KEYS, chunk, 0, slice * 128 + key * 4 + t);
+        }
         [[unroll]] for (uint t = 0; t < 4; t++) {
             const mat2x4 values = unpack_octet(KEYS, octets[t], scales, key / 8);
             [[unroll]] for (uint i = 0; i < 2 * LIVE_LINES; i++) {
@@ -54,7 +56,9 @@ void weigh_scores() {
     const uint thread = gl_LocalInvocationIndex, line = thread / LINE_SHARES;
     const uint first = line * SCORE_STRIDE + thread % LINE_SHARES;
     float largest = maximum;
-    [[unroll]] for (uint i = 0; i < SHARE_QUADS; i++) largest = max(largest, largest_of(scores[first + i * LINE_SHARES]));
+    [[unroll]] for (uint i = 0; i < SHARE_QUADS; i++) {
+        largest = max(largest, largest_of(scores[first + i * LINE_SHARES]));
+    }
     shares[thread] = largest;
     barrier();
     [[unroll]] for (uint i = 0; i < LINE_SHARES; i++) largest = max(largest, shares[line * LINE_SHARES + i]);
@@ -87,7 +91,8 @@ void add_values(uint first_chunk) {
         [[unroll]] for (uint i = 0; i < 2 * LIVE_LINES; i++) {
             const vec4 weights = scores[i / 2 * SCORE_STRIDE + part * 8 + lane % 4 * 2 + i % 2];
             [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-                sums[i / 2 * SLICES + slice] = add_products(weights, values[slice][i % 2], sums[i / 2 * SLICES + slice]);
+                sums[i / 2 * SLICES + slice] =
+                    add_products(weights, values[slice][i % 2], sums[i / 2 * SLICES + slice]);
             }
         }
     }

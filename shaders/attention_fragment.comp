@@ -1,7 +1,7 @@
 #version 460
-// Flash attention on devices with a known fragment layout. Scores become weights without leaving their registers. A team
-// owns 16 lines over every PARTS-th chunk of keys. For prompts, the teams share STAGED chunks at a time through shared
-// memory.
+// Flash attention on devices with a known fragment layout. Scores become weights without leaving their registers. A
+// team owns 16 lines over every PARTS-th chunk of keys. For prompts, the teams share STAGED chunks at a time through
+// shared memory.
 #define ARGUMENTS attention_arguments
 #define HAS_INT64
 #include "lib/common.glsl"
@@ -53,7 +53,8 @@ uint lane_line(uint side) {
 // A held octet's run as a varying part and a constant one. Runs past the end repeat the last one.
 uvec2 run_of(uint held) {
     if (STAGED == 0) return uvec2(0, held);
-    return (held + 1) * TEAMS <= STAGE_RUNS ? uvec2(TEAM, held * TEAMS) : uvec2(min(held * TEAMS + TEAM, STAGE_RUNS - 1), 0);
+    return (held + 1) * TEAMS <= STAGE_RUNS ? uvec2(TEAM, held * TEAMS)
+                                            : uvec2(min(held * TEAMS + TEAM, STAGE_RUNS - 1), 0);
 }
 
 void fetch(uvec2 page, uint side, uint chunk) {
@@ -76,7 +77,9 @@ uvec4 unpack_held(uint side, uint held, uint chunk, bool masks) {
         if (VALUE_BITS < 16) scales = without_absent(scales, chunk + run / RUNS, LANE, work.last_position);
     }
     uvec4 words;
-    [[unroll]] for (uint pair = 0; pair < 4; pair++) words[pair] = packFloat2x16(octet_pair(side, octet, scales, run, pair));
+    [[unroll]] for (uint pair = 0; pair < 4; pair++) {
+        words[pair] = packFloat2x16(octet_pair(side, octet, scales, run, pair));
+    }
     return words;
 }
 
@@ -96,7 +99,9 @@ uvec4 take(uint side, uint run, uint chunk, bool masks) {
 // `step` counts 16 dimensions.
 uvec4 load_query_fragment(uint step) {
     uvec4 lines[2] = uvec4[](uvec4(0), uvec4(0));
-    [[unroll]] for (uint side = 0; side < SIDES; side++) lines[side] = load_query(lane_line(side), step / 2 * 4 + LANE % 4);
+    [[unroll]] for (uint side = 0; side < SIDES; side++) {
+        lines[side] = load_query(lane_line(side), step / 2 * 4 + LANE % 4);
+    }
     return step % 2 == 0 ? uvec4(lines[0].x, lines[1].x, lines[0].y, lines[1].y)
                          : uvec4(lines[0].z, lines[1].z, lines[0].w, lines[1].w);
 }
@@ -108,7 +113,9 @@ void score_keys(uint chunk, bool masks) {
     [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) scores[j] = vec4(0);
     [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
         uvec4 keys[CHUNKS * 4];
-        [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) keys[j] = take(KEYS, j / 4 * RUNS + slice * 4 + j % 4, chunk, masks);
+        [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
+            keys[j] = take(KEYS, j / 4 * RUNS + slice * 4 + j % 4, chunk, masks);
+        }
         [[unroll]] for (uint step = slice * 2; step < slice * 2 + 2; step++) {
             const uvec4 left = DECODING ? load_query_fragment(step) : queries[step];
             [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
@@ -160,7 +167,8 @@ void add_values(uint chunk, bool masks) {
 }
 
 // The teams move in step, so while all take exponentials none would multiply or read. Each round therefore adds one set
-// of chunks' values while it weighs the next set's scores. On entry, `chunk` has its weights and the next keys are held.
+// of chunks' values while it weighs the next set's scores. On entry, `chunk` has its weights and the next keys are
+// held.
 void attend_staged_round(inout uint chunk, inout uvec2 page, inout uvec2 next_page, bool masks) {
     const uint stride = CHUNKS * chunk_stride();
     const uvec2 later_page = page_of(chunk + 2 * stride);
@@ -189,8 +197,12 @@ void attend_staged(uint chunk, uvec2 page) {
     score_keys(chunk, true);
     weigh_scores();
     barrier();
-    [[dont_unroll]] while ((chunk + stride + CHUNKS) * 32 <= position_of(0) + 1) attend_staged_round(chunk, page, next_page, false);
-    [[dont_unroll]] while ((chunk + stride) * 32 <= work.last_position) attend_staged_round(chunk, page, next_page, true);
+    [[dont_unroll]] while ((chunk + stride + CHUNKS) * 32 <= position_of(0) + 1) {
+        attend_staged_round(chunk, page, next_page, false);
+    }
+    [[dont_unroll]] while ((chunk + stride) * 32 <= work.last_position) {
+        attend_staged_round(chunk, page, next_page, true);
+    }
     fetch(page, VALUES, chunk);
     rescale_sums();
     barrier();
@@ -228,7 +240,8 @@ void hand_over(uint side) {
     const Destination destination = destination_of(line);
     [[unroll]] for (uint i = 0; i < 2 * SLICES; i++) {
         const uint quad = i / 2 * 8 + LANE % 4 * 2 + i % 2;
-        const vec4 values = side == 0 ? vec4(sums[2 * i].xy, sums[2 * i + 1].xy) : vec4(sums[2 * i].zw, sums[2 * i + 1].zw);
+        const vec4 values =
+            side == 0 ? vec4(sums[2 * i].xy, sums[2 * i + 1].xy) : vec4(sums[2 * i].zw, sums[2 * i + 1].zw);
         if (PARTS == 1) store_result(destination, quad, Partial(values, maxima[side], total));
         if (PARTS > 1) part_results[merge_at + quad] = values;
     }

@@ -20,7 +20,8 @@ void main() {
     const Row row = load_row(row_index);
     const mat2x4 values = rotated_octet(kind, row_index, row.position, head);
     if (kind == QUERIES) {
-        Words4(args.queries).at[(row_index * query_heads + head) * HEAD_OCTETS + thread % HEAD_OCTETS] = pack_query(values);
+        Words4(args.queries).at[(row_index * query_heads + head) * HEAD_OCTETS + thread % HEAD_OCTETS] =
+            pack_query(values);
     }
     cache_octet(kind, row, head, values);
 }

@@ -1,6 +1,6 @@
 #version 460
-// Turns one row of floats into a product's operand: weighs it by the norm, scales it to the form's range, and leaves the
-// factor that the product applies to its sums.
+// Turns one row of floats into a product's operand: weighs it by the norm, scales it to the form's range, and leaves
+// the factor that the product applies to its sums.
 #define ARGUMENTS prepare_arguments
 #include "lib/common.glsl"
 #include "lib/operand.glsl"

@@ -1,6 +1,6 @@
 #version 460
-// The product for many tokens in plain arithmetic, a slab (8 columns of each block of a cell) at a time. Each team of 32
-// invocations unpacks one strip, and each invocation sums that strip for every 32nd token.
+// The product for many tokens in plain arithmetic, a slab (8 columns of each block of a cell) at a time. Each team of
+// 32 invocations unpacks one strip, and each invocation sums that strip for every 32nd token.
 #define ARGUMENTS product_arguments
 #include "lib/common.glsl"
 #include "lib/finish.glsl"
@@ -32,7 +32,8 @@ void fetch_inputs(Tile tile, uint slab) {
 void publish_weights(uint slab, vec2 scales[2]) {
     const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        slab_weights[team * 128 + i / 2 * 64 + lane * 2 + i % 2] = weight_quad(0, i / 2, slab * 2 + i % 2, scales[i / 2]);
+        slab_weights[team * 128 + i / 2 * 64 + lane * 2 + i % 2] =
+            weight_quad(0, i / 2, slab * 2 + i % 2, scales[i / 2]);
     }
 }
 

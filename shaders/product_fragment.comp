@@ -1,7 +1,8 @@
 #version 460
 // The product at any batch size on devices with a known fragment layout. Both operands go from memory through registers
-// into the matrix unit, so the main loop has no barrier; teams share the input through the cache. A team owns TEAM_STRIPS
-// by TILE_TOKENS results over every PARTS-th cell, and refills each register for its next cell as soon as it is spent.
+// into the matrix unit, so the main loop has no barrier; teams share the input through the cache. A team owns
+// TEAM_STRIPS by TILE_TOKENS results over every PARTS-th cell, and refills each register for its next cell as soon as
+// it is spent.
 #define ARGUMENTS product_arguments
 #define HAS_INT64
 #include "lib/common.glsl"
@@ -71,11 +72,13 @@ void multiply_cell(uint wanted_cell) {
         }
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
             const uint load = slab / FOLD, later = load + LOADS_AHEAD;
-            const uvec4 words = TEAMS_IN_LOCKSTEP && wanted_cell >= CELLS ? uvec4(0) : inputs[load % LOADS_AHEAD * OCTETS + octet];
+            const uvec4 words =
+                TEAMS_IN_LOCKSTEP && wanted_cell >= CELLS ? uvec4(0) : inputs[load % LOADS_AHEAD * OCTETS + octet];
             if (slab % FOLD == FOLD - 1) fetch_input(later < CELL_LOADS ? cell : next_cell, later % CELL_LOADS, octet);
             [[unroll]] for (uint i = 0; i < 2 * TEAM_STRIPS; i++) {
                 const uint s = i % TEAM_STRIPS, index = s * STRIP_SUMS + octet + slab % FOLD;
-                sums[index] = multiply_add(left[i / TEAM_STRIPS][s], i < TEAM_STRIPS ? words.xy : words.zw, sums[index]);
+                sums[index] =
+                    multiply_add(left[i / TEAM_STRIPS][s], i < TEAM_STRIPS ? words.xy : words.zw, sums[index]);
             }
         }
     }
@@ -91,7 +94,9 @@ void put_folded_sums() {
             if (LANE % 2 == 1) sum = sums[first + 2 % FOLD][element] + sums[first + 3 % FOLD][element + 1];
             sum += from_lane_xor(sum, 1);
         }
-        if (token < TILE_TOKENS && LANE * 2 % FOLD == 0) put_sum(sums_index(part, token) + team_strip * 4 + i * 2, LANE, sum);
+        if (token < TILE_TOKENS && LANE * 2 % FOLD == 0) {
+            put_sum(sums_index(part, token) + team_strip * 4 + i * 2, LANE, sum);
+        }
     }
 }
 
@@ -116,7 +121,8 @@ void main() {
     begin_finishing(tile);
     [[unroll]] for (uint i = 0; i < TEAM_STRIPS * STRIP_SUMS; i++) sums[i] = vec4(0);
 
-    const uint steps = CELLS % PARTS == 0 || TEAMS_IN_LOCKSTEP ? DIVIDE_UP(CELLS, PARTS) : DIVIDE_UP(CELLS - part, PARTS);
+    const uint steps =
+        CELLS % PARTS == 0 || TEAMS_IN_LOCKSTEP ? DIVIDE_UP(CELLS, PARTS) : DIVIDE_UP(CELLS - part, PARTS);
     [[dont_unroll]] for (uint step = 0; step < steps; step++) multiply_cell(step * PARTS + part);
 
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) {

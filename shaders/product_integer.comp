@@ -1,6 +1,6 @@
 #version 460
-// The product of quantised weights and many tokens with 8-bit dot products, a cell at a time. Each team of 32 invocations
-// unpacks one strip, and each invocation sums that strip for every 32nd token.
+// The product of quantised weights and many tokens with 8-bit dot products, a cell at a time. Each team of 32
+// invocations unpacks one strip, and each invocation sums that strip for every 32nd token.
 #extension GL_EXT_integer_dot_product : require
 #define ARGUMENTS product_arguments
 #include "lib/common.glsl"

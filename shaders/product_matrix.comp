@@ -1,7 +1,7 @@
 #version 460
-// The product for many tokens on cooperative matrices of any shape and layout. Both operands pass through shared memory,
-// a slab (8 columns of each block of a cell) at a time. Each 32 invocations unpack one strip; each subgroup sums
-// TEAM_STRIPS by TEAM_TOKENS results.
+// The product for many tokens on cooperative matrices of any shape and layout. Both operands pass through shared
+// memory, a slab (8 columns of each block of a cell) at a time. Each 32 invocations unpack one strip; each subgroup
+// sums TEAM_STRIPS by TEAM_TOKENS results.
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
@@ -46,7 +46,9 @@ void publish_weights(uint slab, vec2 scales[2]) {
     const uint thread = gl_LocalInvocationIndex;
     [[unroll]] for (uint side = 0; side < 2; side++) {
         uvec4 words;
-        [[unroll]] for (uint i = 0; i < 4; i++) words[i] = packHalf2x16(weight_pair(0, side, slab * 4 + i, scales[side]));
+        [[unroll]] for (uint i = 0; i < 4; i++) {
+            words[i] = packHalf2x16(weight_pair(0, side, slab * 4 + i, scales[side]));
+        }
         scratch[(thread / 32 * 16 + side * 8 + thread % 32 / 4) * SLAB_STRIDE + thread % 4] = words;
     }
 }

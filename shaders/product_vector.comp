@@ -1,6 +1,6 @@
 #version 460
-// The product for up to 8 tokens in plain arithmetic. Each team of 32 invocations takes every PARTS-th cell of the tile's
-// strips; its invocations need not share a subgroup.
+// The product for up to 8 tokens in plain arithmetic. Each team of 32 invocations takes every PARTS-th cell of the
+// tile's strips; its invocations need not share a subgroup.
 #define ARGUMENTS product_arguments
 #include "lib/common.glsl"
 #include "lib/finish.glsl"
@@ -25,7 +25,9 @@ void main() {
     [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) sums[i] = 0;
 
     [[dont_unroll]] for (uint cell = part; cell < CELLS; cell += PARTS) {
-        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
+        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) {
+            load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
+        }
         vec2 scales[SIDES];
         [[unroll]] for (uint i = 0; i < SIDES; i++) scales[i] = block_scales(i / 2, i % 2);
 

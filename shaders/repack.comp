@@ -59,17 +59,20 @@ void main() {
     const uint size = floatBitsToUint(max(scale_size(scales[0]), scale_size(scales[1])));
     if (size > Words(args.largest_scale).at[0]) atomicMax(Words(args.largest_scale).at[0], size);
 
-    const Planes planes = find_planes(args.weights, args.total_strips * cells, args.low_bits, args.high_bits, args.scaling);
+    const Planes planes =
+        find_planes(args.weights, args.total_strips * cells, args.low_bits, args.high_bits, args.scaling);
     const uint cell = args.first_strip * cells + item / 32;
     for (uint i = 0; i < vectors; i++) {
         Words4(planes.low).at[(cell * vectors + i) * 32 + lane] =
             uvec4(low[4 * i], low[4 * i + 1], low[4 * i + 2], low[4 * i + 3]);
     }
     for (uint i = 0; i < 2 * args.high_bits; i++) {
-        Words(planes.high).at[((cell * 2 + i / args.high_bits) * 32 + lane) * args.high_bits + i % args.high_bits] = high[i];
+        Words(planes.high).at[((cell * 2 + i / args.high_bits) * 32 + lane) * args.high_bits + i % args.high_bits] =
+            high[i];
     }
     if (SCALE_WORDS(args.scaling) == 1) {
-        Words(planes.scales).at[cell * 32 + lane] = scales[0].x | scales[1].x << (args.scaling == SCALING_HALF ? 16 : 8);
+        Words(planes.scales).at[cell * 32 + lane] =
+            scales[0].x | scales[1].x << (args.scaling == SCALING_HALF ? 16 : 8);
     }
     if (SCALE_WORDS(args.scaling) == 2) Words2(planes.scales).at[cell * 32 + lane] = uvec2(scales[0].x, scales[1].x);
     if (args.scaling >= SCALING_SUPER_MIN && cell % 2 == 0 && lane % 4 == 0) {

@@ -79,9 +79,13 @@ void main() {
         [[unroll]] for (uint i = 0; i < 4; i++) {
             if (!(logits[i] >= threshold) || first + i >= args.vocabulary) continue;
             const uint slot = atomicAdd(found, 1);
-            if (slot < CANDIDATE_ROOM) Words2(args.candidates).at[count_at + 1 + slot] = uvec2(floatBitsToUint(logits[i]), first + i);
+            if (slot < CANDIDATE_ROOM) {
+                Words2(args.candidates).at[count_at + 1 + slot] = uvec2(floatBitsToUint(logits[i]), first + i);
+            }
         }
     }
     barrier();
-    if (thread == 0) Words2(args.candidates).at[count_at] = uvec2(strip_count > CANDIDATE_ROOM ? strip_count : found, 0);
+    if (thread == 0) {
+        Words2(args.candidates).at[count_at] = uvec2(strip_count > CANDIDATE_ROOM ? strip_count : found, 0);
+    }
 }

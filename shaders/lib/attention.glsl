@@ -1,8 +1,8 @@
 // What the attention kernels share: which lines and keys a workgroup takes, its queries, and its results.
 //
-// A run is one sequence's rows of the batch. Its lines are the query heads of one key head, row after row, so each key is
-// read once for all the heads that use it. A workgroup takes a tile of lines, and of the chunks of keys PARTS adjacent
-// ones in every PARTS * args.splits.
+// A run is one sequence's rows of the batch. Its lines are the query heads of one key head, row after row, so each key
+// is read once for all the heads that use it. A workgroup takes a tile of lines, and of the chunks of keys PARTS
+// adjacent ones in every PARTS * args.splits.
 #include "rotate.glsl"
 #include "partial.glsl"
 
@@ -65,7 +65,8 @@ uint position_of(uint line) {
 
 // Any chunk may be asked for: the host fills a table's spare entries with a real page.
 uvec2 page_of(uint chunk) {
-    return ConstWords2(args.batch).at[args.pages_at / 2 + work.run * args.page_stride + min(chunk / 2, args.page_stride - 1)];
+    return ConstWords2(args.batch)
+        .at[args.pages_at / 2 + work.run * args.page_stride + min(chunk / 2, args.page_stride - 1)];
 }
 
 uint chunk_stride() {
@@ -81,7 +82,8 @@ void admit_new_row() {
         const uint line = first + thread / HEAD_OCTETS;
         uint kind = line < LIVE_LINES ? QUERIES : line < LIVE_LINES + 2 && caches ? line - LIVE_LINES : IDLE;
         if (thread / HEAD_OCTETS >= HEADS_AT_ONCE) kind = IDLE;
-        const mat2x4 values = rotated_octet(kind, work.run, row.position, kind == QUERIES ? head_of(line) : work.kv_head);
+        const mat2x4 values =
+            rotated_octet(kind, work.run, row.position, kind == QUERIES ? head_of(line) : work.kv_head);
         if (kind == QUERIES) new_queries[line * HEAD_OCTETS + thread % HEAD_OCTETS] = pack_query(values);
         cache_octet(kind, row, work.kv_head, values);
     }

@@ -1,6 +1,6 @@
 // The key-value cache. For each layer and key head a page holds the keys, then the values, of two chunks of 32
-// positions. A head is padded to slices of 32 dimensions. A slice of a chunk is 4 runs of 32 octets, one octet a lane, in
-// the order that matrix fragments take them; with lane 4g + t,
+// positions. A head is padded to slices of 32 dimensions. A slice of a chunk is 4 runs of 32 octets, one octet a lane,
+// in the order that matrix fragments take them; with lane 4g + t,
 //   a key octet    of run j is dimensions 8t to 8t + 7 of key 8j + g
 //   a value octet  of run n is dimension 8(g / 2) + 2n + g % 2 of keys 8j + 2t and 8j + 2t + 1, for j from 0 to 3
 // Octets of 8 or 4 bits are paired as weights are, and the chunks are followed by an f16 scale for each key and slice.
@@ -29,7 +29,8 @@ CACHE_VIEW(Words, uint, 4);
 CACHE_VIEW(Words2, uvec2, 8);
 CACHE_VIEW(Words4, uvec4, 16);
 #define READ_CACHE(view, bytes, address, varying, fixed)                                                               \
-    (DECODING || ORDERS_LOADS ? LOAD(Cache##view, bytes, address, varying, fixed) : LOAD(Const##view, bytes, address, varying, fixed))
+    (DECODING || ORDERS_LOADS ? LOAD(Cache##view, bytes, address, varying, fixed)                                     \
+                              : LOAD(Const##view, bytes, address, varying, fixed))
 
 uint bits_of(uint side) {
     return side == KEYS ? KEY_BITS : VALUE_BITS;
@@ -40,7 +41,8 @@ uint side_bytes(uint side) {
 }
 
 uvec2 find_side(uvec2 page, uint kv_head, uint side) {
-    return advance(page, args.layer_offset + kv_head * (side_bytes(KEYS) + side_bytes(VALUES)) + side * side_bytes(KEYS));
+    return advance(page,
+                   args.layer_offset + kv_head * (side_bytes(KEYS) + side_bytes(VALUES)) + side * side_bytes(KEYS));
 }
 
 // `run` counts through all the slices of the chunk.
@@ -94,7 +96,8 @@ void store_half(uvec2 address, uint index, uint bits) {
     CacheHalves(address).at[index] = uint16_t(bits);
 }
 
-// Writes dimensions 8 * octet onwards of one position, given as f16 bits or unsigned integers, with their slice's scale.
+// Writes dimensions 8 * octet onwards of one position, given as f16 bits or unsigned integers, with their slice's
+// scale.
 void store_octet(uvec2 address, uint side, uint position, uint octet, uint fields[8], uint scale) {
     const uint bits = bits_of(side), chunk = position / 32, key = position % 32, slice = octet / 4;
     if (bits < 16 && octet % 4 == 0) {

@@ -57,8 +57,8 @@ uvec2 advance(uvec2 address, uint bytes) {
 #endif
 }
 
-// Element `varying + fixed`. Indices wrap at 32 bits, so only when it is added apart can the fixed part go into the load
-// instruction, and neighbouring loads share one address.
+// Element `varying + fixed`. Indices wrap at 32 bits, so only when it is added apart can the fixed part go into the
+// load instruction, and neighbouring loads share one address.
 #define LOAD(view, bytes, address, varying, fixed) view(advance(address, (varying) * (bytes))).at[fixed]
 
 float sum_of(vec4 values) {

@@ -1,6 +1,7 @@
 // Reads the blocks of a GGUF file's weight types. A block here is always 32 weights, an eighth of a K type's own.
 
-const uint F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q4_K = 12, Q5_K = 13, Q6_K = 14, BF16 = 30;
+const uint F32 =
+    0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q4_K = 12, Q5_K = 13, Q6_K = 14, BF16 = 30;
 
 uvec2 file_rows;
 
@@ -62,7 +63,8 @@ uint file_weight(uint start, uint sub, uint i) {
 // The 6-bit scale and minimum of Q4_K and Q5_K, one in each half of the word.
 uint six_bit_pair(uint at, uint sub) {
     const uvec2 first = uvec2(file_byte(at + sub % 4), file_byte(at + 4 + sub % 4));
-    const uvec2 pair = sub < 4 ? first & 63u : uvec2(file_nibble(at + 4 + sub, 0), file_nibble(at + 4 + sub, 1)) | first >> 6 << 4;
+    const uvec2 pair =
+        sub < 4 ? first & 63u : uvec2(file_nibble(at + 4 + sub, 0), file_nibble(at + 4 + sub, 1)) | first >> 6 << 4;
     return pair.x | pair.y << 16;
 }
 

@@ -22,7 +22,8 @@ struct Tile {
 // Tiles that share weights are neighbours, so they run together and meet in the cache.
 Tile find_tile() {
     const uint token_tiles = TILE_TOKENS <= FEW_ROWS ? 1 : DIVIDE_UP(args.token_count, TILE_TOKENS);
-    return Tile(workgroup_index() % token_tiles * TILE_TOKENS, args.first_strip + workgroup_index() / token_tiles * TILE_STRIPS);
+    return Tile(workgroup_index() % token_tiles * TILE_TOKENS,
+                args.first_strip + workgroup_index() / token_tiles * TILE_STRIPS);
 }
 
 // The first cell of a strip. Strips past the end repeat the last one, and their results are dropped.
@@ -94,7 +95,9 @@ void finish_strip(uint token, uint strip, float rows[16]) {
     }
     vec4 totals = vec4(0);
     [[unroll]] for (uint i = 0; i < STRIP_QUADS; i++) {
-        if (is_result(token, first + i)) totals[i] = quad_total(finish_quad(token, first + i, sums[i], sums[i | 2], extras[i]));
+        if (is_result(token, first + i)) {
+            totals[i] = quad_total(finish_quad(token, first + i, sums[i], sums[i | 2], extras[i]));
+        }
     }
     if (LEAVES_TOTALS && is_result(token, first)) store_strip_total(token, first, totals);
 }

@@ -22,7 +22,8 @@ const bool TEAMS_IN_LOCKSTEP = false;
 layout(constant_id = K_LEFT_BY_ROWS) const bool LEFT_BY_ROWS = false;
 
 // Elements are named by literals: with a loop, however short, the compiler may put a matrix in memory.
-#define SET_PAIR(matrix, first, word) matrix[first] = unpackFloat2x16(word).x, matrix[first + 1] = unpackFloat2x16(word).y
+#define SET_PAIR(matrix, first, word)                                                                                  \
+    matrix[first] = unpackFloat2x16(word).x, matrix[first + 1] = unpackFloat2x16(word).y
 
 vec4 multiply_add(uvec4 left_words, uvec2 right_words, vec4 old_sums) {
     coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> left;

@@ -64,10 +64,12 @@ mat2x4 rotated_octet(uint kind, uint row, uint position, uint head) {
     }
     if (!turns) return values;
     if (ROPE_SPLIT) {
-        values = mat2x4(values[0].x, values[1].x, values[0].y, values[1].y, values[0].z, values[1].z, values[0].w, values[1].w);
+        values = mat2x4(values[0].x, values[1].x, values[0].y, values[1].y,
+                        values[0].z, values[1].z, values[0].w, values[1].w);
     }
     [[unroll]] for (uint i = 0; i < 2; i++) {
-        values[i] = vec4(turn(values[i].xy, frequencies[i].xy, position), turn(values[i].zw, frequencies[i].zw, position));
+        values[i] =
+            vec4(turn(values[i].xy, frequencies[i].xy, position), turn(values[i].zw, frequencies[i].zw, position));
     }
     return values;
 }

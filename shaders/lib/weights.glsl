@@ -101,7 +101,8 @@ real2 weight_pair(uint held, uint side, uint pair, real2 scales) {
     // that as f16 allows and shrink the offsets by the rest, for which its gain makes up.
     const real2 scale = block_scale_of(scales * from_halves(args.boosts[0]) * from_halves(args.boosts[1]), pair);
     const real2 offset = HAS_OFFSET ? scale.yy : scale.xx * from_halves((0x8000u | ZERO) * 0x10001u);
-    return fma(from_halves(stored_pair(held, side, pair, raised ? 4 : 0, 0)), raised ? scale.xx * real2(0.0625) : scale.xx, offset);
+    return fma(from_halves(stored_pair(held, side, pair, raised ? 4 : 0, 0)),
+               raised ? scale.xx * real2(0.0625) : scale.xx, offset);
 #else
     const uint fields = raised ? stored_pair(held, side, pair, 4, HALVES_OF_64)
                                : stored_pair(held, side, pair, 0, HALVES_OF_1024);
