@@ -15,6 +15,8 @@ lint_clang_format() {
 lint_clang_tidy() {
     flags=''
     [ "$1" != infer.h ] || flags='-DINFER_IMPLEMENTATION -DINFER_DEBUG -DINFER_MEMORY_DEBUG -DINFER_CHECK_RESULTS'
+    # With its default budget for each function, the analyser takes four minutes over the header.
+    flags="$flags -Xclang -analyzer-config -Xclang max-nodes=75000"
     # shellcheck disable=SC2086 # a list of words
     clang-tidy-14 --quiet "$1" -- -xc -std=c99 -I. $flags
 }

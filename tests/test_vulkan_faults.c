@@ -116,7 +116,7 @@ static void key_at(const infer_model *model, uint32_t position, float key[32]) {
     const infer__page_table table = {pages, position / INFER__PAGE_TOKENS + 1};
     const infer__batch batch = {&row, &order, &table, 1, 1, 1, 0, 0, 3, NULL};
     CHECK(runner->run(runner, &batch, NULL, NULL) && runner->read_page(runner, pages[0], portable, NULL));
-    infer_dequantize(INFER_TYPE_F16, &portable[position % INFER__PAGE_TOKENS * 32], key, 32, NULL);
+    infer_dequantize(INFER_TYPE_F16, &portable[(size_t)position % INFER__PAGE_TOKENS * 32], key, 32, NULL);
     infer_context_free(context);
 }
 

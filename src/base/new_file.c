@@ -102,7 +102,7 @@ static int infer__new_file_open(infer__new_file *output, infer__heap *heap, cons
     output->temporary_path = output->path + room;
     for (int attempt = 1; attempt <= 999; attempt++) {
         int name_is_taken = 0;
-        snprintf(output->temporary_path, room, "%s.%d.part", path, attempt);
+        snprintf(output->temporary_path, room, "%s.%u.part", path, attempt);
         if (infer__file_create(&output->file, output->temporary_path, &name_is_taken)) {
             output->is_open = output->temporary_exists = 1;
             return 1;
