@@ -1356,7 +1356,7 @@ static int infer__new_file_open(infer__new_file *output, infer__heap *heap, cons
     if (!output->path) return 0;
     memcpy(output->path, path, strlen(path) + 1);
     output->temporary_path = output->path + room;
-    for (int attempt = 1; attempt <= 999; attempt++) {
+    for (unsigned attempt = 1; attempt <= 999; attempt++) {
         int name_is_taken = 0;
         snprintf(output->temporary_path, room, "%s.%u.part", path, attempt);
         if (infer__file_create(&output->file, output->temporary_path, &name_is_taken)) {
@@ -27574,4 +27574,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 2363389217. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 4117297805. Edit those, not this file. */

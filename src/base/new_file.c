@@ -100,7 +100,7 @@ static int infer__new_file_open(infer__new_file *output, infer__heap *heap, cons
     if (!output->path) return 0;
     memcpy(output->path, path, strlen(path) + 1);
     output->temporary_path = output->path + room;
-    for (int attempt = 1; attempt <= 999; attempt++) {
+    for (unsigned attempt = 1; attempt <= 999; attempt++) {
         int name_is_taken = 0;
         snprintf(output->temporary_path, room, "%s.%u.part", path, attempt);
         if (infer__file_create(&output->file, output->temporary_path, &name_is_taken)) {
