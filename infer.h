@@ -16309,14 +16309,15 @@ static uint32_t infer__vk_cache_bits(infer_cache_type type) {
     return type == INFER_CACHE_Q4_0 ? 4 : type == INFER_CACHE_Q8_0 ? 8 : 16;
 }
 
-/* One layer's part of a page, as shaders/lib/cache.glsl lays it out. */
+/* One head's keys, or its values, in a page, as shaders/lib/cache.glsl lays them out. */
+static uint32_t infer__vk_side_bytes(const infer__vk_runner *runner, infer_cache_type type) {
+    const uint32_t bits = infer__vk_cache_bits(type), slices = infer__vk_padded_head(runner->backend->attention) / 32;
+    return slices * (256 * bits + (bits < 16 ? 128 : 0));
+}
+
 static uint32_t infer__vk_layer_bytes(const infer__vk_runner *runner) {
-    const infer__attention *attention = runner->backend->attention;
-    const uint32_t bits[2] = {infer__vk_cache_bits(runner->options.key_type),
-                              infer__vk_cache_bits(runner->options.value_type)};
-    uint32_t slice_bytes = 0;
-    for (int side = 0; side < 2; side++) slice_bytes += 256 * bits[side] + (bits[side] < 16 ? 128 : 0);
-    return attention->kv_heads * infer__vk_padded_head(attention) / 32 * slice_bytes;
+    return runner->backend->attention->kv_heads * (infer__vk_side_bytes(runner, runner->options.key_type) +
+                                                   infer__vk_side_bytes(runner, runner->options.value_type));
 }
 
 /* The form in which steps write what only a product will read. */
@@ -17021,6 +17022,24 @@ static int infer__vk_add_step_times(const infer__vk_runner *runner, const infer_
     return 1;
 }
 
+static const float *infer__vk_host_logits(const infer__vk_runner *runner, size_t output) {
+    const float *first = (const float *)runner->buffers[INFER__VK_HOST_LOGITS].mapped;
+    return first + output * infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
+}
+
+/* For a batch that brought back only its candidates. */
+static int infer__vk_fetch_logits(infer__vk_runner *runner, uint32_t first, uint32_t count, infer_error *err) {
+    const uint64_t start = infer__vk_logits_bytes(runner, first);
+    return infer__vk_copy_now(&runner->channel, runner->buffers[INFER__VK_HOST_LOGITS].address + start,
+                              runner->buffers[INFER__SLOT_LOGITS].address + start,
+                              infer__vk_logits_bytes(runner, count), err);
+}
+
+static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    return infer__vk_fetch_logits(runner, output, 1, err) ? infer__vk_host_logits(runner, output) : NULL;
+}
+
 static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batch *batch, infer__output *outputs,
                                      infer_error *err) {
     int wants_logits = !batch->top_k;
@@ -17034,15 +17053,10 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
         wants_logits = outputs[i].candidate_count < batch->top_k || outputs[i].candidate_count > INFER__CANDIDATE_ROOM;
     }
     if (!wants_logits) return 1;
-    const infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_LOGITS];
-    if (batch->top_k &&
-        !infer__vk_copy_now(&runner->channel, on_host->address, runner->buffers[INFER__SLOT_LOGITS].address,
-                            infer__vk_logits_bytes(runner, batch->output_count), err)) {
-        return 0;
-    }
+    if (batch->top_k && !infer__vk_fetch_logits(runner, 0, batch->output_count, err)) return 0;
     for (size_t i = 0; i < batch->output_count; i++) {
         INFER__ZERO(outputs[i]);
-        outputs[i].logits = (const float *)on_host->mapped + i * infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
+        outputs[i].logits = infer__vk_host_logits(runner, i);
     }
     return 1;
 }
@@ -17123,12 +17137,12 @@ static uint32_t infer__vk_field_bits(uint32_t bits, uint32_t pair, uint32_t memb
 
 static void infer__vk_lay_out_strip(const infer__vk_runner *runner, infer__cache_side side,
                                     infer__vk_strip_layout *layout) {
-    const uint32_t bits =
-        infer__vk_cache_bits(side == INFER__KEYS ? runner->options.key_type : runner->options.value_type);
+    const infer_cache_type type = side == INFER__KEYS ? runner->options.key_type : runner->options.value_type;
+    const uint32_t bits = infer__vk_cache_bits(type);
     const uint32_t slices = infer__vk_padded_head(runner->backend->attention) / 32, octet = 8 * bits;
     layout->bits = bits;
     layout->slices = slices;
-    layout->size = slices * (256 * bits + (bits < 16 ? 128 : 0));
+    layout->size = infer__vk_side_bytes(runner, type);
     for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
         const uint32_t chunk = position / 32, run = position % 32 / 8, key = position % 8;
         const uint32_t in_chunk = side == INFER__KEYS ? (run * 32 + key * 4) * octet
@@ -17218,22 +17232,11 @@ static int infer__vk_write_page(infer__runner *base, infer__page page, const voi
     return infer__vk_copy_now(&runner->channel, page, copy->address, base->page_bytes, err);
 }
 
-static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
-    infer__vk_runner *runner = (infer__vk_runner *)base;
-    const infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_LOGITS];
-    const uint64_t start = infer__vk_logits_bytes(runner, output), from = runner->buffers[INFER__SLOT_LOGITS].address;
-    if (!infer__vk_copy_now(&runner->channel, on_host->address + start, from + start, infer__vk_logits_bytes(runner, 1),
-                            err))
-        return NULL;
-    return (const float *)on_host->mapped + start / sizeof(float);
-}
-
 static void infer__vk_offer_pages(infer__vk_runner *runner) {
     runner->base.cell_types[INFER__KEYS] = infer__cell_type(runner->options.key_type, INFER_TYPE_F16);
     runner->base.cell_types[INFER__VALUES] = infer__cell_type(runner->options.value_type, INFER_TYPE_F16);
     runner->base.read_page = infer__vk_read_page;
     runner->base.write_page = infer__vk_write_page;
-    runner->base.read_logits = infer__vk_read_logits;
 }
 
 /* >>>> src/vulkan/runner.c */
@@ -17374,6 +17377,7 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->base.add_slab = infer__vk_add_slab;
     runner->base.copy_page = infer__vk_copy_page;
     runner->base.run = infer__vk_run;
+    runner->base.read_logits = infer__vk_read_logits;
     runner->base.read_slot = infer__vk_read_slot;
     runner->base.destroy = infer__vk_free_runner;
     infer__vk_offer_pages(runner);
@@ -27574,4 +27578,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4117297805. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 2324019991. Edit those, not this file. */

@@ -17,12 +17,12 @@ static uint32_t infer__vk_field_bits(uint32_t bits, uint32_t pair, uint32_t memb
 
 static void infer__vk_lay_out_strip(const infer__vk_runner *runner, infer__cache_side side,
                                     infer__vk_strip_layout *layout) {
-    const uint32_t bits =
-        infer__vk_cache_bits(side == INFER__KEYS ? runner->options.key_type : runner->options.value_type);
+    const infer_cache_type type = side == INFER__KEYS ? runner->options.key_type : runner->options.value_type;
+    const uint32_t bits = infer__vk_cache_bits(type);
     const uint32_t slices = infer__vk_padded_head(runner->backend->attention) / 32, octet = 8 * bits;
     layout->bits = bits;
     layout->slices = slices;
-    layout->size = slices * (256 * bits + (bits < 16 ? 128 : 0));
+    layout->size = infer__vk_side_bytes(runner, type);
     for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
         const uint32_t chunk = position / 32, run = position % 32 / 8, key = position % 8;
         const uint32_t in_chunk = side == INFER__KEYS ? (run * 32 + key * 4) * octet
@@ -112,20 +112,9 @@ static int infer__vk_write_page(infer__runner *base, infer__page page, const voi
     return infer__vk_copy_now(&runner->channel, page, copy->address, base->page_bytes, err);
 }
 
-static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
-    infer__vk_runner *runner = (infer__vk_runner *)base;
-    const infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_LOGITS];
-    const uint64_t start = infer__vk_logits_bytes(runner, output), from = runner->buffers[INFER__SLOT_LOGITS].address;
-    if (!infer__vk_copy_now(&runner->channel, on_host->address + start, from + start, infer__vk_logits_bytes(runner, 1),
-                            err))
-        return NULL;
-    return (const float *)on_host->mapped + start / sizeof(float);
-}
-
 static void infer__vk_offer_pages(infer__vk_runner *runner) {
     runner->base.cell_types[INFER__KEYS] = infer__cell_type(runner->options.key_type, INFER_TYPE_F16);
     runner->base.cell_types[INFER__VALUES] = infer__cell_type(runner->options.value_type, INFER_TYPE_F16);
     runner->base.read_page = infer__vk_read_page;
     runner->base.write_page = infer__vk_write_page;
-    runner->base.read_logits = infer__vk_read_logits;
 }

@@ -33,6 +33,24 @@ static int infer__vk_add_step_times(const infer__vk_runner *runner, const infer_
     return 1;
 }
 
+static const float *infer__vk_host_logits(const infer__vk_runner *runner, size_t output) {
+    const float *first = (const float *)runner->buffers[INFER__VK_HOST_LOGITS].mapped;
+    return first + output * infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
+}
+
+/* For a batch that brought back only its candidates. */
+static int infer__vk_fetch_logits(infer__vk_runner *runner, uint32_t first, uint32_t count, infer_error *err) {
+    const uint64_t start = infer__vk_logits_bytes(runner, first);
+    return infer__vk_copy_now(&runner->channel, runner->buffers[INFER__VK_HOST_LOGITS].address + start,
+                              runner->buffers[INFER__SLOT_LOGITS].address + start,
+                              infer__vk_logits_bytes(runner, count), err);
+}
+
+static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    return infer__vk_fetch_logits(runner, output, 1, err) ? infer__vk_host_logits(runner, output) : NULL;
+}
+
 static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batch *batch, infer__output *outputs,
                                      infer_error *err) {
     int wants_logits = !batch->top_k;
@@ -46,15 +64,10 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
         wants_logits = outputs[i].candidate_count < batch->top_k || outputs[i].candidate_count > INFER__CANDIDATE_ROOM;
     }
     if (!wants_logits) return 1;
-    const infer__vk_buffer *on_host = &runner->buffers[INFER__VK_HOST_LOGITS];
-    if (batch->top_k &&
-        !infer__vk_copy_now(&runner->channel, on_host->address, runner->buffers[INFER__SLOT_LOGITS].address,
-                            infer__vk_logits_bytes(runner, batch->output_count), err)) {
-        return 0;
-    }
+    if (batch->top_k && !infer__vk_fetch_logits(runner, 0, batch->output_count, err)) return 0;
     for (size_t i = 0; i < batch->output_count; i++) {
         INFER__ZERO(outputs[i]);
-        outputs[i].logits = (const float *)on_host->mapped + i * infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
+        outputs[i].logits = infer__vk_host_logits(runner, i);
     }
     return 1;
 }

@@ -135,6 +135,7 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->base.add_slab = infer__vk_add_slab;
     runner->base.copy_page = infer__vk_copy_page;
     runner->base.run = infer__vk_run;
+    runner->base.read_logits = infer__vk_read_logits;
     runner->base.read_slot = infer__vk_read_slot;
     runner->base.destroy = infer__vk_free_runner;
     infer__vk_offer_pages(runner);

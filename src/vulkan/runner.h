@@ -74,14 +74,15 @@ static uint32_t infer__vk_cache_bits(infer_cache_type type) {
     return type == INFER_CACHE_Q4_0 ? 4 : type == INFER_CACHE_Q8_0 ? 8 : 16;
 }
 
-/* One layer's part of a page, as shaders/lib/cache.glsl lays it out. */
+/* One head's keys, or its values, in a page, as shaders/lib/cache.glsl lays them out. */
+static uint32_t infer__vk_side_bytes(const infer__vk_runner *runner, infer_cache_type type) {
+    const uint32_t bits = infer__vk_cache_bits(type), slices = infer__vk_padded_head(runner->backend->attention) / 32;
+    return slices * (256 * bits + (bits < 16 ? 128 : 0));
+}
+
 static uint32_t infer__vk_layer_bytes(const infer__vk_runner *runner) {
-    const infer__attention *attention = runner->backend->attention;
-    const uint32_t bits[2] = {infer__vk_cache_bits(runner->options.key_type),
-                              infer__vk_cache_bits(runner->options.value_type)};
-    uint32_t slice_bytes = 0;
-    for (int side = 0; side < 2; side++) slice_bytes += 256 * bits[side] + (bits[side] < 16 ? 128 : 0);
-    return attention->kv_heads * infer__vk_padded_head(attention) / 32 * slice_bytes;
+    return runner->backend->attention->kv_heads * (infer__vk_side_bytes(runner, runner->options.key_type) +
+                                                   infer__vk_side_bytes(runner, runner->options.value_type));
 }
 
 /* The form in which steps write what only a product will read. */

@@ -5,13 +5,13 @@ INFER_TEST_MODEL. The ids come from saved state, as docs/state.md lays it out.""
 import json
 import os
 import struct
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import transformers
 from conversion import INFER, run
+from support.report import passes
 
 HEADER_BYTES, TOKENS_TAG = 32, 1
 
@@ -83,12 +83,7 @@ def main():
         model = Path(scratch) / "model.gguf"
         run(INFER, "convert", folder, model, "--outtype", "q8_0")
         for name, check, messages in checks:
-            try:
-                check(tokenizer, model, messages)
-                print(f"ok   chat_prompt_{name}")
-            except (AssertionError, subprocess.CalledProcessError) as error:
-                print(f"    {error} {getattr(error, 'stderr', b'').decode(errors='replace')}\nFAIL chat_prompt_{name}")
-                failed = True
+            failed |= not passes(f"chat_prompt_{name}", check, tokenizer, model, messages)
     return int(failed)
 
 

@@ -13,6 +13,7 @@ import gguf
 import numpy as np
 import torch
 import transformers
+from support.report import passes
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -147,12 +148,7 @@ def main():
     failed = False
     for name, case in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
-            try:
-                check(case, Path(folder))
-                print("ok  ", name)
-            except (AssertionError, subprocess.CalledProcessError) as error:
-                print(f"    {error} {getattr(error, 'stderr', b'')[-500:].decode(errors='replace')}\nFAIL {name}")
-                failed = True
+            failed |= not passes(name, check, case, Path(folder))
     return int(failed)
 
 

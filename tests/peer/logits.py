@@ -4,7 +4,6 @@ rotation, and on the real model in INFER_TEST_MODEL."""
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 import torch
 import transformers
 from conversion import CASES, INFER, run, save_model, save_tokenizer
+from support.report import passes
 
 # (device, batch size, greatest mean KL divergence)
 TINY_PATHS = [("reference", 64, 1e-9), ("cpu", 1, 1e-5), ("cpu", 200, 1e-5)]
@@ -62,12 +62,7 @@ def main():
     failed = False
     for name, check, subject in checks:
         with tempfile.TemporaryDirectory() as scratch:
-            try:
-                check(subject, Path(scratch))
-                print(f"ok   logits_{name}")
-            except (AssertionError, subprocess.CalledProcessError) as error:
-                print(f"    {error} {getattr(error, 'stderr', b'').decode(errors='replace')}\nFAIL logits_{name}")
-                failed = True
+            failed |= not passes(f"logits_{name}", check, subject, Path(scratch))
     return int(failed)
 
 

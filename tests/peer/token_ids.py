@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import gguf
+from support.report import SkipError, passes
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 INFER = Path(__file__).resolve().parents[2] / "build" / "infer"
@@ -52,10 +53,6 @@ ATOMS = [
     *"\u17b6\u200d\u2028\u2260\u2581\u3000\u3002\u3042\u304c\u4e2d\ud55c\uf900\ufffd\U0001f600\U00010400",
     *["  ", "'s", "'T", "'re", "'VE", "'ll", "'Ll", "'m", "'d", "1234", "\r\n", "word", "WORD"],
 ]
-
-
-class SkipError(Exception):
-    pass
 
 
 def folder(variable):
@@ -179,15 +176,8 @@ def main():
     for name, check in checks.items():
         if os.environ.get("TEST_FILTER", "") not in name:
             continue
-        try:
-            with tempfile.TemporaryDirectory() as scratch:
-                check(Path(scratch) / "model.gguf")
-            print(f"ok   {name}", flush=True)
-        except SkipError as reason:
-            print(f"skip {name}: {reason}")
-        except (AssertionError, subprocess.CalledProcessError) as error:
-            print(f"    {error}\nFAIL {name}")
-            failed = True
+        with tempfile.TemporaryDirectory() as scratch:
+            failed |= not passes(name, check, Path(scratch) / "model.gguf")
     return int(failed)
 
 
