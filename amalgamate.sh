@@ -14,7 +14,10 @@ expand() {
         '#include "'*)
             name=${line#*\"}
             name=${name%%\"*}
-            [ "$name" = public/manual.h ] || printf '\n/* >>>> src/%s */\n' "$name"
+            case $name in
+            public/manual.h | */files.h) ;;
+            *) printf '\n/* >>>> src/%s */\n' "$name" ;;
+            esac
             (expand "src/$name")
             ;;
         '/* amalgamate.sh puts spv/ here */') embed_modules ;;

@@ -13,6 +13,8 @@ typedef struct command {
 #define COMMANDS(X) \
     X(chat, "Talk with a model") \
     X(run, "Continue a text") \
+    X(embed, "Print the embeddings of texts, or rank them for a query") \
+    X(pull, "Download a model") \
     X(bench, "Time reading prompts and generating") \
     X(logits, "Write the logits of each position in a list of tokens") \
     X(devices, "List the devices that can run a model") \
@@ -21,6 +23,8 @@ typedef struct command {
     X(grammar, "Compile a grammar or a JSON Schema, and check a text against it") \
     X(info, "Print the metadata and tensors of a GGUF file") \
     X(convert, "Turn a Hugging Face folder into a GGUF file") \
+    X(quantize, "Write a GGUF file with smaller weights") \
+    X(perplexity, "Measure how well a model predicts a text") \
     X(help, "List the commands")
 /* clang-format on */
 

@@ -1,0 +1,6 @@
+#include "cli.h"
+
+int command_embed(int argc, char **argv) {
+    (void)argc;
+    cli_fail("'%s' is not written yet", argv[0]);
+}

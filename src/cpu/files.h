@@ -1,0 +1,5 @@
+#include "cpu/runner.h"
+#include "cpu/reference.c"
+#include "cpu/portable.c"
+#include "cpu/steps.c"
+#include "cpu/backend.c"

@@ -1,0 +1,8 @@
+#include "formats/half.c"
+#include "formats/types.c"
+#include "formats/value.c"
+#include "formats/names.c"
+#include "formats/gguf_read.c"
+#include "formats/gguf_get.c"
+#include "formats/gguf_write.c"
+#include "formats/quantize.c"

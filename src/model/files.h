@@ -1,0 +1,7 @@
+#include "model/plan.h"
+#include "model/backend.h"
+#include "model/cells.c"
+#include "model/architectures.c"
+#include "model/builder.c"
+#include "model/rope.c"
+#include "model/plan.c"
