@@ -1,4 +1,7 @@
 #include "formats/half.c"
+#include "formats/codebooks.h"
+#include "formats/unpack.c"
+#include "formats/unpack_codebook.c"
 #include "formats/types.c"
 #include "formats/value.c"
 #include "formats/names.c"

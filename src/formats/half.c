@@ -47,6 +47,12 @@ static inline uint16_t infer__load_u16(const uint8_t *bytes) {
     return value;
 }
 
+static inline uint32_t infer__load_u32(const uint8_t *bytes) {
+    uint32_t value;
+    memcpy(&value, bytes, sizeof value);
+    return value;
+}
+
 static inline float infer__load_half(const uint8_t *bytes) {
     return infer__half_to_float(infer__load_u16(bytes));
 }

@@ -6,6 +6,8 @@ typedef struct infer__type {
     uint32_t block_weights, block_bytes;
     /* `weight_count` is whole blocks. NULL for a type that we can list and cannot compute. */
     void (*dequantize)(const void *blocks, float *out, size_t weight_count);
+    /* One block: see infer__unpack. NULL also for the types of floats. */
+    void (*unpack)(const uint8_t *block, int8_t *codes, float *scales, float *minimums);
 } infer__type;
 
 static void infer__dequantize_f32(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
@@ -25,150 +27,109 @@ static void infer__dequantize_bf16(const void *__restrict blocks, float *__restr
     }
 }
 
-/* The 4-bit and 5-bit blocks of 32: an f16 scale; an f16 offset, or else the codes are centred on zero; the fifth bit
- * of each code, if there is one; then 16 bytes whose low halves are the first 16 codes. */
-static inline void infer__dequantize_nibbles(const void *__restrict blocks, float *__restrict out, size_t weight_count,
-                                             int bits, int has_offset) {
-    const uint8_t *at = (const uint8_t *)blocks;
-    const int centre = has_offset ? 0 : 1 << (bits - 1);
-    for (size_t done = 0; done < weight_count; done += 32) {
-        const float scale = infer__load_half(at), offset = has_offset ? infer__load_half(at + 2) : 0.0f;
-        at += has_offset ? 4 : 2;
-        uint32_t fifth_bits = 0;
-        if (bits == 5) {
-            memcpy(&fifth_bits, at, sizeof fifth_bits);
-            at += sizeof fifth_bits;
-        }
-        for (size_t i = 0; i < 16; i++) {
-            const int first = (at[i] & 15) | (int)(fifth_bits >> i & 1) << 4;
-            const int second = at[i] >> 4 | (int)(fifth_bits >> (i + 16) & 1) << 4;
-            out[done + i] = scale * (float)(first - centre) + offset;
-            out[done + i + 16] = scale * (float)(second - centre) + offset;
-        }
-        at += 16;
+/* Whole blocks of a quantised type, in the form that unpack.c describes. */
+static void infer__unpack(const infer__type *type, const void *blocks, size_t weight_count, int8_t *codes,
+                          float *scales, float *minimums) {
+    const uint8_t *block = (const uint8_t *)blocks;
+    memset(minimums, 0, weight_count / INFER__GROUP_WEIGHTS * sizeof *minimums);
+    for (size_t done = 0; done < weight_count; done += type->block_weights, block += type->block_bytes) {
+        type->unpack(block, codes + done, scales + done / INFER__GROUP_WEIGHTS, minimums + done / INFER__GROUP_WEIGHTS);
     }
 }
 
-static void infer__dequantize_q4_0(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    infer__dequantize_nibbles(blocks, out, weight_count, 4, 0);
-}
+static const infer__type *infer__type_info(uint32_t type);
 
-static void infer__dequantize_q4_1(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    infer__dequantize_nibbles(blocks, out, weight_count, 4, 1);
-}
-
-static void infer__dequantize_q5_0(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    infer__dequantize_nibbles(blocks, out, weight_count, 5, 0);
-}
-
-static void infer__dequantize_q5_1(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    infer__dequantize_nibbles(blocks, out, weight_count, 5, 1);
-}
-
-/* An f16 scale and 32 signed bytes. */
-static void infer__dequantize_q8_0(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    const uint8_t *block = (const uint8_t *)blocks;
-    for (size_t done = 0; done < weight_count; done += 32, block += 34) {
-        const float scale = infer__load_half(block);
-        for (size_t i = 0; i < 32; i++) out[done + i] = scale * (float)(int8_t)block[2 + i];
-    }
-}
-
-/* Q4_K and Q5_K, 8 groups of 32: an f16 for the scales and one for the minimums; 12 bytes of 6-bit scales and minimums;
- * 32 bytes of fifth bits, if any; 128 bytes in which each pair of groups shares 32. */
-static inline void infer__dequantize_groups(const void *__restrict blocks, float *__restrict out, size_t weight_count,
-                                            int bits) {
-    const uint8_t *block = (const uint8_t *)blocks;
-    for (size_t done = 0; done < weight_count; done += 256) {
-        const float scale_unit = infer__load_half(block), minimum_unit = infer__load_half(block + 2);
-        const uint8_t *fifth_bits = block + 16, *nibbles = block + (bits == 5 ? 48 : 16);
-        for (size_t group = 0; group < 8; group++) {
-            /* The last four groups keep their top two bits above the first four's six. */
-            const uint8_t *packed = block + 4 + group % 4;
-            const int scale_code = group < 4 ? packed[0] & 63 : (packed[8] & 15) | (packed[0] >> 6) << 4;
-            const int minimum_code = group < 4 ? packed[4] & 63 : packed[8] >> 4 | (packed[4] >> 6) << 4;
-            const float scale = scale_unit * (float)scale_code, minimum = minimum_unit * (float)minimum_code;
-            for (size_t i = 0; i < 32; i++) {
-                int code = nibbles[group / 2 * 32 + i] >> (group % 2 * 4) & 15;
-                if (bits == 5) code |= (fifth_bits[i] >> group & 1) << 4;
-                out[done + group * 32 + i] = scale * (float)code - minimum;
-            }
-        }
-        block = nibbles + 128;
-    }
-}
-
-static void infer__dequantize_q4_k(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    infer__dequantize_groups(blocks, out, weight_count, 4);
-}
-
-static void infer__dequantize_q5_k(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    infer__dequantize_groups(blocks, out, weight_count, 5);
-}
-
-/* 16 groups of 16: 128 bytes of low nibbles, 64 of high bit pairs, 16 signed scales and an f16 for those. Each half of
- * the block is four runs of 32 weights. */
-static void infer__dequantize_q6_k(const void *__restrict blocks, float *__restrict out, size_t weight_count) {
-    const uint8_t *block = (const uint8_t *)blocks;
-    for (size_t done = 0; done < weight_count; done += 256, block += 210) {
-        const float scale_unit = infer__load_half(block + 208);
-        for (size_t group = 0; group < 16; group++) {
-            const size_t half = group / 8, run = group % 8 / 2, start = group % 2 * 16;
-            const uint8_t *low = block + half * 64 + run % 2 * 32 + start, *high = block + 128 + half * 32 + start;
-            const float scale = scale_unit * (float)(int8_t)block[192 + group];
-            for (size_t i = 0; i < 16; i++) {
-                const int code = (low[i] >> (run / 2 * 4) & 15) | (high[i] >> (run * 2) & 3) << 4;
-                out[done + group * 16 + i] = scale * (float)(code - 32);
+static void infer__dequantize_blocks(infer_type type, const void *blocks, float *__restrict out, size_t weight_count) {
+    enum { PIECE = INFER__MOST_BLOCK_WEIGHTS };
+    const infer__type *info = infer__type_info(type);
+    const size_t piece_bytes = (size_t)PIECE / info->block_weights * info->block_bytes;
+    int8_t codes[PIECE];
+    float scales[PIECE / INFER__GROUP_WEIGHTS], minimums[PIECE / INFER__GROUP_WEIGHTS];
+    for (size_t done = 0; done < weight_count; done += PIECE) {
+        const size_t count = INFER__MIN(weight_count - done, (size_t)PIECE);
+        infer__unpack(info, (const uint8_t *)blocks + done / PIECE * piece_bytes, count, codes, scales, minimums);
+        for (size_t group = 0; group < count / INFER__GROUP_WEIGHTS; group++, out += INFER__GROUP_WEIGHTS) {
+            for (size_t i = 0; i < INFER__GROUP_WEIGHTS; i++) {
+                out[i] = scales[group] * (float)codes[group * INFER__GROUP_WEIGHTS + i] - minimums[group];
             }
         }
     }
 }
+
+#define INFER__DEQUANTIZER(name, type)                                                                                 \
+    static void infer__dequantize_##name(const void *blocks, float *out, size_t weight_count) {                        \
+        infer__dequantize_blocks(type, blocks, out, weight_count);                                                     \
+    }
+INFER__DEQUANTIZER(q4_0, INFER_TYPE_Q4_0)
+INFER__DEQUANTIZER(q4_1, INFER_TYPE_Q4_1)
+INFER__DEQUANTIZER(q5_0, INFER_TYPE_Q5_0)
+INFER__DEQUANTIZER(q5_1, INFER_TYPE_Q5_1)
+INFER__DEQUANTIZER(q8_0, INFER_TYPE_Q8_0)
+INFER__DEQUANTIZER(q2_k, INFER_TYPE_Q2_K)
+INFER__DEQUANTIZER(q3_k, INFER_TYPE_Q3_K)
+INFER__DEQUANTIZER(q4_k, INFER_TYPE_Q4_K)
+INFER__DEQUANTIZER(q5_k, INFER_TYPE_Q5_K)
+INFER__DEQUANTIZER(q6_k, INFER_TYPE_Q6_K)
+INFER__DEQUANTIZER(iq2_xxs, INFER_TYPE_IQ2_XXS)
+INFER__DEQUANTIZER(iq2_xs, INFER_TYPE_IQ2_XS)
+INFER__DEQUANTIZER(iq3_xxs, INFER_TYPE_IQ3_XXS)
+INFER__DEQUANTIZER(iq1_s, INFER_TYPE_IQ1_S)
+INFER__DEQUANTIZER(iq4_nl, INFER_TYPE_IQ4_NL)
+INFER__DEQUANTIZER(iq3_s, INFER_TYPE_IQ3_S)
+INFER__DEQUANTIZER(iq2_s, INFER_TYPE_IQ2_S)
+INFER__DEQUANTIZER(iq4_xs, INFER_TYPE_IQ4_XS)
+INFER__DEQUANTIZER(iq1_m, INFER_TYPE_IQ1_M)
+INFER__DEQUANTIZER(tq1_0, INFER_TYPE_TQ1_0)
+INFER__DEQUANTIZER(tq2_0, INFER_TYPE_TQ2_0)
+INFER__DEQUANTIZER(mxfp4, INFER_TYPE_MXFP4)
+INFER__DEQUANTIZER(nvfp4, INFER_TYPE_NVFP4)
+INFER__DEQUANTIZER(q1_0, INFER_TYPE_Q1_0)
 
 /* NULL if GGUF has no such type. */
 static const infer__type *infer__type_info(uint32_t type) {
     static const infer__type types[] = {
-        /*  0 */ {"F32", 1, 4, infer__dequantize_f32},
-        /*  1 */ {"F16", 1, 2, infer__dequantize_f16},
-        /*  2 */ {"Q4_0", 32, 18, infer__dequantize_q4_0},
-        /*  3 */ {"Q4_1", 32, 20, infer__dequantize_q4_1},
-        /*  4 */ {NULL, 0, 0, NULL},
-        /*  5 */ {NULL, 0, 0, NULL},
-        /*  6 */ {"Q5_0", 32, 22, infer__dequantize_q5_0},
-        /*  7 */ {"Q5_1", 32, 24, infer__dequantize_q5_1},
-        /*  8 */ {"Q8_0", 32, 34, infer__dequantize_q8_0},
-        /*  9 */ {"Q8_1", 32, 36, NULL},
-        /* 10 */ {"Q2_K", 256, 84, NULL},
-        /* 11 */ {"Q3_K", 256, 110, NULL},
-        /* 12 */ {"Q4_K", 256, 144, infer__dequantize_q4_k},
-        /* 13 */ {"Q5_K", 256, 176, infer__dequantize_q5_k},
-        /* 14 */ {"Q6_K", 256, 210, infer__dequantize_q6_k},
-        /* 15 */ {"Q8_K", 256, 292, NULL},
-        /* 16 */ {"IQ2_XXS", 256, 66, NULL},
-        /* 17 */ {"IQ2_XS", 256, 74, NULL},
-        /* 18 */ {"IQ3_XXS", 256, 98, NULL},
-        /* 19 */ {"IQ1_S", 256, 50, NULL},
-        /* 20 */ {"IQ4_NL", 32, 18, NULL},
-        /* 21 */ {"IQ3_S", 256, 110, NULL},
-        /* 22 */ {"IQ2_S", 256, 82, NULL},
-        /* 23 */ {"IQ4_XS", 256, 136, NULL},
-        /* 24 */ {"I8", 1, 1, NULL},
-        /* 25 */ {"I16", 1, 2, NULL},
-        /* 26 */ {"I32", 1, 4, NULL},
-        /* 27 */ {"I64", 1, 8, NULL},
-        /* 28 */ {"F64", 1, 8, NULL},
-        /* 29 */ {"IQ1_M", 256, 56, NULL},
-        /* 30 */ {"BF16", 1, 2, infer__dequantize_bf16},
-        /* 31 */ {NULL, 0, 0, NULL},
-        /* 32 */ {NULL, 0, 0, NULL},
-        /* 33 */ {NULL, 0, 0, NULL},
-        /* 34 */ {"TQ1_0", 256, 54, NULL},
-        /* 35 */ {"TQ2_0", 256, 66, NULL},
-        /* 36 */ {NULL, 0, 0, NULL},
-        /* 37 */ {NULL, 0, 0, NULL},
-        /* 38 */ {NULL, 0, 0, NULL},
-        /* 39 */ {"MXFP4", 32, 17, NULL},
-        /* 40 */ {"NVFP4", 64, 36, NULL},
-        /* 41 */ {"Q1_0", 128, 18, NULL},
+        /*  0 */ {"F32", 1, 4, infer__dequantize_f32, NULL},
+        /*  1 */ {"F16", 1, 2, infer__dequantize_f16, NULL},
+        /*  2 */ {"Q4_0", 32, 18, infer__dequantize_q4_0, infer__unpack_q4_0},
+        /*  3 */ {"Q4_1", 32, 20, infer__dequantize_q4_1, infer__unpack_q4_1},
+        /*  4 */ {NULL, 0, 0, NULL, NULL},
+        /*  5 */ {NULL, 0, 0, NULL, NULL},
+        /*  6 */ {"Q5_0", 32, 22, infer__dequantize_q5_0, infer__unpack_q5_0},
+        /*  7 */ {"Q5_1", 32, 24, infer__dequantize_q5_1, infer__unpack_q5_1},
+        /*  8 */ {"Q8_0", 32, 34, infer__dequantize_q8_0, infer__unpack_q8_0},
+        /*  9 */ {"Q8_1", 32, 36, NULL, NULL},
+        /* 10 */ {"Q2_K", 256, 84, infer__dequantize_q2_k, infer__unpack_q2_k},
+        /* 11 */ {"Q3_K", 256, 110, infer__dequantize_q3_k, infer__unpack_q3_k},
+        /* 12 */ {"Q4_K", 256, 144, infer__dequantize_q4_k, infer__unpack_q4_k},
+        /* 13 */ {"Q5_K", 256, 176, infer__dequantize_q5_k, infer__unpack_q5_k},
+        /* 14 */ {"Q6_K", 256, 210, infer__dequantize_q6_k, infer__unpack_q6_k},
+        /* 15 */ {"Q8_K", 256, 292, NULL, NULL},
+        /* 16 */ {"IQ2_XXS", 256, 66, infer__dequantize_iq2_xxs, infer__unpack_iq2_xxs},
+        /* 17 */ {"IQ2_XS", 256, 74, infer__dequantize_iq2_xs, infer__unpack_iq2_xs},
+        /* 18 */ {"IQ3_XXS", 256, 98, infer__dequantize_iq3_xxs, infer__unpack_iq3_xxs},
+        /* 19 */ {"IQ1_S", 256, 50, infer__dequantize_iq1_s, infer__unpack_iq1_s},
+        /* 20 */ {"IQ4_NL", 32, 18, infer__dequantize_iq4_nl, infer__unpack_iq4_nl},
+        /* 21 */ {"IQ3_S", 256, 110, infer__dequantize_iq3_s, infer__unpack_iq3_s},
+        /* 22 */ {"IQ2_S", 256, 82, infer__dequantize_iq2_s, infer__unpack_iq2_s},
+        /* 23 */ {"IQ4_XS", 256, 136, infer__dequantize_iq4_xs, infer__unpack_iq4_xs},
+        /* 24 */ {"I8", 1, 1, NULL, NULL},
+        /* 25 */ {"I16", 1, 2, NULL, NULL},
+        /* 26 */ {"I32", 1, 4, NULL, NULL},
+        /* 27 */ {"I64", 1, 8, NULL, NULL},
+        /* 28 */ {"F64", 1, 8, NULL, NULL},
+        /* 29 */ {"IQ1_M", 256, 56, infer__dequantize_iq1_m, infer__unpack_iq1_m},
+        /* 30 */ {"BF16", 1, 2, infer__dequantize_bf16, NULL},
+        /* 31 */ {NULL, 0, 0, NULL, NULL},
+        /* 32 */ {NULL, 0, 0, NULL, NULL},
+        /* 33 */ {NULL, 0, 0, NULL, NULL},
+        /* 34 */ {"TQ1_0", 256, 54, infer__dequantize_tq1_0, infer__unpack_tq1_0},
+        /* 35 */ {"TQ2_0", 256, 66, infer__dequantize_tq2_0, infer__unpack_tq2_0},
+        /* 36 */ {NULL, 0, 0, NULL, NULL},
+        /* 37 */ {NULL, 0, 0, NULL, NULL},
+        /* 38 */ {NULL, 0, 0, NULL, NULL},
+        /* 39 */ {"MXFP4", 32, 17, infer__dequantize_mxfp4, infer__unpack_mxfp4},
+        /* 40 */ {"NVFP4", 64, 36, infer__dequantize_nvfp4, infer__unpack_nvfp4},
+        /* 41 */ {"Q1_0", 128, 18, infer__dequantize_q1_0, infer__unpack_q1_0},
     };
     return type < INFER__COUNT(types) && types[type].name ? &types[type] : NULL;
 }

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Compares the header's weight types with those of PyPI's gguf, bit for bit."""
+"""Compares the header's weight types with those of PyPI's gguf, or of libggml where it lacks one, bit for bit."""
 
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,8 @@ import numpy as np
 
 HEADER = Path(__file__).resolve().parents[2] / "infer.h"
 Type = gguf.GGMLQuantizationType
-DECODED = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q4_K", "Q5_K", "Q6_K"]
+NOT_WEIGHTS = {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64"}
+DECODED = [kind.name for kind in Type if kind.name not in NOT_WEIGHTS]
 
 
 def load_library(folder):
@@ -27,6 +29,16 @@ def load_library(folder):
 
 def call(function, kind, source, target, count):
     return function(int(kind), source.ctypes, target.ctypes, ctypes.c_size_t(count), None)
+
+
+def libggml():
+    return ctypes.CDLL(str(Path(shutil.which("llama-quantize")).resolve().parents[1] / "lib" / "libggml-base.so"))
+
+
+def libggml_q1_0(blocks, count):
+    weights = np.empty(count, np.float32)
+    libggml().dequantize_row_q1_0(blocks.ctypes, weights.ctypes, ctypes.c_int64(count))
+    return weights
 
 
 def same_table(library, _):
@@ -45,8 +57,10 @@ def same_decoding(library, kind):
     blocks = np.random.default_rng(1).integers(0, 256, count // weights * size + 1, np.uint8)[1:]  # unaligned
     ours = np.empty(count, np.float32)
     with np.errstate(all="ignore"):
-        theirs = gguf.dequantize(blocks.copy(), kind)
-    return call(library.infer_dequantize, kind, blocks, ours, count) and np.array_equal(ours, theirs, equal_nan=True)
+        theirs = libggml_q1_0(blocks.copy(), count) if kind == Type.Q1_0 else gguf.dequantize(blocks.copy(), kind)
+    if not call(library.infer_dequantize, kind, blocks, ours, count):
+        return False
+    return ((ours.view(np.uint32) == theirs.view(np.uint32)) | (np.isnan(ours) & np.isnan(theirs))).all()
 
 
 def same_encoding(library, kind):
