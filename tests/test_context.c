@@ -60,7 +60,7 @@ static int goes_on_as_fresh(const fixture *made, uint32_t sequence, const int32_
 }
 
 static uint64_t pages_used(const infer_context *context) {
-    return infer_context_stats(context).cache_bytes_used / context->engine.runner->page_bytes;
+    return infer_context_stats(context).cache_bytes_used / context->engine.runner->page_bytes[INFER__PAGE_FULL];
 }
 
 static void batched_sequences_on(const char *device) {
@@ -248,9 +248,10 @@ static void a_failure_in_a_later_batch_undoes_the_call(void) {
 
 static void the_cache_spans_small_slabs(void) {
     fixture made = fixture_new("cpu", 0, 0);
-    made.context->engine.runner->max_slab_bytes = made.context->engine.runner->page_bytes;
+    made.context->engine.runner->max_slab_bytes = made.context->engine.runner->page_bytes[INFER__PAGE_FULL];
     CHECK(goes_on_as_fresh(&made, 0, made.tokens, 130));
-    CHECK(infer_context_stats(made.context).cache_bytes == 3 * made.context->engine.runner->page_bytes);
+    CHECK(infer_context_stats(made.context).cache_bytes ==
+          3 * made.context->engine.runner->page_bytes[INFER__PAGE_FULL]);
     fixture_free(&made);
 }
 

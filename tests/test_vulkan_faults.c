@@ -78,7 +78,7 @@ static void one_huge_block_spoils_no_other(void) {
 static void fill_page(infer__runner *runner, infer__page page, uint16_t bits) {
     static uint16_t portable[2 * INFER__PAGE_TOKENS * 32];
     for (size_t i = 0; i < INFER__COUNT(portable); i++) portable[i] = bits;
-    CHECK(runner->write_page(runner, page, portable, NULL));
+    CHECK(runner->write_page(runner, INFER__PAGE_FULL, page, portable, NULL));
 }
 
 static void freed_cells_may_hold_infinities(void) {
@@ -108,14 +108,15 @@ static void key_at(const infer_model *model, uint32_t position, float key[32]) {
     infer_context *context = gpu_context(model, 1, INFER_CACHE_F16);
     REQUIRE(context);
     infer__runner *runner = context->engine.runner;
-    CHECK(runner->add_slab(runner, runner->page_bytes, &pages[0], NULL));
+    CHECK(runner->add_slab(runner, INFER__PAGE_FULL, runner->page_bytes[INFER__PAGE_FULL], &pages[0], NULL));
     for (size_t i = 1; i < INFER__COUNT(pages); i++) pages[i] = pages[0];
     fill_page(runner, pages[0], 0);
     const infer__row row = {5, position, 0};
     const uint32_t order = 0;
-    const infer__page_table table = {pages, position / INFER__PAGE_TOKENS + 1};
+    const infer__page_table table = {{pages, pages}, position / INFER__PAGE_TOKENS + 1, 0, 0, 0, 0};
     const infer__batch batch = {&row, &order, &table, 1, 1, 1, 0, 0, 3, NULL};
-    CHECK(runner->run(runner, &batch, NULL, NULL) && runner->read_page(runner, pages[0], portable, NULL));
+    CHECK(runner->run(runner, &batch, NULL, NULL) &&
+          runner->read_page(runner, INFER__PAGE_FULL, pages[0], portable, NULL));
     infer_dequantize(INFER_TYPE_F16, &portable[(size_t)position % INFER__PAGE_TOKENS * 32], key, 32, NULL);
     infer_context_free(context);
 }

@@ -85,7 +85,7 @@ static void repacking_is_lossless(void) {
         static uint32_t order[300];
         static float found[300 * 512], expected[300 * 512];
         const infer__page pages[5] = {0};
-        const infer__page_table table = {pages, 5};
+        const infer__page_table table = {{pages, pages}, 5, 0, 0, 0, 0};
         for (uint32_t token = 0; token < 300; token++) rows[token].token = rows[token].position = order[token] = token;
         const infer__batch batch = {rows, order, &table, 300, 0, 1, 0, 0, 1, NULL};
         infer__runner *runner = &gpu_runner(context)->base;

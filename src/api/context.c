@@ -224,8 +224,8 @@ INFER_API infer_stats infer_context_stats(const infer_context *context) {
     if (!context) return stats;
     const infer__cache *cache = &context->engine.cache;
     stats = context->stats;
-    stats.cache_bytes = cache->page_count * cache->runner->page_bytes;
-    stats.cache_bytes_used = (cache->page_count - cache->free_count) * cache->runner->page_bytes;
+    stats.cache_bytes = cache->page_count * cache->runner->page_bytes[INFER__PAGE_FULL];
+    stats.cache_bytes_used = (cache->page_count - cache->free_count) * cache->runner->page_bytes[INFER__PAGE_FULL];
     stats.host_bytes = context->heap.host_bytes;
     stats.device_bytes = context->heap.device_bytes;
     return stats;

@@ -36,7 +36,7 @@ static void infer__fill_model_info(infer_model *model) {
     infer__gguf_string(model->gguf, "general.architecture", INFER__REQUIRED, &info->architecture, NULL);
     info->layers = model->plan.layer_count;
     info->width = model->plan.widths[INFER__SLOT_RESIDUAL];
-    info->vocabulary_size = model->plan.widths[INFER__SLOT_LOGITS];
+    info->vocabulary_size = model->plan.vocabulary_size;
     info->context_length = model->plan.context_length;
     info->device = model->backend->device;
     info->host_bytes = model->heap.host_bytes + model->gguf->heap.host_bytes + model->tokenizer->heap.host_bytes;
@@ -51,9 +51,9 @@ static int infer__model_init(infer_model *model, const infer_options *options, i
     model->tokenizer = infer_tokenizer_new(model->gguf, &options->host, err);
     if (!model->tokenizer) return 0;
     const uint32_t tokens = (uint32_t)infer_tokenizer_vocabulary(model->tokenizer).size;
-    if (tokens > model->plan.widths[INFER__SLOT_LOGITS]) {
+    if (tokens > model->plan.vocabulary_size) {
         return infer__fail(err, INFER_ERROR_CORRUPT, "tensor 'token_embd.weight' has %u rows for %u tokens",
-                           model->plan.widths[INFER__SLOT_LOGITS], tokens);
+                           model->plan.vocabulary_size, tokens);
     }
     model->backend = infer__place(&model->heap, &model->plan, options, err);
     return model->backend != NULL;

@@ -12,12 +12,13 @@ typedef struct infer__saved_stream {
 } infer__saved_stream;
 
 static uint64_t infer__saved_cell_bytes(const infer__plan *plan, const infer_type types[2], uint64_t length) {
-    return infer__portable_page_bytes(plan, types) / INFER__PAGE_TOKENS * length;
+    return infer__portable_page_bytes(plan, INFER__PAGE_FULL, types) / INFER__PAGE_TOKENS * length;
 }
 
 static char *infer__new_portable_page(infer_context *context, infer_error *err) {
     const infer__engine *engine = &context->engine;
-    return INFER__NEW(&context->heap, char, infer__portable_page_bytes(engine->plan, engine->runner->cell_types),
+    return INFER__NEW(&context->heap, char,
+                      infer__portable_page_bytes(engine->plan, INFER__PAGE_FULL, engine->runner->cell_types),
                       "a page's copy", err);
 }
 
@@ -69,8 +70,8 @@ static int infer__write_state(infer_context *context, infer__state_output *outpu
     int ok = page && infer__state_write_start(output, context->model, sections, err);
     for (uint32_t first = 0; ok && first < sequence->length; first += INFER__PAGE_TOKENS) {
         const uint32_t count = INFER__MIN(sequence->length - first, (uint32_t)INFER__PAGE_TOKENS);
-        ok = runner->read_page(runner, sequence->addresses[first / INFER__PAGE_TOKENS], page, err);
-        for (infer__strip strip = infer__strips(context->engine.plan, runner->cell_types);
+        ok = runner->read_page(runner, INFER__PAGE_FULL, sequence->addresses[first / INFER__PAGE_TOKENS], page, err);
+        for (infer__strip strip = infer__strips(context->engine.plan, INFER__PAGE_FULL, runner->cell_types);
              ok && infer__next_strip(&strip);) {
             ok = infer__state_write(output, page + strip.offset, count * strip.cell_bytes, err);
         }
@@ -162,12 +163,14 @@ static int infer__load_sequence(infer_context *context, const infer__section *se
     int ok = page && infer__sequence_make_room(&engine->cache, sequence, length, err);
     for (uint32_t first = 0; ok && first < length; first += INFER__PAGE_TOKENS) {
         const uint32_t count = INFER__MIN(length - first, (uint32_t)INFER__PAGE_TOKENS);
-        for (infer__strip strip = infer__strips(engine->plan, engine->runner->cell_types); infer__next_strip(&strip);) {
+        for (infer__strip strip = infer__strips(engine->plan, INFER__PAGE_FULL, engine->runner->cell_types);
+             infer__next_strip(&strip);) {
             infer__convert_cells(strip.type, page + strip.offset, types[strip.side], cells, count,
                                  strip.attention->head_size);
             cells += count * infer__cell_bytes(types[strip.side], strip.attention->head_size);
         }
-        ok = engine->runner->write_page(engine->runner, sequence->addresses[first / INFER__PAGE_TOKENS], page, err);
+        ok = engine->runner->write_page(engine->runner, INFER__PAGE_FULL,
+                                        sequence->addresses[first / INFER__PAGE_TOKENS], page, err);
     }
     infer__release(&context->heap, page);
     for (uint32_t i = 0; ok && i < length; i++)

@@ -8,8 +8,10 @@ typedef struct infer__cpu_backend {
     uint32_t threads;
 } infer__cpu_backend;
 
-static int infer__cpu_add_slab(infer__runner *runner, uint64_t bytes, infer__page *first_page, infer_error *err) {
+static int infer__cpu_add_slab(infer__runner *runner, infer__page_kind kind, uint64_t bytes, infer__page *first_page,
+                               infer_error *err) {
     infer__cpu_runner *cpu = (infer__cpu_runner *)runner;
+    (void)kind;
     const size_t size = (size_t)INFER__MIN(bytes + INFER__ALIGNMENT, (uint64_t)SIZE_MAX);
     void **slab = (void **)infer__allocate_raw(cpu->heap, 1, size, "key-value cache", err);
     if (!slab) return 0;
@@ -19,23 +21,26 @@ static int infer__cpu_add_slab(infer__runner *runner, uint64_t bytes, infer__pag
     return 1;
 }
 
-static int infer__cpu_copy_page(infer__runner *runner, infer__page to, infer__page from, infer_error *err) {
+static int infer__cpu_copy_page(infer__runner *runner, infer__page_kind kind, infer__page to, infer__page from,
+                                infer_error *err) {
     (void)err;
-    memcpy((void *)(uintptr_t)to, (const void *)(uintptr_t)from, (size_t)runner->page_bytes); /* NOLINT */
+    memcpy((void *)(uintptr_t)to, (const void *)(uintptr_t)from, (size_t)runner->page_bytes[kind]); /* NOLINT */
     return 1;
 }
 
-static int infer__cpu_read_page(infer__runner *runner, infer__page page, void *portable, infer_error *err) {
-    return infer__cpu_copy_page(runner, (uintptr_t)portable, page, err);
+static int infer__cpu_read_page(infer__runner *runner, infer__page_kind kind, infer__page page, void *portable,
+                                infer_error *err) {
+    return infer__cpu_copy_page(runner, kind, (uintptr_t)portable, page, err);
 }
 
-static int infer__cpu_write_page(infer__runner *runner, infer__page page, const void *portable, infer_error *err) {
-    return infer__cpu_copy_page(runner, page, (uintptr_t)portable, err);
+static int infer__cpu_write_page(infer__runner *runner, infer__page_kind kind, infer__page page, const void *portable,
+                                 infer_error *err) {
+    return infer__cpu_copy_page(runner, kind, page, (uintptr_t)portable, err);
 }
 
 static const float *infer__cpu_read_logits(infer__runner *runner, uint32_t output, infer_error *err) {
     (void)err;
-    return infer__cpu_row((const infer__cpu_runner *)runner, INFER__SLOT_LOGITS, output);
+    return infer__cpu_row((const infer__cpu_runner *)runner, INFER__SLOT_RESULT, output);
 }
 
 static int infer__cpu_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err) {
@@ -48,7 +53,7 @@ static int infer__cpu_run(infer__runner *runner, const infer__batch *batch, infe
     }
     for (uint32_t i = 0; batch->end_step == cpu->plan->step_count && i < batch->output_count; i++) {
         INFER__ZERO(outputs[i]);
-        outputs[i].logits = infer__cpu_row(cpu, INFER__SLOT_LOGITS, i);
+        outputs[i].logits = infer__cpu_row(cpu, INFER__SLOT_RESULT, i);
     }
     return 1;
 }
@@ -61,6 +66,14 @@ static int infer__cpu_read_slot(infer__runner *runner, infer__slot slot, uint32_
     return 1;
 }
 
+static int infer__cpu_write_slot(infer__runner *runner, infer__slot slot, uint32_t row_count, const float *values,
+                                 infer_error *err) {
+    const infer__cpu_runner *cpu = (const infer__cpu_runner *)runner;
+    (void)err;
+    memcpy(cpu->slots[slot], values, (size_t)row_count * cpu->plan->widths[slot] * sizeof *values);
+    return 1;
+}
+
 static void infer__cpu_runner_free(infer__runner *runner) {
     infer__cpu_runner *cpu = (infer__cpu_runner *)runner;
     infer__pool_free(cpu->pool);
@@ -69,7 +82,7 @@ static void infer__cpu_runner_free(infer__runner *runner) {
         cpu->slabs = *(void **)slab;
         infer__release(cpu->heap, slab);
     }
-    for (int slot = 0; slot < INFER__SLOT_COUNT; slot++) infer__release(cpu->heap, cpu->slots[slot]);
+    for (int slot = 0; slot < INFER__MAX_SLOTS; slot++) infer__release(cpu->heap, cpu->slots[slot]);
     infer__release(cpu->heap, cpu->normed);
     infer__release(cpu->heap, cpu->scratch);
     infer__release(cpu->heap, cpu->layer_offsets);
@@ -88,22 +101,22 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
     if (!cpu->layer_offsets) return 0;
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         const size_t width = plan->widths[step->input];
-        if (step->norm) normed_width = INFER__MAX(normed_width, width);
+        if (step->norm.kind) normed_width = INFER__MAX(normed_width, width);
         if (step->kind == INFER__STEP_PRODUCT) scratch = INFER__MAX(scratch, width * 2 * INFER__CPU_TILE);
         if (step->kind != INFER__STEP_ATTENTION) continue;
         scratch = INFER__MAX(scratch, infer__attention_scratch(&step->attention));
     }
-    infer__strip strip = infer__strips(plan, cpu->base.cell_types);
+    infer__strip strip = infer__strips(plan, INFER__PAGE_FULL, cpu->base.cell_types);
     while (infer__next_strip(&strip)) {
         if (strip.side == INFER__KEYS && strip.head == 0)
             cpu->layer_offsets[strip.attention->cache_layer] = strip.offset;
     }
-    cpu->base.page_bytes = strip.offset;
-    cpu->base.max_slab_bytes = INFER__MAX(cpu->base.page_bytes, (uint64_t)1 << 30);
+    cpu->base.page_bytes[INFER__PAGE_FULL] = strip.offset;
+    cpu->base.max_slab_bytes = INFER__MAX(cpu->base.page_bytes[INFER__PAGE_FULL], (uint64_t)1 << 30);
     cpu->scratch_floats = INFER__ROUND_UP(scratch, INFER__ALIGNMENT);
 
-    for (int slot = 0; slot < INFER__SLOT_COUNT; slot++) {
-        const uint32_t rows = slot == INFER__SLOT_LOGITS ? options->max_outputs : options->max_rows;
+    for (uint32_t slot = 0; slot < plan->slot_count; slot++) {
+        const uint32_t rows = slot == INFER__SLOT_RESULT ? options->max_outputs : options->max_rows;
         cpu->slots[slot] = infer__allocate_rows(cpu->heap, rows, plan->widths[slot], err);
         if (!cpu->slots[slot]) return 0;
     }
@@ -129,6 +142,7 @@ static infer__runner *infer__cpu_runner_new(infer__backend *base, infer__heap *h
     cpu->base.read_logits = infer__cpu_read_logits;
     cpu->base.run = infer__cpu_run;
     cpu->base.read_slot = infer__cpu_read_slot;
+    cpu->base.write_slot = infer__cpu_write_slot;
     cpu->base.destroy = infer__cpu_runner_free;
     cpu->heap = heap;
     cpu->plan = backend->plan;

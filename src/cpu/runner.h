@@ -28,7 +28,7 @@ struct infer__cpu_runner {
     const infer__plan *plan;
     const infer__cpu_kernels *kernels;
     infer__pool *pool;
-    float *slots[INFER__SLOT_COUNT];
+    float *slots[INFER__MAX_SLOTS];
     float *normed;  /* a product's input after its norm */
     float *scratch; /* `scratch_floats` for each thread */
     size_t scratch_floats;
@@ -50,7 +50,8 @@ static float *infer__cpu_row(const infer__cpu_runner *cpu, infer__slot slot, uin
 static void *infer__cpu_cell(const infer__cpu_runner *cpu, uint32_t sequence, uint32_t position, infer__cache_side side,
                              uint32_t kv_head) {
     const infer__attention *attention = &cpu->step->attention;
-    char *page = (char *)(uintptr_t)cpu->batch->sequences[sequence].pages[position / INFER__PAGE_TOKENS]; /* NOLINT */
+    char *page = (char *)(uintptr_t)cpu->batch->sequences[sequence]
+                     .pages[INFER__PAGE_FULL][position / INFER__PAGE_TOKENS]; /* NOLINT */
     const size_t all_keys = (size_t)attention->kv_heads * INFER__PAGE_TOKENS * cpu->cell_bytes[INFER__KEYS];
     const size_t cell = (size_t)kv_head * INFER__PAGE_TOKENS + position % INFER__PAGE_TOKENS;
     return page + cpu->layer_offsets[attention->cache_layer] + (side == INFER__VALUES ? all_keys : 0) +

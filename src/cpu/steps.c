@@ -32,12 +32,8 @@ static void infer__cpu_norm_task(void *user, uint32_t row, uint32_t thread) {
     const infer__step *step = cpu->step;
     const uint32_t width = cpu->plan->widths[step->input];
     (void)thread;
-    infer__rms_norm(infer__cpu_row(cpu, step->input, row), step->norm, width, step->epsilon,
+    infer__rms_norm(infer__cpu_row(cpu, step->input, row), step->norm.weights, width, step->epsilon,
                     cpu->normed + (size_t)row * width);
-}
-
-static uint32_t infer__segment_outputs(const infer__segment *segment) {
-    return (uint32_t)segment->weights->dimensions[1];
 }
 
 static uint32_t infer__segment_tiles(const infer__segment *segment) {
@@ -56,8 +52,8 @@ static void infer__cpu_product_task(void *user, uint32_t tile, uint32_t thread) 
     }
     const uint32_t width = cpu->plan->widths[step->input], first = tile * INFER__CPU_TILE;
     const uint32_t count = INFER__MIN(infer__segment_outputs(segment) - first, (uint32_t)INFER__CPU_TILE);
-    const uint32_t parts = step->finish == INFER__FINISH_GATE_SILU ? 2 : 1;
-    const float *inputs = step->norm ? cpu->normed : cpu->slots[step->input];
+    const uint32_t parts = step->is_gated ? 2 : 1;
+    const float *inputs = step->norm.kind ? cpu->normed : cpu->slots[step->input];
     float *weights = infer__cpu_scratch(cpu, thread);
     for (uint32_t part = 0; part < parts; part++) {
         infer__unpack_rows(segment[part].weights, first, count, weights + (size_t)part * count * width);
@@ -71,27 +67,18 @@ static void infer__cpu_product_task(void *user, uint32_t tile, uint32_t thread) 
             for (uint32_t i = 0; bias && i < count; i++) sums[part * count + i] += bias[first + i];
         }
         for (uint32_t i = 0; i < count; i++) {
-            switch (step->finish) {
-            case INFER__FINISH_STORE:
-                result[i] = sums[i];
-                break;
-            case INFER__FINISH_ADD:
-                result[i] += sums[i];
-                break;
-            case INFER__FINISH_GATE_SILU:
-                result[i] = sums[i] / (1 + expf(-sums[i])) * sums[count + i];
-                break;
-            }
+            if (step->is_gated) sums[i] = sums[i] / (1 + expf(-sums[i])) * sums[count + i];
+            result[i] = step->adds ? result[i] + sums[i] : sums[i];
         }
     }
 }
 
 static void infer__cpu_product(infer__cpu_runner *cpu) {
     const infer__step *step = cpu->step;
-    const uint32_t side_by_side = step->finish == INFER__FINISH_GATE_SILU ? 1 : step->segment_count;
+    const uint32_t side_by_side = step->is_gated ? 1 : step->segment_count;
     uint32_t tiles = 0;
     for (uint32_t i = 0; i < side_by_side; i++) tiles += infer__segment_tiles(&step->segments[i]);
-    if (step->norm) infer__pool_run(cpu->pool, infer__cpu_norm_task, cpu, cpu->row_count);
+    if (step->norm.kind) infer__pool_run(cpu->pool, infer__cpu_norm_task, cpu, cpu->row_count);
     infer__pool_run(cpu->pool, infer__cpu_product_task, cpu, tiles);
 }
 
@@ -183,6 +170,8 @@ static void infer__cpu_run_step(infer__cpu_runner *cpu, const infer__batch *batc
         break;
     case INFER__STEP_ATTENTION:
         infer__cpu_attention(cpu);
+        break;
+    default:
         break;
     }
 }

@@ -50,21 +50,22 @@ static void infer__cache_drop_page(infer__cache *cache, uint32_t index) {
 static int infer__cache_grow(infer__cache *cache, uint32_t wanted, infer_error *err) {
     infer__runner *runner = cache->runner;
     uint64_t count = INFER__MAX(cache->page_count, (uint32_t)INFER__FIRST_SLAB_PAGES);
-    count = INFER__MIN(count, INFER__MAX_SPARE_BYTES / runner->page_bytes);
+    count = INFER__MIN(count, INFER__MAX_SPARE_BYTES / runner->page_bytes[INFER__PAGE_FULL]);
     count = INFER__MAX(count, wanted);
-    count = INFER__MIN(count, runner->max_slab_bytes / runner->page_bytes);
+    count = INFER__MIN(count, runner->max_slab_bytes / runner->page_bytes[INFER__PAGE_FULL]);
     const size_t total = (size_t)(cache->page_count + count);
     if (!INFER__RESERVE(cache->heap, cache->pages, cache->page_capacity, total, "cache pages", err)) return 0;
 
     infer__page first;
     infer_error failure;
-    for (; !runner->add_slab(runner, count * runner->page_bytes, &first, &failure); count /= 2) {
+    for (; !runner->add_slab(runner, INFER__PAGE_FULL, count * runner->page_bytes[INFER__PAGE_FULL], &first, &failure);
+         count /= 2) {
         if (failure.code != INFER_ERROR_OUT_OF_MEMORY || count == 1) {
             return infer__fail(err, failure.code, "%s", failure.message);
         }
     }
     for (uint32_t i = (uint32_t)count; i-- > 0;) { /* backwards, so that pages are taken in order */
-        cache->pages[cache->page_count + i].address = first + i * runner->page_bytes;
+        cache->pages[cache->page_count + i].address = first + i * runner->page_bytes[INFER__PAGE_FULL];
         cache->pages[cache->page_count + i].references = 1;
         infer__cache_drop_page(cache, cache->page_count + i);
     }
@@ -147,7 +148,8 @@ static int infer__sequence_own_page(infer__cache *cache, infer__sequence *sequen
     uint32_t page;
     if (cache->pages[sequence->pages[at]].references == 1) return 1;
     if (!infer__cache_take_page(cache, wanted, &page, err)) return 0;
-    if (!cache->runner->copy_page(cache->runner, cache->pages[page].address, sequence->addresses[at], err)) {
+    if (!cache->runner->copy_page(cache->runner, INFER__PAGE_FULL, cache->pages[page].address, sequence->addresses[at],
+                                  err)) {
         infer__cache_drop_page(cache, page);
         return 0;
     }

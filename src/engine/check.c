@@ -28,17 +28,20 @@ typedef struct infer__checker {
 static infer__page infer__shadow_page(const infer__checker *checker, infer__page page) {
     const infer__shadow_slab *slab = checker->slabs;
     while (page - slab->device >= slab->device_bytes) slab++;
-    return slab->shadow + (page - slab->device) / checker->device->page_bytes * checker->shadow->page_bytes;
+    return slab->shadow + (page - slab->device) / checker->device->page_bytes[INFER__PAGE_FULL] *
+                              checker->shadow->page_bytes[INFER__PAGE_FULL];
 }
 
-static int infer__checker_add_slab(infer__runner *runner, uint64_t bytes, infer__page *first_page, infer_error *err) {
+static int infer__checker_add_slab(infer__runner *runner, infer__page_kind kind, uint64_t bytes,
+                                   infer__page *first_page, infer_error *err) {
     infer__checker *checker = (infer__checker *)runner;
     infer__shadow_slab slab = {0, 0, bytes};
-    const uint64_t shadow_bytes = bytes / runner->page_bytes * checker->shadow->page_bytes;
+    const uint64_t shadow_bytes =
+        bytes / runner->page_bytes[INFER__PAGE_FULL] * checker->shadow->page_bytes[INFER__PAGE_FULL];
     if (!INFER__RESERVE(checker->heap, checker->slabs, checker->slab_capacity, checker->slab_count + 1, "checks",
                         err) ||
-        !checker->device->add_slab(checker->device, bytes, &slab.device, err) ||
-        !checker->shadow->add_slab(checker->shadow, shadow_bytes, &slab.shadow, err)) {
+        !checker->device->add_slab(checker->device, kind, bytes, &slab.device, err) ||
+        !checker->shadow->add_slab(checker->shadow, kind, shadow_bytes, &slab.shadow, err)) {
         return 0;
     }
     checker->slabs[checker->slab_count++] = slab;
@@ -46,28 +49,31 @@ static int infer__checker_add_slab(infer__runner *runner, uint64_t bytes, infer_
     return 1;
 }
 
-static int infer__checker_copy_page(infer__runner *runner, infer__page to, infer__page from, infer_error *err) {
+static int infer__checker_copy_page(infer__runner *runner, infer__page_kind kind, infer__page to, infer__page from,
+                                    infer_error *err) {
     const infer__checker *checker = (const infer__checker *)runner;
-    return checker->device->copy_page(checker->device, to, from, err) &&
-           checker->shadow->copy_page(checker->shadow, infer__shadow_page(checker, to),
+    return checker->device->copy_page(checker->device, kind, to, from, err) &&
+           checker->shadow->copy_page(checker->shadow, kind, infer__shadow_page(checker, to),
                                       infer__shadow_page(checker, from), err);
 }
 
-static int infer__checker_read_page(infer__runner *runner, infer__page page, void *portable, infer_error *err) {
+static int infer__checker_read_page(infer__runner *runner, infer__page_kind kind, infer__page page, void *portable,
+                                    infer_error *err) {
     infer__runner *device = ((infer__checker *)runner)->device;
-    return device->read_page(device, page, portable, err);
+    return device->read_page(device, kind, page, portable, err);
 }
 
-static int infer__checker_write_page(infer__runner *runner, infer__page page, const void *portable, infer_error *err) {
+static int infer__checker_write_page(infer__runner *runner, infer__page_kind kind, infer__page page,
+                                     const void *portable, infer_error *err) {
     const infer__checker *checker = (const infer__checker *)runner;
     char *shadow = (char *)(uintptr_t)infer__shadow_page(checker, page); /* NOLINT */
-    infer__strip from = infer__strips(checker->plan, runner->cell_types);
-    infer__strip to = infer__strips(checker->plan, checker->shadow->cell_types);
+    infer__strip from = infer__strips(checker->plan, INFER__PAGE_FULL, runner->cell_types);
+    infer__strip to = infer__strips(checker->plan, INFER__PAGE_FULL, checker->shadow->cell_types);
     while (infer__next_strip(&from) && infer__next_strip(&to)) {
         infer__convert_cells(to.type, shadow + to.offset, from.type, (const char *)portable + from.offset,
                              INFER__PAGE_TOKENS, to.attention->head_size);
     }
-    return checker->device->write_page(checker->device, page, portable, err);
+    return checker->device->write_page(checker->device, kind, page, portable, err);
 }
 
 static const float *infer__checker_read_logits(infer__runner *runner, uint32_t output, infer_error *err) {
@@ -92,9 +98,10 @@ static int infer__checker_translate(infer__checker *checker, const infer__batch 
     infer__page *next = checker->pages;
     for (uint32_t i = 0; i < batch->sequence_count; i++) {
         const infer__page_table *table = &batch->sequences[i];
-        checker->tables[i].pages = next;
+        checker->tables[i].pages[INFER__PAGE_FULL] = next;
         checker->tables[i].page_count = table->page_count;
-        for (uint32_t k = 0; k < table->page_count; k++) *next++ = infer__shadow_page(checker, table->pages[k]);
+        for (uint32_t k = 0; k < table->page_count; k++)
+            *next++ = infer__shadow_page(checker, table->pages[INFER__PAGE_FULL][k]);
     }
     return 1;
 }
@@ -178,7 +185,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
         device->destroy(device);
         return NULL;
     }
-    checker->base.page_bytes = device->page_bytes;
+    checker->base.page_bytes[INFER__PAGE_FULL] = device->page_bytes[INFER__PAGE_FULL];
     checker->base.max_slab_bytes = device->max_slab_bytes;
     checker->base.add_slab = infer__checker_add_slab;
     checker->base.copy_page = infer__checker_copy_page;

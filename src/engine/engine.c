@@ -63,7 +63,7 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     if (engine->tables) engine->members = INFER__NEW(heap, infer__member, rows, "batch", err);
     if (engine->members) engine->outputs = INFER__NEW(heap, infer__output, rows, "batch", err);
     return engine->outputs && INFER__RESERVE(heap, engine->results, engine->result_capacity, rows, "results", err) &&
-           infer__sampler_room_init(&engine->room, heap, plan->widths[INFER__SLOT_LOGITS], err);
+           infer__sampler_room_init(&engine->room, heap, plan->vocabulary_size, err);
 }
 
 static void infer__engine_release(infer__engine *engine) {
@@ -89,7 +89,7 @@ static uint32_t infer__batch_size(const infer__engine *engine, const infer_row *
 /* Checks the rows and allocates all that they need, so that nothing runs unless everything can. */
 static int infer__engine_admit(infer__engine *engine, const infer_row *rows, size_t count, infer_error *err) {
     infer__cache *cache = &engine->cache;
-    const uint32_t vocabulary = engine->plan->widths[INFER__SLOT_LOGITS];
+    const uint32_t vocabulary = engine->plan->vocabulary_size;
     size_t outputs = 0, saved_rows = 0, last_batch = 0;
     for (size_t at = 0; at < count; at += infer__batch_size(engine, rows + at, count - at)) last_batch = at;
     for (size_t i = 0; i < count; i++) {
@@ -148,7 +148,7 @@ static void infer__engine_build_batch(infer__engine *engine, const infer_row *ro
     for (uint32_t i = 0, start = 0; i < batch->sequence_count; i++) {
         infer__member *member = &engine->members[i];
         const infer__sequence *sequence = member->sequence;
-        engine->tables[i].pages = sequence->addresses;
+        engine->tables[i].pages[INFER__PAGE_FULL] = sequence->addresses;
         engine->tables[i].page_count = infer__pages_for(sequence->length + sequence->rows_placed + member->row_count);
         member->next_in_order = start;
         start += member->row_count;
@@ -182,11 +182,12 @@ static infer__decision infer__engine_decision(infer__engine *engine, uint32_t id
 
 static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows, uint32_t count, int is_last,
                                    infer_error *err) {
-    const size_t vocabulary = engine->plan->widths[INFER__SLOT_LOGITS];
+    const size_t vocabulary = engine->plan->vocabulary_size;
     infer__batch batch;
     infer__engine_build_batch(engine, rows, count, &batch);
     if (!engine->runner->run(engine->runner, &batch, engine->outputs, err)) return 0;
-    if (batch.step_seconds) infer__profile_count(&engine->profile, engine->plan, &batch, engine->runner->page_bytes);
+    if (batch.step_seconds)
+        infer__profile_count(&engine->profile, engine->plan, &batch, engine->runner->page_bytes[INFER__PAGE_FULL]);
 
     for (uint32_t i = 0, output = 0; engine->sampler && i < count; i++) {
         if (!rows[i].want) continue;

@@ -12,7 +12,8 @@ typedef struct infer__shifter {
 /* Moves `count` positions that lie in one page to positions that lie in one page. */
 static void infer__shift_cells(const infer__shifter *shifter, uint32_t to, uint32_t from, uint32_t count) {
     const infer__engine *engine = shifter->engine;
-    for (infer__strip strip = infer__strips(engine->plan, engine->runner->cell_types); infer__next_strip(&strip);) {
+    for (infer__strip strip = infer__strips(engine->plan, INFER__PAGE_FULL, engine->runner->cell_types);
+         infer__next_strip(&strip);) {
         char *target = shifter->target + strip.offset + to % INFER__PAGE_TOKENS * strip.cell_bytes;
         const char *source = shifter->source + strip.offset + from % INFER__PAGE_TOKENS * strip.cell_bytes;
         if (strip.side == INFER__VALUES) {
@@ -43,19 +44,21 @@ static int infer__shift_pages(infer__shifter *shifter, uint32_t to, uint32_t fro
     const infer__page *pages = shifter->sequence->addresses;
     for (const uint32_t end = to + count; to < end;) {
         const uint32_t page = to / INFER__PAGE_TOKENS, page_end = INFER__MIN(end, (page + 1) * INFER__PAGE_TOKENS);
-        if (page_end - to < INFER__PAGE_TOKENS && !runner->read_page(runner, pages[page], shifter->target, err))
+        if (page_end - to < INFER__PAGE_TOKENS &&
+            !runner->read_page(runner, INFER__PAGE_FULL, pages[page], shifter->target, err))
             return 0;
         while (to < page_end) {
             const uint32_t piece = INFER__MIN(page_end - to, INFER__PAGE_TOKENS - from % INFER__PAGE_TOKENS);
             if (shifter->source_page != from / INFER__PAGE_TOKENS) {
                 shifter->source_page = from / INFER__PAGE_TOKENS;
-                if (!runner->read_page(runner, pages[shifter->source_page], shifter->source, err)) return 0;
+                if (!runner->read_page(runner, INFER__PAGE_FULL, pages[shifter->source_page], shifter->source, err))
+                    return 0;
             }
             infer__shift_cells(shifter, to, from, piece);
             to += piece;
             from += piece;
         }
-        if (!runner->write_page(runner, pages[page], shifter->target, err)) return 0;
+        if (!runner->write_page(runner, INFER__PAGE_FULL, pages[page], shifter->target, err)) return 0;
     }
     return 1;
 }
@@ -68,8 +71,8 @@ static int infer__sequence_move(infer__engine *engine, infer__sequence *sequence
     for (uint32_t page = to / INFER__PAGE_TOKENS, end = infer__pages_for(to + count); page < end; page++) {
         if (!infer__sequence_own_page(&engine->cache, sequence, page, 1, err)) return 0;
     }
-    const size_t page_bytes = infer__portable_page_bytes(engine->plan, engine->runner->cell_types);
-    const size_t width = engine->plan->widths[INFER__SLOT_QKV]; /* no head is wider */
+    const size_t page_bytes = infer__portable_page_bytes(engine->plan, INFER__PAGE_FULL, engine->runner->cell_types);
+    const size_t width = INFER__MAX_HEAD_SIZE;
     infer__shifter shifter = {engine, sequence, NULL, NULL, UINT32_MAX, NULL, NULL};
     shifter.key = (float *)infer__allocate_raw(engine->heap, 2, width * sizeof(float) + page_bytes, "shifting", err);
     if (!shifter.key) return 0;

@@ -2,21 +2,40 @@
  * one context's slots and cache memory, and is used by one thread at a time. */
 
 enum {
-    INFER__PAGE_TOKENS = 64,    /* a page holds every layer's keys and values for this many positions */
+    INFER__PAGE_TOKENS = 64,    /* a page holds its layers' keys and values for this many positions */
     INFER__MAX_CANDIDATES = 128 /* the largest `top_k` that a batch may ask for */
 };
 
 /* Where a page lies: a host pointer or a device address. What is inside is the runner's business. */
 typedef uint64_t infer__page;
 
+/* Layers with a window have pages of their own, which can go once the window has passed. A sequence's recurrent state,
+ * of all steps, is one page of floats that is the same on every device. */
+typedef enum infer__page_kind {
+    INFER__PAGE_FULL,
+    INFER__PAGE_WINDOW,
+    INFER__PAGE_STATE,
+    INFER__PAGE_KINDS
+} infer__page_kind;
+
+static infer__page_kind infer__attention_page_kind(const infer__attention *attention) {
+    return attention->window ? INFER__PAGE_WINDOW : INFER__PAGE_FULL;
+}
+
 typedef struct infer__row {
     uint32_t token, position;
     uint32_t sequence; /* an index into the batch's `sequences` */
 } infer__row;
 
+/* A kind of page that the plan has no use for is left unset. */
 typedef struct infer__page_table {
-    const infer__page *pages; /* covers every position up to the sequence's last row */
+    const infer__page *pages[2]; /* full and window; each covers every position up to the sequence's last row */
     uint32_t page_count;
+    uint32_t first_window_page; /* no row of the batch sees those before it, whose entries may be anything */
+    /* Before and after the sequence's rows; they may be one page. At position 0 the old is not read, and counts as 0.
+     */
+    infer__page old_state, new_state;
+    int is_long; /* see `short_length` in the plan */
 } infer__page_table;
 
 /* The output rows come first, so the steps that only they need run on a prefix and nothing is gathered. A row attends
@@ -39,7 +58,7 @@ typedef struct infer__candidate {
 
 /* One output row's result, valid until the runner's next call. */
 typedef struct infer__output {
-    const float *logits;                /* all of them, or NULL */
+    const float *logits;                /* the whole row of the result slot, or NULL */
     const infer__candidate *candidates; /* if not: the largest, at least `top_k` of them, in no order */
     uint32_t candidate_count;
 } infer__output;
@@ -52,21 +71,26 @@ typedef struct infer__runner_options {
 
 typedef struct infer__runner infer__runner;
 struct infer__runner {
-    uint64_t page_bytes;
-    uint64_t max_slab_bytes; /* never less than one page */
+    uint64_t page_bytes[INFER__PAGE_KINDS]; /* 0 for a kind that the plan has no use for */
+    uint64_t max_slab_bytes;                /* never less than one page */
     /* Gives `bytes` of adjacent room for pages, which lasts as long as the runner. */
-    int (*add_slab)(infer__runner *runner, uint64_t bytes, infer__page *first_page, infer_error *err);
-    int (*copy_page)(infer__runner *runner, infer__page to, infer__page from, infer_error *err);
+    int (*add_slab)(infer__runner *runner, infer__page_kind kind, uint64_t bytes, infer__page *first_page,
+                    infer_error *err);
+    int (*copy_page)(infer__runner *runner, infer__page_kind kind, infer__page to, infer__page from, infer_error *err);
     /* A whole page in the portable form of cells.c, with these types for keys and values. Neither disturbs outputs. */
     infer_type cell_types[2];
-    int (*read_page)(infer__runner *runner, infer__page page, void *portable, infer_error *err);
-    int (*write_page)(infer__runner *runner, infer__page page, const void *portable, infer_error *err);
+    int (*read_page)(infer__runner *runner, infer__page_kind kind, infer__page page, void *portable, infer_error *err);
+    int (*write_page)(infer__runner *runner, infer__page_kind kind, infer__page page, const void *portable,
+                      infer_error *err);
     /* All the logits of an output that came as candidates, which stay valid. NULL on failure. */
     const float *(*read_logits)(infer__runner *runner, uint32_t output, infer_error *err);
     /* Returns when the work is done. Fills `output_count` outputs if the plan's last step was among those run. */
     int (*run)(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err);
     /* Copies the first `row_count` rows that the step last run wrote, as dense floats. */
     int (*read_slot)(infer__runner *runner, infer__slot slot, uint32_t row_count, float *values, infer_error *err);
+    /* The reverse, for a slot that the next run reads before any of its steps writes it. */
+    int (*write_slot)(infer__runner *runner, infer__slot slot, uint32_t row_count, const float *values,
+                      infer_error *err);
     void (*destroy)(infer__runner *runner);
 };
 

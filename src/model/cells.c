@@ -1,7 +1,7 @@
 /* The portable form of a cache page, which every runner can read and write without loss. It is a list of strips, in the
- * order [layer][keys, values][head], and a strip is one cell for each of the page's positions. A cell is one head's key
- * or value as a row of F32, F16, Q8_0 or Q4_0, padded with zeros to whole blocks. A key's rotated pairs are neighbours,
- * whatever the model's convention. */
+ * order [cache layer of its kind][keys, values unless latent][head], and a strip is one cell for each of the page's
+ * positions. A cell is one head's key or value as a row of F32, F16, Q8_0 or Q4_0, padded with zeros to whole blocks. A
+ * key's rotated pairs are neighbours, whatever the model's convention. */
 
 typedef enum infer__cache_side { INFER__KEYS, INFER__VALUES } infer__cache_side;
 
@@ -88,32 +88,35 @@ static void infer__convert_cells(infer_type to_type, void *to, infer_type from_t
     }
 }
 
-/* Walks through a page: `for (infer__strip strip = infer__strips(plan, types); infer__next_strip(&strip);)`. */
+/* Walks through a page: `for (infer__strip strip = infer__strips(plan, kind, types); infer__next_strip(&strip);)`. */
 typedef struct infer__strip {
     const infer__attention *attention;
     infer__cache_side side;
     uint32_t head;
     infer_type type;
     size_t offset, cell_bytes; /* after the last strip, `offset` is the page's size */
-    const infer__step *step, *end;
+    const infer__plan *plan;
+    infer__page_kind kind;
     const infer_type *types;
-    uint32_t next; /* among the layer's strips */
+    uint32_t layer, next; /* among the layer's strips */
 } infer__strip;
 
-static infer__strip infer__strips(const infer__plan *plan, const infer_type types[2]) {
+static infer__strip infer__strips(const infer__plan *plan, infer__page_kind kind, const infer_type types[2]) {
     infer__strip strip;
     INFER__ZERO(strip);
-    strip.step = plan->steps;
-    strip.end = plan->steps + plan->step_count;
+    strip.plan = plan;
+    strip.kind = kind;
     strip.types = types;
     return strip;
 }
 
 static int infer__next_strip(infer__strip *strip) {
     strip->offset += strip->cell_bytes * INFER__PAGE_TOKENS;
-    for (; strip->step < strip->end; strip->step++, strip->next = 0) {
-        const infer__attention *attention = &strip->step->attention;
-        if (strip->step->kind != INFER__STEP_ATTENTION || strip->next == 2 * attention->kv_heads) continue;
+    for (; strip->layer < strip->plan->cache_layer_count; strip->layer++, strip->next = 0) {
+        const infer__attention *attention = strip->plan->cache_layers[strip->layer];
+        const uint32_t sides = attention->latent_size ? 1 : 2;
+        if (infer__attention_page_kind(attention) != strip->kind || strip->next == sides * attention->kv_heads)
+            continue;
         strip->attention = attention;
         strip->side = strip->next < attention->kv_heads ? INFER__KEYS : INFER__VALUES;
         strip->head = strip->next++ % attention->kv_heads;
@@ -124,8 +127,9 @@ static int infer__next_strip(infer__strip *strip) {
     return 0;
 }
 
-static size_t infer__portable_page_bytes(const infer__plan *plan, const infer_type types[2]) {
-    infer__strip strip = infer__strips(plan, types);
+static size_t infer__portable_page_bytes(const infer__plan *plan, infer__page_kind kind, const infer_type types[2]) {
+    if (kind == INFER__PAGE_STATE) return plan->state_floats * sizeof(float);
+    infer__strip strip = infer__strips(plan, kind, types);
     while (infer__next_strip(&strip)) continue;
     return strip.offset;
 }

@@ -1,5 +1,7 @@
 /* From a file to a plan. */
 
+enum { INFER__SLOT_QKV = 2, INFER__SLOT_ATTENDED, INFER__SLOT_HIDDEN };
+typedef enum infer__finish { INFER__FINISH_STORE, INFER__FINISH_ADD, INFER__FINISH_GATE_SILU } infer__finish;
 enum { INFER__STEPS_PER_LAYER = 5, INFER__MAX_LAYERS = 4096, INFER__MAX_HEADS = 4096, INFER__MAX_HEAD_SIZE = 4096 };
 
 /* What every layer has in common. */
@@ -22,6 +24,7 @@ static infer__step *infer__add_step(infer__planner *planner, infer__step_kind ki
     step->input = input;
     step->output = output;
     step->outputs_only = planner->outputs_only;
+    step->scale = 1;
     step->epsilon = planner->epsilon;
     return step;
 }
@@ -31,8 +34,12 @@ static infer__step *infer__add_product(infer__planner *planner, const char *name
                                        infer__finish finish, infer__slot output) {
     infer__step *step = infer__add_step(planner, INFER__STEP_PRODUCT, name, input, output);
     const uint32_t width = planner->plan->widths[input];
-    if (norm) step->norm = infer__take_vector(planner->builder, norm, ".weight", INFER__REQUIRED, width);
-    step->finish = finish;
+    if (norm) step->norm.weights = infer__take_vector(planner->builder, norm, ".weight", INFER__REQUIRED, width);
+    step->norm.kind = norm ? INFER__NORM_RMS : INFER__NORM_NONE;
+    step->norm.size = width;
+    step->adds = finish == INFER__FINISH_ADD;
+    step->is_gated = finish == INFER__FINISH_GATE_SILU;
+    if (step->is_gated) step->activation = INFER__ACTIVATION_SILU;
     return step;
 }
 
@@ -55,7 +62,12 @@ static void infer__plan_attention(infer__planner *planner) {
 
     step = infer__add_step(planner, INFER__STEP_ATTENTION, "attention", INFER__SLOT_QKV, INFER__SLOT_ATTENDED);
     step->attention = planner->attention;
-    step->attention.cache_layer = planner->layer;
+    step[-1].segments[1].output_at = step->attention.key_at = step->attention.heads * head_size;
+    step[-1].segments[2].output_at = step->attention.value_at =
+        step->attention.key_at + step->attention.kv_heads * head_size;
+    step->attention.query_stride = head_size;
+    step->attention.cache_layer = planner->plan->cache_layer_count++;
+    planner->plan->cache_layers[planner->layer] = &step->attention;
     if (builder->architecture->has_head_norm) {
         step->attention.query_norm = infer__take_vector(builder, "attn_q_norm", ".weight", INFER__REQUIRED, head_size);
         step->attention.key_norm = infer__take_vector(builder, "attn_k_norm", ".weight", INFER__REQUIRED, head_size);
@@ -85,8 +97,10 @@ static void infer__plan_steps(infer__planner *planner) {
         infer__take_tensor(builder, "token_embd", ".weight", INFER__REQUIRED, plan->widths[INFER__SLOT_RESIDUAL], 0);
     const size_t step_count = 2 + (size_t)INFER__STEPS_PER_LAYER * plan->layer_count;
     plan->steps = (infer__step *)infer__builder_allocate(builder, step_count, sizeof(infer__step));
-    if (!embedding || !plan->steps) return;
-    plan->widths[INFER__SLOT_LOGITS] = (uint32_t)embedding->dimensions[1];
+    plan->cache_layers = (const infer__attention **)infer__builder_allocate(builder, plan->layer_count, sizeof(void *));
+    if (!embedding || !plan->cache_layers) return;
+    plan->slot_count = 5;
+    plan->vocabulary_size = plan->widths[INFER__SLOT_RESULT] = (uint32_t)embedding->dimensions[1];
 
     infer__step *step =
         infer__add_step(planner, INFER__STEP_EMBED, "embed", INFER__SLOT_RESIDUAL, INFER__SLOT_RESIDUAL);
@@ -99,8 +113,8 @@ static void infer__plan_steps(infer__planner *planner) {
     }
     builder->prefix[0] = '\0';
     step = infer__add_product(planner, "head", "output_norm", INFER__SLOT_RESIDUAL, INFER__FINISH_STORE,
-                              INFER__SLOT_LOGITS);
-    infer__add_segment(planner, step, "output", plan->widths[INFER__SLOT_LOGITS], INFER__OPTIONAL);
+                              INFER__SLOT_RESULT);
+    infer__add_segment(planner, step, "output", plan->widths[INFER__SLOT_RESULT], INFER__OPTIONAL);
     if (!step->segments[0].weights) step->segments[0].weights = embedding;
 }
 

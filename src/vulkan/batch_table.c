@@ -74,8 +74,8 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
 
 static void infer__vk_write_pages(uint32_t *words, const infer__page_table *table, uint32_t stride) {
     const uint32_t count = INFER__MIN(table->page_count, stride);
-    memcpy(words, table->pages, count * sizeof(infer__page));
-    for (size_t i = count; i < stride; i++) memcpy(words + 2 * i, table->pages, sizeof(infer__page));
+    memcpy(words, table->pages[INFER__PAGE_FULL], count * sizeof(infer__page));
+    for (size_t i = count; i < stride; i++) memcpy(words + 2 * i, table->pages[INFER__PAGE_FULL], sizeof(infer__page));
 }
 
 /* `words` is mapped memory, which is slow to read. */
@@ -84,7 +84,8 @@ static void infer__vk_write_table(uint32_t *words, const infer__batch *batch, co
     const infer__vk_table_layout layout = infer__vk_lay_out_table(shape);
     for (size_t i = 0; i < batch->row_count; i++) {
         const infer__row *row = &batch->rows[i];
-        const infer__page page = batch->sequences[row->sequence].pages[row->position / INFER__PAGE_TOKENS];
+        const infer__page page =
+            batch->sequences[row->sequence].pages[INFER__PAGE_FULL][row->position / INFER__PAGE_TOKENS];
         const uint32_t record[4] = {row->token, row->position, (uint32_t)page, (uint32_t)(page >> 32)};
         memcpy(words + 4 * i, record, sizeof record);
     }

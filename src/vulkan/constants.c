@@ -33,7 +33,7 @@ static void infer__vk_write_bias(infer__vk_constant_writer *writer, const infer_
     int has_bias = 0;
     for (uint32_t i = 0; i < step->segment_count; i++) has_bias |= step->segments[i].bias != NULL;
     if (!has_bias) return;
-    const int is_gated = step->finish == INFER__FINISH_GATE_SILU;
+    const int is_gated = step->is_gated;
     const size_t stride = infer__vk_stride(width);
     float *values = infer__vk_take_constants(writer, is_gated ? 2 * stride : stride, &placed->bias);
     for (uint32_t i = 0; values && i < step->segment_count; i++) {
@@ -65,7 +65,7 @@ static void infer__vk_write_constants(infer__vk_constant_writer *writer, const i
                                       infer__vk_step *placed) {
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++, placed++) {
         placed->norm_gain = 1;
-        if (step->norm) infer__vk_write_norm(writer, step->norm, plan->widths[step->input], placed);
+        if (step->norm.kind) infer__vk_write_norm(writer, step->norm.weights, plan->widths[step->input], placed);
         if (step->kind == INFER__STEP_PRODUCT) infer__vk_write_bias(writer, step, plan->widths[step->output], placed);
         if (step->kind == INFER__STEP_ATTENTION) infer__vk_write_tables(writer, &step->attention, placed);
     }

@@ -44,8 +44,8 @@ static uint32_t infer__vk_step_rows(const infer__step *step, const infer__vk_sha
 static int infer__vk_feeds_next_norm(const infer__plan *plan, uint32_t index, const infer__vk_shape *shape) {
     const infer__step *step = &plan->steps[index];
     const uint32_t rows = infer__vk_step_rows(step, shape);
-    return index + 1 < plan->step_count && step->output == INFER__SLOT_RESIDUAL && !step->norm && step[1].norm &&
-           rows <= INFER__FEW_ROWS && rows == infer__vk_step_rows(step + 1, shape);
+    return index + 1 < plan->step_count && step->output == INFER__SLOT_RESIDUAL && !step->norm.kind &&
+           step[1].norm.kind && rows <= INFER__FEW_ROWS && rows == infer__vk_step_rows(step + 1, shape);
 }
 
 /* Where a product's input is, once it has the form that the kernel reads. */
@@ -71,7 +71,7 @@ static infer__vk_input infer__vk_lower_input(infer__vk_runner *runner, uint32_t 
         const infer__vk_input fed = {INFER__VK_NORMED, INFER__VK_SQUARES, INFER__FACTOR_SQUARES, direct_gain};
         return fed;
     }
-    if (!step->norm && form == infer__vk_slot_form(runner->device, step->input)) {
+    if (!step->norm.kind && form == infer__vk_slot_form(runner->device, step->input)) {
         const infer__vk_input direct = {(uint32_t)step->input, 0, INFER__FACTOR_FIXED, direct_gain};
         return direct;
     }
@@ -80,7 +80,7 @@ static infer__vk_input infer__vk_lower_input(infer__vk_runner *runner, uint32_t 
     dispatch->variant.constants[INFER__K_OUTPUT_FORM] = form;
     dispatch->variant.constants[INFER__K_CELLS] = infer__vk_slot_stride(runner, step->input) / INFER__CELL_COLUMNS;
     struct infer__prepare_arguments *arguments = &dispatch->arguments.prepare;
-    arguments->has_norm = step->norm != NULL;
+    arguments->has_norm = step->norm.kind != 0;
     arguments->values = infer__vk_reads(runner, dispatch, step->input);
     arguments->norm = placed->norm;
     arguments->operand = infer__vk_writes(runner, dispatch, INFER__VK_PREPARED);
@@ -143,10 +143,10 @@ static void infer__vk_set_finish(const infer__vk_runner *runner, infer__vk_dispa
     uint32_t finish = placed->bias ? INFER__DO_BIAS : 0;
     arguments->bias = placed->bias;
     arguments->result_stride = infer__vk_slot_stride(runner, step->output);
-    if (step->finish == INFER__FINISH_GATE_SILU) {
+    if (step->is_gated) {
         finish |= infer__vk_finish_gate(runner, dispatch, step, matrix);
     } else {
-        finish |= step->finish == INFER__FINISH_ADD ? INFER__DO_ADD | INFER__DO_STORE : INFER__DO_STORE;
+        finish |= step->adds ? INFER__DO_ADD | INFER__DO_STORE : INFER__DO_STORE;
         arguments->result = infer__vk_writes(runner, dispatch, step->output);
     }
     if (infer__vk_feeds_next_norm(plan, dispatch->step, shape)) {
@@ -156,7 +156,7 @@ static void infer__vk_set_finish(const infer__vk_runner *runner, infer__vk_dispa
         arguments->next_operand = infer__vk_writes(runner, dispatch, INFER__VK_NORMED);
         arguments->totals = infer__vk_writes(runner, dispatch, INFER__VK_SQUARES);
     }
-    if (step->output == INFER__SLOT_LOGITS) {
+    if (step->output == INFER__SLOT_RESULT) {
         finish |= INFER__DO_MAXIMA;
         arguments->totals = infer__vk_writes(runner, dispatch, INFER__VK_MAXIMA);
     }
@@ -357,13 +357,13 @@ static void infer__vk_lower_attention(infer__vk_runner *runner, uint32_t index, 
 /* ---- The whole ---- */
 
 static uint64_t infer__vk_logits_bytes(const infer__vk_runner *runner, uint32_t rows) {
-    return (uint64_t)rows * infer__vk_slot_stride(runner, INFER__SLOT_LOGITS) * sizeof(float);
+    return (uint64_t)rows * infer__vk_slot_stride(runner, INFER__SLOT_RESULT) * sizeof(float);
 }
 
 static void infer__vk_lower_outputs(infer__vk_runner *runner, const infer__vk_shape *shape) {
     const uint32_t step = shape->end_step - 1;
     if (!shape->top_k) {
-        infer__vk_add_copy(runner, step, INFER__VK_HOST_LOGITS, INFER__SLOT_LOGITS,
+        infer__vk_add_copy(runner, step, INFER__VK_HOST_LOGITS, INFER__SLOT_RESULT,
                            infer__vk_logits_bytes(runner, shape->outputs));
         return;
     }
@@ -371,11 +371,11 @@ static void infer__vk_lower_outputs(infer__vk_runner *runner, const infer__vk_sh
                                                           infer__vk_threads_up_to(runner, 256), shape->outputs);
     struct infer__select_arguments *arguments = &dispatch->arguments.select;
     arguments->top_k = shape->top_k;
-    arguments->logits = infer__vk_reads(runner, dispatch, INFER__SLOT_LOGITS);
+    arguments->logits = infer__vk_reads(runner, dispatch, INFER__SLOT_RESULT);
     arguments->maxima = infer__vk_reads(runner, dispatch, INFER__VK_MAXIMA);
     arguments->candidates = infer__vk_writes(runner, dispatch, INFER__VK_HOST_CANDIDATES);
-    arguments->vocabulary = runner->backend->plan->widths[INFER__SLOT_LOGITS];
-    arguments->stride = infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
+    arguments->vocabulary = runner->backend->plan->widths[INFER__SLOT_RESULT];
+    arguments->stride = infer__vk_slot_stride(runner, INFER__SLOT_RESULT);
 }
 
 /* No shape needs more: a step has two for each matrix and three others at most. */
@@ -400,6 +400,8 @@ static void infer__vk_lower(infer__vk_runner *runner, const infer__vk_shape *sha
             break;
         case INFER__STEP_ATTENTION:
             infer__vk_lower_attention(runner, i, shape);
+            break;
+        default:
             break;
         }
     }

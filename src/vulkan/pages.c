@@ -68,7 +68,7 @@ static void infer__vk_move_page(const infer__vk_runner *runner, uint8_t *on_devi
     infer__vk_strip_layout layouts[2];
     infer__vk_lay_out_strip(runner, INFER__KEYS, &layouts[INFER__KEYS]);
     infer__vk_lay_out_strip(runner, INFER__VALUES, &layouts[INFER__VALUES]);
-    for (infer__strip strip = infer__strips(runner->backend->plan, runner->base.cell_types);
+    for (infer__strip strip = infer__strips(runner->backend->plan, INFER__PAGE_FULL, runner->base.cell_types);
          infer__next_strip(&strip);) {
         const infer__vk_strip_layout *layout = &layouts[strip.side];
         const size_t block_bytes = infer__cell_bytes(strip.type, 32);
@@ -91,25 +91,27 @@ static void infer__vk_move_page(const infer__vk_runner *runner, uint8_t *on_devi
 static const infer__vk_buffer *infer__vk_host_page(infer__vk_runner *runner, infer_error *err) {
     infer__vk_buffer *buffer = &runner->buffers[INFER__VK_HOST_PAGE];
     if (buffer->mapped) return buffer;
-    const int ok = infer__vk_new_buffer(runner->device, runner->heap, buffer, runner->base.page_bytes,
+    const int ok = infer__vk_new_buffer(runner->device, runner->heap, buffer, runner->base.page_bytes[INFER__PAGE_FULL],
                                         INFER__VK_FOR_READBACK, "a page's copy", err);
     return ok ? buffer : NULL;
 }
 
-static int infer__vk_read_page(infer__runner *base, infer__page page, void *portable, infer_error *err) {
+static int infer__vk_read_page(infer__runner *base, infer__page_kind kind, infer__page page, void *portable,
+                               infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
     const infer__vk_buffer *copy = infer__vk_host_page(runner, err);
-    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, page, base->page_bytes, err)) return 0;
+    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, page, base->page_bytes[kind], err)) return 0;
     infer__vk_move_page(runner, (uint8_t *)copy->mapped, (uint8_t *)portable, 0);
     return 1;
 }
 
-static int infer__vk_write_page(infer__runner *base, infer__page page, const void *portable, infer_error *err) {
+static int infer__vk_write_page(infer__runner *base, infer__page_kind kind, infer__page page, const void *portable,
+                                infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
     const infer__vk_buffer *copy = infer__vk_host_page(runner, err);
     if (!copy) return 0;
     infer__vk_move_page(runner, (uint8_t *)copy->mapped, (uint8_t *)portable, 1);
-    return infer__vk_copy_now(&runner->channel, page, copy->address, base->page_bytes, err);
+    return infer__vk_copy_now(&runner->channel, page, copy->address, base->page_bytes[kind], err);
 }
 
 static void infer__vk_offer_pages(infer__vk_runner *runner) {

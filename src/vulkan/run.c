@@ -35,14 +35,14 @@ static int infer__vk_add_step_times(const infer__vk_runner *runner, const infer_
 
 static const float *infer__vk_host_logits(const infer__vk_runner *runner, size_t output) {
     const float *first = (const float *)runner->buffers[INFER__VK_HOST_LOGITS].mapped;
-    return first + output * infer__vk_slot_stride(runner, INFER__SLOT_LOGITS);
+    return first + output * infer__vk_slot_stride(runner, INFER__SLOT_RESULT);
 }
 
 /* For a batch that brought back only its candidates. */
 static int infer__vk_fetch_logits(infer__vk_runner *runner, uint32_t first, uint32_t count, infer_error *err) {
     const uint64_t start = infer__vk_logits_bytes(runner, first);
     return infer__vk_copy_now(&runner->channel, runner->buffers[INFER__VK_HOST_LOGITS].address + start,
-                              runner->buffers[INFER__SLOT_LOGITS].address + start,
+                              runner->buffers[INFER__SLOT_RESULT].address + start,
                               infer__vk_logits_bytes(runner, count), err);
 }
 

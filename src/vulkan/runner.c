@@ -1,7 +1,9 @@
 /* Makes and frees a runner: a context's slots, scratch buffers and cache slabs. */
 
-static int infer__vk_add_slab(infer__runner *base, uint64_t bytes, infer__page *first_page, infer_error *err) {
+static int infer__vk_add_slab(infer__runner *base, infer__page_kind kind, uint64_t bytes, infer__page *first_page,
+                              infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
+    (void)kind;
     if (!INFER__RESERVE(runner->heap, runner->slabs, runner->slab_capacity, runner->slab_count + 1, "cache slabs", err))
         return 0;
     infer__vk_buffer *slab = &runner->slabs[runner->slab_count];
@@ -13,8 +15,9 @@ static int infer__vk_add_slab(infer__runner *base, uint64_t bytes, infer__page *
     return 1;
 }
 
-static int infer__vk_copy_page(infer__runner *base, infer__page to, infer__page from, infer_error *err) {
-    return infer__vk_copy_now(&((infer__vk_runner *)base)->channel, to, from, base->page_bytes, err);
+static int infer__vk_copy_page(infer__runner *base, infer__page_kind kind, infer__page to, infer__page from,
+                               infer_error *err) {
+    return infer__vk_copy_now(&((infer__vk_runner *)base)->channel, to, from, base->page_bytes[kind], err);
 }
 
 static void infer__vk_free_runner(infer__runner *base) {
@@ -32,9 +35,7 @@ static void infer__vk_free_runner(infer__runner *base) {
 
 static int infer__vk_has_unpaired_gate(const infer__plan *plan) {
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        if (step->finish == INFER__FINISH_GATE_SILU &&
-            step->segments[0].weights->type != step->segments[1].weights->type)
-            return 1;
+        if (step->is_gated && step->segments[0].weights->type != step->segments[1].weights->type) return 1;
     }
     return 0;
 }
@@ -56,7 +57,7 @@ static uint64_t infer__vk_resource_bytes(const infer__vk_runner *runner, uint32_
         return rows * attended * direct_size;
     case INFER__SLOT_HIDDEN:
         return rows * hidden * direct_size;
-    case INFER__SLOT_LOGITS:
+    case INFER__SLOT_RESULT:
     case INFER__VK_HOST_LOGITS:
         return infer__vk_logits_bytes(runner, runner->options.max_outputs);
     case INFER__VK_MAXIMA:
@@ -129,9 +130,9 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->heap = heap;
     runner->options = *options;
     runner->operations_per_second = first_speeds[backend->device.tier];
-    runner->base.page_bytes = (uint64_t)backend->plan->layer_count * infer__vk_layer_bytes(runner);
+    runner->base.page_bytes[INFER__PAGE_FULL] = (uint64_t)backend->plan->layer_count * infer__vk_layer_bytes(runner);
     const uint64_t slab_bytes = INFER__MIN(backend->device.adapter.limits.allocation_bytes, (uint64_t)128 << 20);
-    runner->base.max_slab_bytes = INFER__MAX(slab_bytes, runner->base.page_bytes);
+    runner->base.max_slab_bytes = INFER__MAX(slab_bytes, runner->base.page_bytes[INFER__PAGE_FULL]);
     runner->base.add_slab = infer__vk_add_slab;
     runner->base.copy_page = infer__vk_copy_page;
     runner->base.run = infer__vk_run;

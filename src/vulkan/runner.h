@@ -10,12 +10,12 @@ typedef struct infer__vk_backend {
 
 /* What a dispatch can read or write. The plan's slots come first, under their own numbers. */
 typedef enum infer__vk_resource {
-    INFER__VK_NORMED = INFER__SLOT_COUNT, /* the residual of a few rows, weighed for the next product */
-    INFER__VK_SQUARES,                    /* and its sums of squares */
-    INFER__VK_PREPARED,                   /* from prepare.comp */
-    INFER__VK_FACTORS,                    /* and its factors */
-    INFER__VK_GATE_SUMS,                  /* for a gate whose two matrices differ in type */
-    INFER__VK_MAXIMA,                     /* of the logits' strips */
+    INFER__VK_NORMED = 5, /* the residual of a few rows, weighed for the next product */
+    INFER__VK_SQUARES,    /* and its sums of squares */
+    INFER__VK_PREPARED,   /* from prepare.comp */
+    INFER__VK_FACTORS,    /* and its factors */
+    INFER__VK_GATE_SUMS,  /* for a gate whose two matrices differ in type */
+    INFER__VK_MAXIMA,     /* of the logits' strips */
     INFER__VK_QUERIES,
     INFER__VK_PARTIALS,
     INFER__VK_BATCH,

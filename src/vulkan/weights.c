@@ -106,7 +106,7 @@ static int infer__vk_add_parts(const infer__vk_device *device, infer__vk_weights
 
 static int infer__vk_add_step_matrices(const infer__vk_device *device, infer__vk_weights *weights,
                                        const infer__step *step, infer_error *err) {
-    const int is_gated = step->finish == INFER__FINISH_GATE_SILU;
+    const int is_gated = step->is_gated;
     uint32_t next_row = 0;
     for (uint32_t first = 0; first < step->segment_count;) {
         const infer_tensor *tensor = step->segments[first].weights;
