@@ -130,6 +130,76 @@ static void each_allocation_may_fail(void) {
     CHECK(counts.fail_at > counts.calls);
 }
 
+/* ---- Split models and overrides ---- */
+
+static char part_paths[3][1100];
+
+/* Part `index` holds one tensor, and says that it is part `claimed`. */
+static int write_part(int index, int claimed, const char *tensor_name) {
+    const infer_value keys[] = {{.key = "split.no", .type = INFER_VALUE_U16, .integer = claimed},
+                                {.key = "split.count", .type = INFER_VALUE_U16, .integer = 3},
+                                {.key = "split.tensors.count", .type = INFER_VALUE_I32, .integer = 3},
+                                values[7]};
+    const infer_tensor tensor = {tensor_name, INFER_TYPE_F16, 1, {3}, NULL, 6};
+    snprintf(part_paths[index], sizeof part_paths[index], "%s-%05d-of-00003.gguf", path, index + 1);
+    infer_gguf_writer *writer = infer_gguf_writer_new(part_paths[index], keys, index ? 3 : 4, &tensor, 1, NULL, NULL);
+    const int ok = writer && infer_gguf_write(writer, data + index, 6, NULL) && infer_gguf_commit(writer, NULL);
+    infer_gguf_writer_free(writer);
+    return ok;
+}
+
+static int opening_fails(const char *name, const char *cause) {
+    infer_error err = {INFER_OK, ""};
+    infer_gguf *gguf = infer_gguf_open(name, NULL, &err);
+    infer_gguf_free(gguf);
+    return !gguf && strstr(err.message, cause);
+}
+
+static void any_part_opens_the_whole_model(void) {
+    REQUIRE(write_part(0, 0, "a") && write_part(1, 1, "b") && write_part(2, 2, "c"));
+    counted_host counts;
+    infer_gguf *gguf = NULL;
+    for (size_t fail_at = 1; !gguf; fail_at++) {
+        const infer_host host = counted_host_failing_at(&counts, fail_at);
+        infer_error err = {INFER_OK, ""};
+        gguf = infer_gguf_open(part_paths[1], &host, &err);
+        REQUIRE(gguf || (err.code == INFER_ERROR_OUT_OF_MEMORY && counts.live_bytes == 0));
+    }
+    CHECK(gguf->tensor_count == 3 && !memcmp(infer_gguf_tensor(gguf, "c")->data, data + 2, 6));
+    CHECK(gguf->value_count == 1 && infer_gguf_value(gguf, "text") && !infer_gguf_value(gguf, "split.count"));
+    infer_gguf_free(gguf);
+    CHECK(counts.live_bytes == 0);
+}
+
+static void a_wrong_part_is_named(void) {
+    REQUIRE(write_part(0, 0, "a") && write_part(1, 1, "b"));
+    CHECK(write_part(2, 2, "a") && opening_fails(part_paths[0], "'a' is in two parts"));
+    CHECK(write_part(2, 1, "c") && opening_fails(part_paths[0], "00003-of-00003: it is another part"));
+    CHECK(write_part(2, 3, "c") && opening_fails(part_paths[2], "out of range"));
+    CHECK(!remove(part_paths[2]) && opening_fails(part_paths[0], "-00003-of-00003.gguf'"));
+    CHECK(!remove(path) && !rename(part_paths[0], path) && opening_fails(path, "must end in -00001-of-00003.gguf"));
+    remove(part_paths[1]);
+}
+
+static void overrides_replace_or_add_keys(void) {
+    char key[] = "new";
+    const infer_value overrides[] = {{.key = "f32", .type = INFER_VALUE_I64, .integer = 7},
+                                     {.key = key, .type = INFER_VALUE_STRING, .string = {"first", 5}},
+                                     {.key = key, .type = INFER_VALUE_STRING, .string = {"lasting", 4}},
+                                     {.key = "text", .type = INFER_VALUE_BOOL}};
+    infer_error err = {INFER_OK, ""};
+    REQUIRE(write_sample(DATA_SIZE, DATA_SIZE, NULL, NULL));
+    infer_gguf *gguf = infer_gguf_open(path, NULL, NULL);
+    REQUIRE(gguf && infer__gguf_override(gguf, overrides, 3, NULL));
+    key[0] = 'x';
+    CHECK(gguf->value_count == INFER__COUNT(values) + 1 && infer_gguf_value(gguf, "f32")->number == 7);
+    CHECK(!strcmp(infer_gguf_value(gguf, "new")->string.data, "last") &&
+          infer_gguf_value(gguf, "u16")->integer == 65535);
+    CHECK(!infer__gguf_override(gguf, &overrides[3], 1, &err) && strstr(err.message, "'text' must be a string"));
+    CHECK(!infer__gguf_override(gguf, &values[8], 1, &err) && err.code == INFER_ERROR_ARGUMENT);
+    infer_gguf_free(gguf);
+}
+
 int main(int argc, char **argv) {
     snprintf(path, sizeof path, "%s-\xe6\xa8\xa1\xc3\xa9.gguf", argc ? argv[0] : "test");
     snprintf(temporary_path, sizeof temporary_path, "%s.1.part", path);
@@ -141,6 +211,9 @@ int main(int argc, char **argv) {
     RUN(two_writers_do_not_share_a_temporary_file);
     RUN(bad_arguments_are_named);
     RUN(each_allocation_may_fail);
+    RUN(any_part_opens_the_whole_model);
+    RUN(a_wrong_part_is_named);
+    RUN(overrides_replace_or_add_keys);
     remove(path);
     return check_summary();
 }

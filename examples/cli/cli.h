@@ -66,6 +66,7 @@ typedef enum cli_kind {
     CLI_INT,     /* int64_t */
     CLI_FLOAT,   /* float */
     CLI_LIST,    /* cli_list: the option may be repeated */
+    CLI_VALUES,  /* cli_values: the same for metadata, as KEY=TYPE:VALUE */
     CLI_TABLE    /* `target` is another table, whose options are accepted too */
 } cli_kind;
 
@@ -73,6 +74,11 @@ typedef struct cli_list {
     const char **items; /* NULL, or ending with NULL and for the caller to free */
     size_t count;
 } cli_list;
+
+typedef struct cli_values {
+    const char *items[32];
+    size_t count;
+} cli_values;
 
 /* An option that is not given leaves its target alone. Names that do not start with '-', such as "MODEL", stand for
  * required positional arguments, in the table's order. */
@@ -92,6 +98,9 @@ int64_t cli_integer(const char *option, const char *text, int64_t least, int64_t
 
 /* The index of `text` among `choices`, which end with NULL. Fails, naming `option` and the choices, if it is none. */
 int cli_choice(const char *option, const char *text, const char *const *choices);
+
+/* The metadata that --override-kv gives, in one block for the caller to free. An item may be a comma list. */
+infer_value *cli_overrides(const cli_values *list, size_t *count);
 
 /* ---- Commands ---- */
 

@@ -100,9 +100,15 @@ static void append(cli_list *list, const char *text) {
     list->items = items;
 }
 
+static void append_values(cli_values *list, const char *option, const char *text) {
+    if (list->count == CLI_COUNT(list->items)) cli_fail("%s is given too often; use a comma list", option);
+    list->items[list->count++] = text;
+}
+
 static void store(const cli_option *option, const char *name, const char *text) {
     if (option->kind == CLI_TEXT) *(const char **)option->target = text;
     if (option->kind == CLI_LIST) append(option->target, text);
+    if (option->kind == CLI_VALUES) append_values(option->target, name, text);
     if (option->kind == CLI_UINT) *(uint32_t *)option->target = (uint32_t)cli_integer(name, text, 0, UINT32_MAX);
     if (option->kind == CLI_INT) *(int64_t *)option->target = cli_integer(name, text, INT64_MIN, INT64_MAX);
     if (option->kind == CLI_FLOAT) *(float *)option->target = parse_float(name, text);
@@ -133,4 +139,48 @@ void cli_parse(int argc, char **argv, const cli_option *options) {
     }
     const cli_option *missing = find_positional(&list, positionals);
     if (missing) cli_fail("%s is missing; see 'infer %s --help'", missing->names, argv[0]);
+}
+
+/* Cuts `text`, which the value then points into. */
+static infer_value parse_override(char *text) {
+    static const char *const types[] = {"int", "float", "bool", "str", NULL}, *const truths[] = {"false", "true", NULL};
+    static const infer_value_type stored[] = {INFER_VALUE_U32, INFER_VALUE_F32, INFER_VALUE_BOOL, INFER_VALUE_STRING};
+    char *type = strchr(text, '='), *given = type ? strchr(type, ':') : NULL;
+    if (!given || type == text) cli_fail("--override-kv takes KEY=TYPE:VALUE, not '%s'", text);
+    *type++ = *given++ = '\0';
+    infer_value value = {.key = text, .type = stored[cli_choice("the TYPE of --override-kv", type, types)]};
+    if (value.type == INFER_VALUE_U32) value.integer = cli_integer(text, given, INT64_MIN, INT64_MAX);
+    if (value.type == INFER_VALUE_F32) value.number = parse_float(text, given);
+    if (value.type == INFER_VALUE_BOOL) value.integer = cli_choice(text, given, truths);
+    if (value.type == INFER_VALUE_STRING) value.string = (infer_string){given, strlen(given)};
+    if ((uint64_t)value.integer > UINT32_MAX) value.type = INFER_VALUE_I64;
+    return value;
+}
+
+/* Ends the item at the first comma that another KEY=TYPE: follows, so that a string may hold other commas. */
+static char *cut_next_override(char *text) {
+    for (char *comma = strchr(text, ','); comma; comma = strchr(comma + 1, ',')) {
+        int matched = 0;
+        (void)sscanf(comma, ",%*[^=, ]=%*[a-z]:%n", &matched);
+        if (!matched) continue;
+        *comma = '\0';
+        return comma + 1;
+    }
+    return NULL;
+}
+
+infer_value *cli_overrides(const cli_values *list, size_t *count) {
+    size_t size = 0;
+    for (size_t i = 0; i < list->count; i++) size += strlen(list->items[i]) + 1;
+    infer_value *values = cli_allocate(size, sizeof *values + 1); /* the text follows the values */
+    char *text = (char *)(values + size);
+    *count = 0;
+    for (size_t i = 0; i < list->count; text += strlen(list->items[i++]) + 1) {
+        memcpy(text, list->items[i], strlen(list->items[i]));
+        for (char *item = text, *next; item; item = next) {
+            next = cut_next_override(item);
+            values[(*count)++] = parse_override(item);
+        }
+    }
+    return values;
 }

@@ -1,5 +1,6 @@
 #include "setup.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -31,6 +32,8 @@ cli_option *cli_setup_options(cli_setup *setup) {
          "The greatest length (default: the model's trained length)"},
         {"-ctk --cache-type-k", "TYPE", CLI_TEXT, &setup->key_type, "Cached keys: f16 (the default), q8_0 or q4_0"},
         {"-ctv --cache-type-v", "TYPE", CLI_TEXT, &setup->value_type, "Cached values: the same choices"},
+        {"--override-kv", "KEY=TYPE:VALUE", CLI_VALUES, &setup->overrides,
+         "Replace metadata. TYPE is int, float, bool or str. May be repeated"},
         {"-v --verbose", NULL, CLI_FLAG, &setup->verbose, "Show the library's log"},
         {0}};
     memcpy(setup->options, options, sizeof options);
@@ -103,8 +106,11 @@ infer_model *cli_load(const cli_setup *setup) {
     cli_cache_type("-ctk", setup->key_type); /* a misspelling should not wait for the model to load */
     cli_cache_type("-ctv", setup->value_type);
     cli_check_gpu_layers(setup->path, setup->gpu_layers);
+    infer_value *overrides = cli_overrides(&setup->overrides, &options.override_count);
+    options.overrides = overrides;
     infer_error err;
     infer_model *model = infer_load(setup->path, &options, &err);
+    free(overrides);
     cli_progress("loading", 1);
     if (err.code == INFER_ERROR_CORRUPT) cli_check_file(setup->path, &err);
     cli_check(&err);

@@ -10,7 +10,8 @@ typedef struct cli_setup {
     uint32_t threads;
     int verbose;
     infer_context_options context;
-    cli_option options[11];
+    cli_values overrides;
+    cli_option options[16];
 } cli_setup;
 
 /* Sets the defaults and returns the options, for a CLI_TABLE row. */

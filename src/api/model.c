@@ -28,7 +28,8 @@ static void infer__fill_model_info(infer_model *model) {
     size_t tensor_count;
     const infer_tensor *tensors = infer_gguf_tensors(model->gguf, &tensor_count);
     for (size_t i = 0; i < tensor_count; i++) {
-        info->parameters += tensors[i].dimensions[0] * tensors[i].dimensions[1];
+        const uint64_t *dimensions = tensors[i].dimensions;
+        info->parameters += dimensions[0] * dimensions[1] * dimensions[2] * dimensions[3];
         info->weight_bytes += tensors[i].size;
     }
     info->name = "";
@@ -47,6 +48,7 @@ static void infer__fill_model_info(infer_model *model) {
 
 static int infer__model_init(infer_model *model, const infer_options *options, infer_error *err) {
     if (!infer__report_progress(options, 0, err)) return 0;
+    if (!infer__gguf_override(model->gguf, options->overrides, options->override_count, err)) return 0;
     if (!infer__plan_build(&model->plan, model->gguf, &model->heap, &model->arena, err)) return 0;
     model->tokenizer = infer_tokenizer_new(model->gguf, &options->host, err);
     if (!model->tokenizer) return 0;

@@ -7,5 +7,7 @@
 #include "formats/names.c"
 #include "formats/gguf_read.c"
 #include "formats/gguf_get.c"
+#include "formats/gguf_override.c"
+#include "formats/gguf_open.c"
 #include "formats/gguf_write.c"
 #include "formats/quantize.c"

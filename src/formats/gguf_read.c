@@ -8,6 +8,7 @@ struct infer_gguf {
     infer_tensor *tensors;
     size_t value_count, tensor_count;
     infer__names value_names, tensor_names;
+    infer_gguf *next_part; /* of a split model. The first part lists the tensors of all */
 };
 
 typedef struct infer__gguf_reader {
@@ -42,16 +43,18 @@ static int infer__gguf_read_string(infer__gguf_reader *reader, infer_string *str
     return 1;
 }
 
-/* Reads a string and copies it, with a NUL after it. */
-static int infer__gguf_read_text(infer__gguf_reader *reader, infer_string *string) {
-    if (!infer__gguf_read_string(reader, string)) return 0;
-    infer_gguf *gguf = reader->gguf;
-    char *copy = (char *)infer__arena_take(&gguf->arena, &gguf->heap, string->length + 1, "metadata", reader->err);
+/* Points `string` at a copy that the file owns, with a NUL after it. */
+static int infer__gguf_keep_text(infer_gguf *gguf, infer_string *string, infer_error *err) {
+    char *copy = (char *)infer__arena_take(&gguf->arena, &gguf->heap, string->length + 1, "metadata", err);
     if (!copy) return 0;
-    memcpy(copy, string->data, string->length);
+    if (string->length) memcpy(copy, string->data, string->length);
     copy[string->length] = '\0';
     string->data = copy;
     return 1;
+}
+
+static int infer__gguf_read_text(infer__gguf_reader *reader, infer_string *string) {
+    return infer__gguf_read_string(reader, string) && infer__gguf_keep_text(reader->gguf, string, reader->err);
 }
 
 /* `name` is the first member of an entry or a tensor, which joins `names`. */
@@ -283,35 +286,20 @@ INFER_API infer_gguf *infer_gguf_open_memory(const void *data, size_t size, cons
     return NULL;
 }
 
-#ifndef INFER_NO_STDIO
-INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, infer_error *err) {
-    infer__mapping mapping;
-    if (!path) {
-        infer__fail(err, INFER_ERROR_ARGUMENT, "the file's path is NULL");
-        return NULL;
-    }
-    if (!infer__map_file(&mapping, path, err)) return NULL;
-    infer_gguf *gguf = infer_gguf_open_memory(mapping.data, mapping.size, host, err);
-    if (gguf) {
-        gguf->mapping = mapping;
-    } else {
-        infer__unmap_file(&mapping);
-    }
-    return gguf;
-}
-#endif
-
 INFER_API void infer_gguf_free(infer_gguf *gguf) {
-    if (!gguf) return;
+    while (gguf) {
+        infer_gguf *next_part = gguf->next_part;
 #ifndef INFER_NO_STDIO
-    infer__unmap_file(&gguf->mapping);
+        infer__unmap_file(&gguf->mapping);
 #endif
-    infer__names_free(&gguf->value_names, &gguf->heap);
-    infer__names_free(&gguf->tensor_names, &gguf->heap);
-    infer__release(&gguf->heap, gguf->values);
-    infer__release(&gguf->heap, gguf->tensors);
-    infer__arena_free(&gguf->arena, &gguf->heap);
-    infer__handle_free(gguf);
+        infer__names_free(&gguf->value_names, &gguf->heap);
+        infer__names_free(&gguf->tensor_names, &gguf->heap);
+        infer__release(&gguf->heap, gguf->values);
+        infer__release(&gguf->heap, gguf->tensors);
+        infer__arena_free(&gguf->arena, &gguf->heap);
+        infer__handle_free(gguf);
+        gguf = next_part;
+    }
 }
 
 INFER_API const infer_value *infer_gguf_values(const infer_gguf *gguf, size_t *count) {

@@ -88,7 +88,8 @@ typedef struct infer_value {
 typedef struct infer_gguf infer_gguf;
 
 #ifndef INFER_NO_STDIO
-/* Maps the file at a UTF-8 path. The file must not be shortened while it is open. */
+/* Maps the file at a UTF-8 path. The file must not be shortened while it is open. Any part of a split model, such as
+ * "name-00001-of-00003.gguf", opens them all as one file, without the "split." keys. */
 INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, infer_error *err);
 #endif
 

@@ -5,19 +5,23 @@ typedef struct infer_model infer_model;
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_options {
-    const char
-        *device;      /* "auto" (the default), "cpu", "reference" (scalar C, for checking) or an id such as "vulkan0" */
+    /* "auto" (the default), "cpu", "reference" (scalar C, for checking) or an id such as "vulkan0" */
+    const char *device;
     uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
     infer_host host;
     /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
     infer_gpu_limits gpu_limits;
+    /* Numbers, booleans and strings that replace the file's metadata of the same keys, or join it. They are copied.
+     * Floats are taken from `number`, integers and booleans from `integer`. */
+    const infer_value *overrides;
+    size_t override_count;
 } infer_options;
 
 #ifndef INFER_NO_STDIO
 /* Loads the GGUF file at a UTF-8 path. The file is mapped, and must not be shortened until the model is freed. With the
  * device "auto", a model that no GPU can run is run on the CPU, and the log says why. A named device is used, or
- * loading fails. */
+ * loading fails. For a model that is split over several files, name any of them. */
 INFER_API infer_model *infer_load(const char *path, const infer_options *options, infer_error *err);
 #endif
 
