@@ -32,7 +32,7 @@ LONG_TESTS = $(BUILD)/test_vulkan_kernels tests/test_header.sh $(BUILD)/test_vul
 TESTS = $(filter-out $(EXCLUDE),$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(wildcard tests/test_*.sh) $(TEST_PROGRAMS)))
 EXCLUDE =
 # Not the shaders: clang-format misreads `[[unroll]] for` and products in array sizes.
-FORMATTED = $(filter-out src/text/unicode_data.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch]))
+FORMATTED = $(filter-out src/text/unicode_data.h src/formats/codebooks.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch]))
 COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))

@@ -1,7 +1,7 @@
 #!/bin/sh
 # One check of the sources, reported as a test. The tools are those of .ci/install.sh, and must be on the PATH.
 #
-#     .ci/lint.sh clang_format | clang_tidy FILE | ruff | mypy | shellcheck | header | spirv | unicode_data
+#     .ci/lint.sh clang_format | clang_tidy FILE | ruff | mypy | shellcheck | header | spirv | unicode_data | codebooks
 # shellcheck disable=SC2317 # the functions are called by name
 set -u
 cd "$(dirname "$0")/.." || exit 1
@@ -48,6 +48,10 @@ lint_spirv() {
 
 lint_unicode_data() {
     python3 tools/unicode_data.py | cmp - src/text/unicode_data.h
+}
+
+lint_codebooks() {
+    python3 tools/codebooks.py | cmp - src/formats/codebooks.h
 }
 
 name="lint_$*" check=lint_$1
