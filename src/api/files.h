@@ -8,5 +8,6 @@
 #include "api/chat.c"
 #include "api/generate.c"
 #include "api/state_format.c"
+#include "api/state_pages.c"
 #include "api/state.c"
 #include "api/embed.c"

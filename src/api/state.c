@@ -6,37 +6,23 @@ typedef struct infer__saved_stream {
     uint64_t random;
     float mirostat_drift;
     int32_t unread;
-    uint32_t cell_types[2];
     uint32_t has_reply, finish, starts_text, is_chat, is_constrained;
     uint32_t prompt_tokens, forgotten_tokens, hidden;
 } infer__saved_stream;
 
-static uint64_t infer__saved_cell_bytes(const infer__plan *plan, const infer_type types[2], uint64_t length) {
-    return infer__portable_page_bytes(plan, INFER__PAGE_FULL, types) / INFER__PAGE_TOKENS * length;
-}
-
-static char *infer__new_portable_page(infer_context *context, infer_error *err) {
-    const infer__engine *engine = &context->engine;
-    return INFER__NEW(&context->heap, char,
-                      infer__portable_page_bytes(engine->plan, INFER__PAGE_FULL, engine->runner->cell_types),
-                      "a page's copy", err);
-}
-
 /* ---- Saving ---- */
 
-/* The sections point at `saved`, into the context, and at `json`, which is the caller's to release. */
-static int infer__describe_state(infer_context *context, infer__saved_stream *saved, infer__text_buffer *json,
-                                 infer__section *sections, infer_error *err) {
+/* The sections point at `saved` and `layout`, into the context, and at `json`, which is the caller's to release. */
+static int infer__describe_state(infer_context *context, infer__saved_stream *saved, infer__saved_layout *layout,
+                                 infer__text_buffer *json, infer__section *sections, infer_error *err) {
     const infer__stream *stream = &context->stream;
     const infer__writer *writer = &stream->writer;
     const infer__sequence *sequence = infer__stream_sequence(stream);
-    const infer_type *types = context->engine.runner->cell_types;
+    infer__describe_layout(&context->engine.cache, sequence, layout);
     INFER__ZERO(*saved);
     saved->random = stream->sampler.random;
     saved->mirostat_drift = sequence->mirostat_drift;
     saved->unread = stream->unread;
-    saved->cell_types[INFER__KEYS] = types[INFER__KEYS];
-    saved->cell_types[INFER__VALUES] = types[INFER__VALUES];
     saved->has_reply = (uint32_t)stream->has_reply;
     saved->finish = writer->view.finish;
     saved->starts_text = (uint32_t)writer->starts_text;
@@ -56,40 +42,29 @@ static int infer__describe_state(infer_context *context, infer__saved_stream *sa
         {sequence->tokens, sequence->length * sizeof(int32_t)},
         {writer->tokens.at, stream->has_reply && !saved->finish ? writer->tokens.count * sizeof(int32_t) : 0},
         {json->data, json->length},
-        {NULL, infer__saved_cell_bytes(context->engine.plan, types, sequence->length)}};
+        {layout, sizeof *layout},
+        {NULL, infer__saved_page_bytes(&context->engine.cache, layout)}};
     memcpy(sections, all, sizeof all);
     return 1;
-}
-
-/* The cells go page by page, without those past the sequence's end. */
-static int infer__write_state(infer_context *context, infer__state_output *output, const infer__section *sections,
-                              infer_error *err) {
-    infer__runner *runner = context->engine.runner;
-    const infer__sequence *sequence = infer__stream_sequence(&context->stream);
-    char *page = infer__new_portable_page(context, err);
-    int ok = page && infer__state_write_start(output, context->model, sections, err);
-    for (uint32_t first = 0; ok && first < sequence->length; first += INFER__PAGE_TOKENS) {
-        const uint32_t count = INFER__MIN(sequence->length - first, (uint32_t)INFER__PAGE_TOKENS);
-        ok = runner->read_page(runner, INFER__PAGE_FULL, sequence->addresses[first / INFER__PAGE_TOKENS], page, err);
-        for (infer__strip strip = infer__strips(context->engine.plan, INFER__PAGE_FULL, runner->cell_types);
-             ok && infer__next_strip(&strip);) {
-            ok = infer__state_write(output, page + strip.offset, count * strip.cell_bytes, err);
-        }
-    }
-    infer__release(&context->heap, page);
-    return ok && infer__state_write_end(output, err);
 }
 
 /* Returns the state's size, or 0 on failure, and writes it if that is at most `capacity`. */
 static uint64_t infer__save_state(infer_context *context, infer__state_output *output, uint64_t capacity,
                                   infer_error *err) {
     infer__saved_stream saved;
+    infer__saved_layout layout;
     infer__text_buffer json = {NULL, 0, 0};
     infer__section sections[INFER__SECTION_COUNT];
-    uint64_t size = infer__describe_state(context, &saved, &json, sections, err) ? infer__state_size(sections) : 0;
-    if (size && size <= capacity && !infer__write_state(context, output, sections, err)) size = 0;
+    int ok = infer__describe_state(context, &saved, &layout, &json, sections, err);
+    const uint64_t size = ok ? infer__state_size(sections) : 0;
+    if (ok && size <= capacity) {
+        ok = infer__state_write_start(output, context->model, sections, err) &&
+             infer__write_pages(&context->engine.cache, infer__stream_sequence(&context->stream), &layout, output,
+                                err) &&
+             infer__state_write_end(output, err);
+    }
     infer__release(&context->heap, json.data);
-    return size;
+    return ok ? size : 0;
 }
 
 INFER_API size_t infer_state_save(infer_context *context, void *data, size_t capacity, infer_error *err) {
@@ -120,19 +95,14 @@ static int infer__section_holds_tokens(infer__section section, uint32_t vocabula
 
 /* Anyone can make a checksum that fits, so nothing is trusted for having one. */
 static int infer__check_state(const infer_context *context, const infer__section *sections, infer__saved_stream *saved,
-                              infer_type types[2], infer_error *err) {
+                              infer__saved_layout *layout, infer_error *err) {
+    const infer__cache *cache = &context->engine.cache;
     const uint32_t vocabulary = context->engine.room.vocabulary;
     const uint64_t length = sections[INFER__SECTION_TOKENS].size / sizeof(int32_t);
-    if (sections[INFER__SECTION_STREAM].size != sizeof *saved)
+    if (sections[INFER__SECTION_STREAM].size != sizeof *saved || sections[INFER__SECTION_LAYOUT].size != sizeof *layout)
         return infer__fail_damaged_state("a section is missing", err);
     memcpy(saved, sections[INFER__SECTION_STREAM].data, sizeof *saved);
-    for (int side = 0; side < 2; side++) {
-        const uint32_t type = saved->cell_types[side];
-        if (type != INFER_TYPE_F32 && type != INFER_TYPE_F16 && type != INFER_TYPE_Q8_0 && type != INFER_TYPE_Q4_0) {
-            return infer__fail_damaged_state("its cache has an unknown type", err);
-        }
-        types[side] = (infer_type)type;
-    }
+    memcpy(layout, sections[INFER__SECTION_LAYOUT].data, sizeof *layout);
     if (!infer__section_holds_tokens(sections[INFER__SECTION_TOKENS], vocabulary) ||
         !infer__section_holds_tokens(sections[INFER__SECTION_REPLY], vocabulary) ||
         (saved->unread != INFER__NO_TOKEN && (uint32_t)saved->unread >= vocabulary)) {
@@ -144,40 +114,25 @@ static int infer__check_state(const infer_context *context, const infer__section
                            (unsigned long long)length, context->options.max_length);
     }
     const int lacks_tokens = !length && saved->has_reply && saved->unread == INFER__NO_TOKEN;
-    if (sections[INFER__SECTION_CELLS].size != infer__saved_cell_bytes(context->engine.plan, types, length) ||
-        lacks_tokens || saved->finish > INFER_FINISH_CANCELLED || !isfinite(saved->mirostat_drift)) {
+    if (!infer__layout_is_sound(cache, layout, (uint32_t)length) ||
+        sections[INFER__SECTION_PAGES].size != infer__saved_page_bytes(cache, layout) || lacks_tokens ||
+        saved->finish > INFER_FINISH_CANCELLED || !isfinite(saved->mirostat_drift)) {
         return infer__fail_damaged_state("its parts disagree", err);
     }
     return 1;
 }
 
 /* Replaces sequence 0, or leaves it empty. */
-static int infer__load_sequence(infer_context *context, const infer__section *sections, const infer_type types[2],
-                                infer_error *err) {
-    infer__engine *engine = &context->engine;
+static int infer__load_sequence(infer_context *context, const infer__section *sections,
+                                const infer__saved_layout *layout, infer_error *err) {
     infer__sequence *sequence = infer__stream_sequence(&context->stream);
-    const uint32_t length = (uint32_t)(sections[INFER__SECTION_TOKENS].size / sizeof(int32_t));
-    const char *cells = (const char *)sections[INFER__SECTION_CELLS].data;
+    const infer__section tokens = sections[INFER__SECTION_TOKENS];
     infer_sequence_truncate(context, 0, 0);
-    char *page = infer__new_portable_page(context, err);
-    int ok = page && infer__sequence_make_room(&engine->cache, sequence, length, err);
-    for (uint32_t first = 0; ok && first < length; first += INFER__PAGE_TOKENS) {
-        const uint32_t count = INFER__MIN(length - first, (uint32_t)INFER__PAGE_TOKENS);
-        for (infer__strip strip = infer__strips(engine->plan, INFER__PAGE_FULL, engine->runner->cell_types);
-             infer__next_strip(&strip);) {
-            infer__convert_cells(strip.type, page + strip.offset, types[strip.side], cells, count,
-                                 strip.attention->head_size);
-            cells += count * infer__cell_bytes(types[strip.side], strip.attention->head_size);
-        }
-        ok = engine->runner->write_page(engine->runner, INFER__PAGE_FULL,
-                                        sequence->addresses[first / INFER__PAGE_TOKENS], page, err);
-    }
-    infer__release(&context->heap, page);
-    for (uint32_t i = 0; ok && i < length; i++)
-        sequence->tokens[i] = infer__section_token(sections[INFER__SECTION_TOKENS], i);
-    sequence->length = ok ? length : 0;
-    infer__sequence_truncate(&engine->cache, sequence, length);
-    return ok;
+    if (!infer__read_pages(&context->engine.cache, sequence, layout, (uint32_t)(tokens.size / sizeof(int32_t)),
+                           (const char *)sections[INFER__SECTION_PAGES].data, err))
+        return 0;
+    if (tokens.size) memcpy(sequence->tokens, tokens.data, (size_t)tokens.size);
+    return 1;
 }
 
 static int infer__replay_tokens(infer__writer *writer, infer__section tokens) {
@@ -237,9 +192,9 @@ INFER_API int infer_state_load(infer_context *context, const void *data, size_t 
     if (!infer__is_given(context, "context", err) || (size && !infer__is_given(data, "state", err))) return 0;
     infer__section sections[INFER__SECTION_COUNT];
     infer__saved_stream saved;
-    infer_type types[2];
+    infer__saved_layout layout;
     if (!infer__state_open(context->model, (const char *)data, size, sections, err) ||
-        !infer__check_state(context, sections, &saved, types, err))
+        !infer__check_state(context, sections, &saved, &layout, err))
         return 0;
     const infer__section messages = sections[INFER__SECTION_MESSAGES];
 #ifndef INFER_NO_CHAT
@@ -247,14 +202,14 @@ INFER_API int infer_state_load(infer_context *context, const void *data, size_t 
     INFER__ZERO(fresh);
     const int ok = (!messages.size || infer__read_messages(&fresh, &context->heap, (const char *)messages.data,
                                                            (size_t)messages.size, err)) &&
-                   infer__load_sequence(context, sections, types, err);
+                   infer__load_sequence(context, sections, &layout, err);
     fresh.hidden = INFER__MIN((size_t)saved.hidden, fresh.count);
     if (!infer__swap_conversation(context, &fresh, ok)) return 0;
 #else
     if (messages.size)
         return infer__fail(err, INFER_ERROR_UNSUPPORTED,
                            "the saved state holds a conversation, and this build has no chat");
-    if (!infer__load_sequence(context, sections, types, err)) return 0;
+    if (!infer__load_sequence(context, sections, &layout, err)) return 0;
 #endif
     infer__load_stream(context, &saved, sections[INFER__SECTION_REPLY]);
     return 1;

@@ -1,6 +1,6 @@
 /* The container of saved state, which docs/state.md lays out: a header, tagged sections, and a checksum. */
 
-enum { INFER__STATE_VERSION = 1 };
+enum { INFER__STATE_VERSION = 2 };
 
 #define INFER__STATE_MAGIC "infer.st"
 
@@ -9,14 +9,14 @@ typedef struct infer__state_header {
     uint64_t version, size, model;
 } infer__state_header;
 
-/* A kind of layer that keeps something other than keys and values takes a new tag. A tag that is not known is refused.
- */
+/* A tag that is not known is refused. */
 typedef enum infer__section_tag {
     INFER__SECTION_STREAM,
     INFER__SECTION_TOKENS,
     INFER__SECTION_REPLY,
     INFER__SECTION_MESSAGES,
-    INFER__SECTION_CELLS,
+    INFER__SECTION_LAYOUT,
+    INFER__SECTION_PAGES,
     INFER__SECTION_COUNT
 } infer__section_tag;
 
@@ -119,7 +119,7 @@ static uint64_t infer__state_size(const infer__section *sections) {
     return size;
 }
 
-/* Writes all that comes before the cells, which are the last section. */
+/* Writes all that comes before the pages, which are the last section. */
 static int infer__state_write_start(infer__state_output *output, const infer_model *model,
                                     const infer__section *sections, infer_error *err) {
     infer__state_header header = {
@@ -129,7 +129,7 @@ static int infer__state_write_start(infer__state_output *output, const infer_mod
     for (uint64_t tag = 0; ok && tag < INFER__SECTION_COUNT; tag++) {
         const uint64_t label[2] = {tag, sections[tag].size};
         ok = infer__state_write(output, label, sizeof label, err) &&
-             (tag == INFER__SECTION_CELLS ||
+             (tag == INFER__SECTION_PAGES ||
               infer__state_write(output, sections[tag].data, (size_t)sections[tag].size, err));
     }
     return ok;

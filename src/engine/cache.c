@@ -1,91 +1,44 @@
-/* The paged key-value cache and its sequences. Pages come from slabs that the runner provides as the cache fills.
- * Sequences share pages, and one that is to write into a shared page copies it first. */
+/* Sequences: making, copying and truncating them, and finding them pages. */
 
-typedef struct infer__cache_page {
-    infer__page address;
-    uint32_t references;
-    uint32_t next_free;
-} infer__cache_page;
+enum { INFER__FIRST_TOKENS = 1024 };
 
-typedef struct infer__sequence {
-    infer__page *addresses; /* as the runner wants them. Sized for the greatest length, so growing allocates nothing */
-    uint32_t *pages;        /* the same pages, as indices into the cache's */
-    uint32_t page_count, length;
-    int32_t *tokens; /* with room for one past the last page, and grown with the pages */
-    size_t token_capacity;
-    float mirostat_drift; /* how far Mirostat's limit has moved from its start */
-    /* Zero outside a call to infer_eval. */
-    uint32_t rows_asked, rows_placed;
-    uint32_t batch_number; /* one more than its index in the batch being built */
-} infer__sequence;
-
-typedef struct infer__cache {
-    infer__heap *heap;
-    infer__runner *runner;
-    uint32_t max_length;
-    infer__cache_page *pages;
-    infer__sequence *sequences;
-    size_t page_capacity, sequence_capacity;
-    uint32_t page_count, free_count, first_free;
-} infer__cache;
-
-enum {
-    INFER__FIRST_SLAB_PAGES = 4,
-    INFER__FIRST_TOKENS = 1024,
-    INFER__MAX_SPARE_BYTES = 256 << 20 /* the cache doubles until a step would take more than this */
-};
-
-static uint32_t infer__pages_for(uint32_t length) {
-    return INFER__DIVIDE_UP(length, INFER__PAGE_TOKENS);
+static void infer__cache_init(infer__cache *cache, infer__heap *heap, const infer__plan *plan, infer__runner *runner,
+                              uint32_t max_length, uint32_t batch_rows) {
+    cache->heap = heap;
+    cache->plan = plan;
+    cache->runner = runner;
+    cache->max_length = max_length;
+    cache->batch_rows = batch_rows;
+    cache->ample_bytes = (uint64_t)1 << 30;
+    cache->checkpoint_spacing = INFER__MAX(512, 4 * INFER__MIN(plan->window, (uint32_t)INFER_MAX_LENGTH));
+    for (int kind = 0; kind < INFER__PAGE_KINDS; kind++) cache->pools[kind].page_bytes = runner->page_bytes[kind];
 }
 
-static void infer__cache_drop_page(infer__cache *cache, uint32_t index) {
-    if (--cache->pages[index].references) return;
-    cache->pages[index].next_free = cache->first_free;
-    cache->first_free = index;
-    cache->free_count++;
-}
-
-/* Adds a slab. It holds the `wanted` pages and some to spare, or as many as there is room for. */
-static int infer__cache_grow(infer__cache *cache, uint32_t wanted, infer_error *err) {
-    infer__runner *runner = cache->runner;
-    uint64_t count = INFER__MAX(cache->page_count, (uint32_t)INFER__FIRST_SLAB_PAGES);
-    count = INFER__MIN(count, INFER__MAX_SPARE_BYTES / runner->page_bytes[INFER__PAGE_FULL]);
-    count = INFER__MAX(count, wanted);
-    count = INFER__MIN(count, runner->max_slab_bytes / runner->page_bytes[INFER__PAGE_FULL]);
-    const size_t total = (size_t)(cache->page_count + count);
-    if (!INFER__RESERVE(cache->heap, cache->pages, cache->page_capacity, total, "cache pages", err)) return 0;
-
-    infer__page first;
-    infer_error failure;
-    for (; !runner->add_slab(runner, INFER__PAGE_FULL, count * runner->page_bytes[INFER__PAGE_FULL], &first, &failure);
-         count /= 2) {
-        if (failure.code != INFER_ERROR_OUT_OF_MEMORY || count == 1) {
-            return infer__fail(err, failure.code, "%s", failure.message);
-        }
-    }
-    for (uint32_t i = (uint32_t)count; i-- > 0;) { /* backwards, so that pages are taken in order */
-        cache->pages[cache->page_count + i].address = first + i * runner->page_bytes[INFER__PAGE_FULL];
-        cache->pages[cache->page_count + i].references = 1;
-        infer__cache_drop_page(cache, cache->page_count + i);
-    }
-    cache->page_count += (uint32_t)count;
-    return 1;
+/* About what one sequence needs to grow to `length`, with a checkpoint at its prompt. */
+INFER__MAYBE_UNUSED static uint64_t infer__cache_bytes_for(const infer__cache *cache, uint32_t length) {
+    const uint64_t windows = 2 * ((uint64_t)cache->plan->window + INFER__WINDOW_SLACK) + cache->batch_rows;
+    return infer__pages_for(length) * cache->pools[INFER__PAGE_FULL].page_bytes +
+           infer__pages_for((uint32_t)INFER__MIN(windows, length)) * cache->pools[INFER__PAGE_WINDOW].page_bytes +
+           2 * cache->pools[INFER__PAGE_STATE].page_bytes;
 }
 
 /* `wanted` counts this page and those that the caller will ask for next. */
-static int infer__cache_take_page(infer__cache *cache, uint32_t wanted, uint32_t *index, infer_error *err) {
-    if (!cache->free_count && !infer__cache_grow(cache, wanted, err)) return 0;
-    *index = cache->first_free;
-    cache->first_free = cache->pages[*index].next_free;
-    cache->free_count--;
-    cache->pages[*index].references = 1;
+static int infer__cache_take_page(infer__cache *cache, infer__page_kind kind, uint32_t wanted, uint32_t *index,
+                                  infer_error *err) {
+    infer_error failure;
+    if (infer__pool_is_tight(cache, kind)) infer__evict_checkpoints(cache, kind, INFER__KEPT_SPARE);
+    if (!cache->pools[kind].free_count && !infer__cache_grow(cache, kind, wanted, &failure) &&
+        (failure.code != INFER_ERROR_OUT_OF_MEMORY ||
+         !infer__evict_checkpoints(cache, kind, 2 * INFER__KEPT_PROMPT - 1))) {
+        return infer__fail(err, failure.code, "%s", failure.message);
+    }
+    *index = infer__pool_take(cache, kind);
     return 1;
 }
 
 /* Returns NULL for a sequence that was never used. */
 static infer__sequence *infer__cache_find(const infer__cache *cache, uint32_t id) {
-    return id < cache->sequence_capacity && cache->sequences[id].addresses ? &cache->sequences[id] : NULL;
+    return id < cache->sequence_capacity && cache->sequences[id].is_open ? &cache->sequences[id] : NULL;
 }
 
 /* Makes the sequence if it is new, which may move the others. */
@@ -97,78 +50,153 @@ static infer__sequence *infer__cache_open(infer__cache *cache, uint32_t id, infe
         return NULL;
     }
     if (!INFER__RESERVE(cache->heap, cache->sequences, cache->sequence_capacity, id + 1, "sequences", err)) return NULL;
-    const uint32_t pages = infer__pages_for(cache->max_length);
     sequence = &cache->sequences[id];
-    sequence->addresses = (infer__page *)infer__allocate_raw(cache->heap, pages, sizeof(infer__page) + sizeof(uint32_t),
-                                                             "page table", err);
-    if (!sequence->addresses) return NULL;
-    sequence->pages = (uint32_t *)(sequence->addresses + pages);
+    sequence->is_open = 1;
+    sequence->next_state = INFER__NO_PAGE;
     return sequence;
-}
-
-static void infer__sequence_set_page(const infer__cache *cache, infer__sequence *sequence, uint32_t at, uint32_t page) {
-    sequence->pages[at] = page;
-    sequence->addresses[at] = cache->pages[page].address;
 }
 
 /* Also gives back any pages past the sequence's end. */
 static void infer__sequence_truncate(infer__cache *cache, infer__sequence *sequence, uint32_t length) {
+    if (length < sequence->length || !length) sequence->fork_at = 0;
     sequence->length = INFER__MIN(sequence->length, length);
     if (!sequence->length) sequence->mirostat_drift = 0;
-    while (sequence->page_count > infer__pages_for(sequence->length)) {
-        infer__cache_drop_page(cache, sequence->pages[--sequence->page_count]);
-    }
+    infer__sequence_rewind(cache, sequence, sequence->length);
 }
 
-static int infer__sequence_reserve_tokens(infer__cache *cache, infer__sequence *sequence, uint32_t length,
-                                          infer_error *err) {
-    const size_t needed = INFER__MAX(infer__pages_for(length) * INFER__PAGE_TOKENS, (uint32_t)INFER__FIRST_TOKENS) + 1;
-    return INFER__RESERVE(cache->heap, sequence->tokens, sequence->token_capacity, needed, "tokens", err);
+static int infer__is_long(const infer__cache *cache, size_t length) {
+    return cache->plan->short_length && length > cache->plan->short_length;
+}
+
+/* How many of the sequence's first `shared` tokens need not be computed for a text of `total` that starts with them. */
+static uint32_t infer__sequence_reusable(const infer__cache *cache, const infer__sequence *sequence, uint32_t shared,
+                                         size_t total) {
+    return sequence->is_long == infer__is_long(cache, total) ? infer__sequence_resume_point(cache, sequence, shared)
+                                                             : 0;
+}
+
+/* Makes room on the host for `length` tokens and their lists of pages. */
+static int infer__sequence_reserve(infer__cache *cache, infer__sequence *sequence, uint32_t length, infer_error *err) {
+    const size_t pages =
+        infer__pages_for(INFER__MAX(length, cache->plan->pooling ? 1u : (uint32_t)INFER__FIRST_TOKENS));
+    for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++) {
+        infer__page_list *list = &sequence->lists[kind];
+        if (!infer__cache_has(cache, (infer__page_kind)kind)) continue;
+        if (!INFER__RESERVE(cache->heap, list->addresses, list->address_capacity, pages, "page table", err) ||
+            !INFER__RESERVE(cache->heap, list->pages, list->page_capacity, pages, "page table", err))
+            return 0;
+        sequence->pages = sequence->lists[INFER__PAGE_FULL].pages;
+    }
+    return INFER__RESERVE(cache->heap, sequence->tokens, sequence->token_capacity, pages * INFER__PAGE_TOKENS + 1,
+                          "tokens", err);
 }
 
 /* A failure changes nothing. */
 static int infer__sequence_copy(infer__cache *cache, infer__sequence *to, const infer__sequence *from,
                                 infer_error *err) {
     if (to == from) return 1;
-    if (!infer__sequence_reserve_tokens(cache, to, from->length, err)) return 0;
+    if (!infer__sequence_reserve(cache, to, from->length, err)) return 0;
     infer__sequence_truncate(cache, to, 0);
-    for (; to->page_count < infer__pages_for(from->length); to->page_count++) {
-        cache->pages[from->pages[to->page_count]].references++;
-        infer__sequence_set_page(cache, to, to->page_count, from->pages[to->page_count]);
-    }
-    if (from->length) memcpy(to->tokens, from->tokens, from->length * sizeof *to->tokens);
     to->length = from->length;
+    to->computed = infer__sequence_resume_point(cache, from, from->length);
+    to->is_long = from->is_long;
     to->mirostat_drift = from->mirostat_drift;
+    if (from->length) memcpy(to->tokens, from->tokens, from->length * sizeof *to->tokens);
+    for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++) {
+        infer__page_list *list = &to->lists[kind];
+        list->count = INFER__MIN(from->lists[kind].count, infer__pages_for(to->computed));
+        for (uint32_t i = 0; i < list->count; i++) {
+            list->pages[i] = from->lists[kind].pages[i];
+            list->addresses[i] = from->lists[kind].addresses[i];
+            infer__cache_share_page(cache, list->pages[i]);
+        }
+    }
+    to->checkpoint_count = infer__checkpoints_within(from, to->computed);
+    memcpy(to->checkpoints, from->checkpoints, sizeof to->checkpoints);
+    for (uint32_t i = 0; i < to->checkpoint_count; i++) infer__cache_share_page(cache, to->checkpoints[i].state);
+    infer__sequence_rewind(cache, to, to->length);
     return 1;
 }
 
-/* Swaps a shared page for a copy that the sequence may write into. `wanted` is infer__cache_take_page's. */
-static int infer__sequence_own_page(infer__cache *cache, infer__sequence *sequence, uint32_t at, uint32_t wanted,
-                                    infer_error *err) {
+/* Makes entry `at` a page that the sequence may write into: a new one, or a copy of one that it shares. `wanted` is
+ * infer__cache_take_page's. */
+static int infer__sequence_own_page(infer__cache *cache, infer__sequence *sequence, infer__page_kind kind, uint32_t at,
+                                    uint32_t wanted, infer_error *err) {
+    infer__page_list *list = &sequence->lists[kind];
     uint32_t page;
-    if (cache->pages[sequence->pages[at]].references == 1) return 1;
-    if (!infer__cache_take_page(cache, wanted, &page, err)) return 0;
-    if (!cache->runner->copy_page(cache->runner, INFER__PAGE_FULL, cache->pages[page].address, sequence->addresses[at],
-                                  err)) {
-        infer__cache_drop_page(cache, page);
+    while (list->count <= at) list->pages[list->count++] = INFER__NO_PAGE;
+    if (list->pages[at] != INFER__NO_PAGE && cache->pages[list->pages[at]].references == 1) return 1;
+    if (!infer__cache_take_page(cache, kind, wanted, &page, err)) return 0;
+    const infer__page address = cache->pages[page].address;
+    if (list->pages[at] != INFER__NO_PAGE &&
+        !cache->runner->copy_page(cache->runner, kind, address, list->addresses[at], err)) {
+        infer__cache_drop_page(cache, kind, &page);
         return 0;
     }
-    infer__cache_drop_page(cache, sequence->pages[at]);
-    infer__sequence_set_page(cache, sequence, at, page);
+    infer__cache_drop_page(cache, kind, &list->pages[at]);
+    list->pages[at] = page;
+    list->addresses[at] = address;
     return 1;
 }
 
-/* Gives the sequence pages of its own for `count` more positions. What it holds stays the same, even on failure. */
-static int infer__sequence_make_room(infer__cache *cache, infer__sequence *sequence, uint32_t count, infer_error *err) {
-    const uint32_t open = sequence->length / INFER__PAGE_TOKENS, needed = infer__pages_for(sequence->length + count);
-    uint32_t page;
-    if (!infer__sequence_reserve_tokens(cache, sequence, sequence->length + count, err)) return 0;
-    if (open < sequence->page_count && !infer__sequence_own_page(cache, sequence, open, needed - open, err)) return 0;
-    while (sequence->page_count < needed) {
-        if (!infer__cache_take_page(cache, needed - sequence->page_count, &page, err)) return 0;
-        infer__sequence_set_page(cache, sequence, sequence->page_count++, page);
+/* The same for the positions from `first` to `end`. */
+static int infer__sequence_own_pages(infer__cache *cache, infer__sequence *sequence, infer__page_kind kind,
+                                     uint32_t first, uint32_t end, infer_error *err) {
+    const uint32_t end_page = first < end && infer__cache_has(cache, kind) ? infer__pages_for(end) : 0;
+    for (uint32_t at = first / INFER__PAGE_TOKENS; at < end_page; at++) {
+        if (!infer__sequence_own_page(cache, sequence, kind, at, end_page - at, err)) return 0;
     }
     return 1;
+}
+
+/* Finds a page for the state that `count` more rows leave. Short of memory, they may overwrite the last one. */
+static int infer__sequence_find_state(infer__cache *cache, infer__sequence *sequence, uint32_t count,
+                                      infer_error *err) {
+    if (!infer__cache_has(cache, INFER__PAGE_STATE) || sequence->next_state != INFER__NO_PAGE) return 1;
+    const infer__checkpoint *last = sequence->computed ? &sequence->checkpoints[sequence->checkpoint_count - 1] : NULL;
+    const int is_own = last && cache->pages[last->state].references == 1;
+    if (is_own && count == 1 && last->reasons <= INFER__KEPT_SPARE && infer__pool_is_tight(cache, INFER__PAGE_STATE))
+        return 1;
+    infer_error failure;
+    if (infer__cache_take_page(cache, INFER__PAGE_STATE, 1, &sequence->next_state, &failure)) return 1;
+    return (is_own && failure.code == INFER_ERROR_OUT_OF_MEMORY) ||
+           infer__fail(err, failure.code, "%s", failure.message);
+}
+
+/* Finds the window pages and the state for a batch that computes `count` more positions. */
+static int infer__sequence_make_batch_room(infer__cache *cache, infer__sequence *sequence, uint32_t count,
+                                           infer_error *err) {
+    return infer__sequence_own_pages(cache, sequence, INFER__PAGE_WINDOW, sequence->computed,
+                                     sequence->computed + count, err) &&
+           infer__sequence_find_state(cache, sequence, count, err);
+}
+
+/* Readies the sequence for `count` more tokens: all their full pages, and the rest for their first batch. Its tokens
+ * stay the same, even on failure. */
+static int infer__sequence_make_room(infer__cache *cache, infer__sequence *sequence, uint32_t count, infer_error *err) {
+    const uint32_t end = sequence->length + count;
+    if (!infer__sequence_reserve(cache, sequence, end, err)) return 0;
+    const uint32_t usable = infer__sequence_reusable(cache, sequence, sequence->length, end);
+    if (usable != sequence->computed) infer__sequence_rewind(cache, sequence, usable);
+    sequence->is_long = infer__is_long(cache, end);
+    infer__thin_checkpoints(cache, sequence);
+    return infer__sequence_own_pages(cache, sequence, INFER__PAGE_FULL, usable, end, err) &&
+           infer__sequence_make_batch_room(cache, sequence, INFER__MIN(end - usable, cache->batch_rows), err);
+}
+
+/* As infer_sequence_pages. A stretch is described by its full page, or in a model without those by its window page. */
+INFER__MAYBE_UNUSED static size_t infer__sequence_describe(const infer__cache *cache, const infer__sequence *sequence,
+                                                           infer_page_info *pages, size_t capacity) {
+    const infer__page_list *list = &sequence->lists[!infer__cache_has(cache, INFER__PAGE_FULL)];
+    const uint32_t count = infer__pages_for(sequence->length);
+    for (uint32_t i = 0; pages && i < count && i < capacity; i++) {
+        const uint32_t first = i * INFER__PAGE_TOKENS;
+        pages[i].id = i < list->count ? list->pages[i] : INFER__NO_PAGE;
+        pages[i].sharers = pages[i].id == INFER__NO_PAGE ? 0 : cache->pages[pages[i].id].references;
+        pages[i].token_count = INFER__MIN(sequence->length - first, (uint32_t)INFER__PAGE_TOKENS);
+        pages[i].tokens = sequence->tokens + first;
+    }
+    return count;
 }
 
 static size_t infer__shared_start(const int32_t *a, size_t a_count, const int32_t *b, size_t b_count) {
@@ -179,9 +207,13 @@ static size_t infer__shared_start(const int32_t *a, size_t a_count, const int32_
 
 /* The slabs go with the runner. */
 static void infer__cache_release(infer__cache *cache) {
-    for (size_t i = 0; i < cache->sequence_capacity; i++) {
-        infer__release(cache->heap, cache->sequences[i].addresses);
-        infer__release(cache->heap, cache->sequences[i].tokens);
+    for (size_t id = 0; id < cache->sequence_capacity; id++) {
+        infer__sequence *sequence = &cache->sequences[id];
+        for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++) {
+            infer__release(cache->heap, sequence->lists[kind].addresses);
+            infer__release(cache->heap, sequence->lists[kind].pages);
+        }
+        infer__release(cache->heap, sequence->tokens);
     }
     infer__release(cache->heap, cache->sequences);
     infer__release(cache->heap, cache->pages);

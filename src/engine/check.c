@@ -11,6 +11,7 @@
 typedef struct infer__shadow_slab {
     infer__page device, shadow;
     uint64_t device_bytes;
+    infer__page_kind kind;
 } infer__shadow_slab;
 
 typedef struct infer__checker {
@@ -21,23 +22,26 @@ typedef struct infer__checker {
     infer__shadow_slab *slabs;
     infer__page_table *tables; /* the batch's, with the shadow's pages */
     infer__page *pages;
-    float *values;
+    float *values; /* the device's, then the shadow's */
     size_t slab_count, slab_capacity, table_capacity, page_capacity, value_capacity;
 } infer__checker;
 
 static infer__page infer__shadow_page(const infer__checker *checker, infer__page page) {
     const infer__shadow_slab *slab = checker->slabs;
     while (page - slab->device >= slab->device_bytes) slab++;
-    return slab->shadow + (page - slab->device) / checker->device->page_bytes[INFER__PAGE_FULL] *
-                              checker->shadow->page_bytes[INFER__PAGE_FULL];
+    return slab->shadow +
+           (page - slab->device) / checker->device->page_bytes[slab->kind] * checker->shadow->page_bytes[slab->kind];
+}
+
+static int infer__checker_reserve_values(infer__checker *checker, size_t count, infer_error *err) {
+    return INFER__RESERVE(checker->heap, checker->values, checker->value_capacity, count, "checks", err);
 }
 
 static int infer__checker_add_slab(infer__runner *runner, infer__page_kind kind, uint64_t bytes,
                                    infer__page *first_page, infer_error *err) {
     infer__checker *checker = (infer__checker *)runner;
-    infer__shadow_slab slab = {0, 0, bytes};
-    const uint64_t shadow_bytes =
-        bytes / runner->page_bytes[INFER__PAGE_FULL] * checker->shadow->page_bytes[INFER__PAGE_FULL];
+    infer__shadow_slab slab = {0, 0, bytes, kind};
+    const uint64_t shadow_bytes = bytes / runner->page_bytes[kind] * checker->shadow->page_bytes[kind];
     if (!INFER__RESERVE(checker->heap, checker->slabs, checker->slab_capacity, checker->slab_count + 1, "checks",
                         err) ||
         !checker->device->add_slab(checker->device, kind, bytes, &slab.device, err) ||
@@ -65,15 +69,19 @@ static int infer__checker_read_page(infer__runner *runner, infer__page_kind kind
 
 static int infer__checker_write_page(infer__runner *runner, infer__page_kind kind, infer__page page,
                                      const void *portable, infer_error *err) {
-    const infer__checker *checker = (const infer__checker *)runner;
-    char *shadow = (char *)(uintptr_t)infer__shadow_page(checker, page); /* NOLINT */
-    infer__strip from = infer__strips(checker->plan, INFER__PAGE_FULL, runner->cell_types);
-    infer__strip to = infer__strips(checker->plan, INFER__PAGE_FULL, checker->shadow->cell_types);
+    infer__checker *checker = (infer__checker *)runner;
+    infer__runner *shadow = checker->shadow;
+    const size_t bytes = infer__portable_page_bytes(checker->plan, kind, shadow->cell_types);
+    if (!infer__checker_reserve_values(checker, bytes / sizeof(float) + 1, err)) return 0;
+    infer__strip from = infer__strips(checker->plan, kind, runner->cell_types);
+    infer__strip to = infer__strips(checker->plan, kind, shadow->cell_types);
     while (infer__next_strip(&from) && infer__next_strip(&to)) {
-        infer__convert_cells(to.type, shadow + to.offset, from.type, (const char *)portable + from.offset,
-                             INFER__PAGE_TOKENS, to.attention->head_size);
+        infer__convert_cells(to.type, (char *)checker->values + to.offset, from.type,
+                             (const char *)portable + from.offset, INFER__PAGE_TOKENS, to.attention->head_size);
     }
-    return checker->device->write_page(checker->device, kind, page, portable, err);
+    const void *converted = kind == INFER__PAGE_STATE ? portable : checker->values;
+    return shadow->write_page(shadow, kind, infer__shadow_page(checker, page), converted, err) &&
+           checker->device->write_page(checker->device, kind, page, portable, err);
 }
 
 static const float *infer__checker_read_logits(infer__runner *runner, uint32_t output, infer_error *err) {
@@ -87,9 +95,16 @@ static int infer__checker_read_slot(infer__runner *runner, infer__slot slot, uin
     return device->read_slot(device, slot, row_count, values, err);
 }
 
+static int infer__checker_write_slot(infer__runner *runner, infer__slot slot, uint32_t row_count, const float *values,
+                                     infer_error *err) {
+    const infer__checker *checker = (const infer__checker *)runner;
+    return checker->device->write_slot(checker->device, slot, row_count, values, err) &&
+           checker->shadow->write_slot(checker->shadow, slot, row_count, values, err);
+}
+
 static int infer__checker_translate(infer__checker *checker, const infer__batch *batch, infer_error *err) {
     size_t pages = 0;
-    for (uint32_t i = 0; i < batch->sequence_count; i++) pages += batch->sequences[i].page_count;
+    for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
     if (!INFER__RESERVE(checker->heap, checker->tables, checker->table_capacity, batch->sequence_count, "checks",
                         err) ||
         !INFER__RESERVE(checker->heap, checker->pages, checker->page_capacity, pages, "checks", err)) {
@@ -98,52 +113,124 @@ static int infer__checker_translate(infer__checker *checker, const infer__batch 
     infer__page *next = checker->pages;
     for (uint32_t i = 0; i < batch->sequence_count; i++) {
         const infer__page_table *table = &batch->sequences[i];
-        checker->tables[i].pages[INFER__PAGE_FULL] = next;
-        checker->tables[i].page_count = table->page_count;
-        for (uint32_t k = 0; k < table->page_count; k++)
-            *next++ = infer__shadow_page(checker, table->pages[INFER__PAGE_FULL][k]);
+        infer__page_table *shadowed = &checker->tables[i];
+        *shadowed = *table;
+        for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++, next += table->page_count) {
+            if (!checker->base.page_bytes[kind]) continue;
+            shadowed->pages[kind] = next;
+            for (uint32_t k = kind == INFER__PAGE_WINDOW ? table->first_window_page : 0; k < table->page_count; k++)
+                next[k] = infer__shadow_page(checker, table->pages[kind][k]);
+        }
+        if (!checker->base.page_bytes[INFER__PAGE_STATE]) continue;
+        shadowed->old_state = infer__shadow_page(checker, table->old_state);
+        shadowed->new_state = infer__shadow_page(checker, table->new_state);
     }
     return 1;
 }
 
-static int infer__compare_row(const infer__step *step, uint32_t row, const float *found, const float *expected,
-                              uint32_t width, infer_error *err) {
-    const double size = sqrt(infer__reference_dot(expected, expected, width) / width) + FLT_MIN;
-    double squares = 0, worst = 0;
-    uint32_t worst_at = 0;
-    for (uint32_t i = 0; i < width; i++) {
-        const double difference = (double)found[i] - expected[i];
-        const double relative = isfinite(difference) ? fabs(difference) / (size + fabsf(expected[i])) : DBL_MAX;
-        squares += difference * difference;
-        if (relative <= worst) continue;
-        worst = relative;
-        worst_at = i;
+typedef struct infer__columns {
+    size_t first, count;
+} infer__columns;
+
+/* The runs of its output's columns that a step writes. Unused runs are left empty. */
+static void infer__find_written_columns(const infer__plan *plan, const infer__step *step, infer__columns *runs) {
+    const infer__segment *segments = step->segments;
+    memset(runs, 0, INFER__MAX_SEGMENTS * sizeof *runs);
+    switch (step->kind) {
+    case INFER__STEP_EMBED:
+        runs->count = infer__segment_inputs(segments);
+        break;
+    case INFER__STEP_PRODUCT:
+        for (uint32_t i = 0; i < (step->is_gated ? 1 : step->segment_count); i++) {
+            runs[i].first = segments[i].output_at;
+            runs[i].count = infer__segment_outputs(&segments[i]);
+        }
+        if (step->input_stride) runs->count *= (size_t)segments->weights->dimensions[2];
+        break;
+    case INFER__STEP_ATTENTION:
+        runs->count = (size_t)step->attention.heads * infer__attended_size(&step->attention);
+        break;
+    case INFER__STEP_EXPERTS:
+        runs->count = infer__segment_outputs(&step->experts.down);
+        break;
+    case INFER__STEP_CONVOLVE:
+        runs->count = step->convolution.channels;
+        break;
+    case INFER__STEP_SCAN:
+        runs->count = (size_t)step->scan.heads * step->scan.value_size;
+        break;
+    default:
+        runs->count = INFER__MIN(plan->widths[step->input], plan->widths[step->output]);
     }
-    const double overall = sqrt(squares / width) / size;
-    if (overall <= INFER__ROW_TOLERANCE && worst <= INFER__VALUE_TOLERANCE) return 1;
-    return infer__fail(err, INFER_ERROR_NUMERIC,
-                       "step '%s' of layer %u differs from the reference in row %u by %.3g%% of its RMS (%.3g); "
-                       "value %u is %g, not %g",
-                       step->name, step->layer, row, 100 * overall, size, worst_at, found[worst_at],
-                       expected[worst_at]);
+}
+
+/* Compares INFER__MAX_SEGMENTS runs of values, and then makes the expected ones those found. */
+static int infer__compare_values(const infer__step *step, const char *place, uint32_t index, const float *found,
+                                 float *expected, const infer__columns *runs, infer_error *err) {
+    const infer__columns *const end = runs + INFER__MAX_SEGMENTS;
+    double count = 0, size = 0, squares = 0, worst = 0;
+    size_t worst_at = 0;
+    for (const infer__columns *run = runs; run < end; count += (double)run++->count) {
+        for (size_t i = run->first; i < run->first + run->count; i++) size += (double)expected[i] * expected[i];
+    }
+    if (count == 0) return 1;
+    size = sqrt(size / count) + FLT_MIN;
+    for (const infer__columns *run = runs; run < end; run++) {
+        for (size_t i = run->first; i < run->first + run->count; i++) {
+            const double difference = (double)found[i] - expected[i];
+            const double relative = isfinite(difference) ? fabs(difference) / (size + fabsf(expected[i])) : DBL_MAX;
+            squares += difference * difference;
+            if (relative <= worst) continue;
+            worst = relative;
+            worst_at = i;
+        }
+    }
+    const double overall = sqrt(squares / count) / size;
+    if (!(overall <= INFER__ROW_TOLERANCE && worst <= INFER__VALUE_TOLERANCE)) {
+        return infer__fail(err, INFER_ERROR_NUMERIC,
+                           "step '%s' of layer %u differs from the reference in %s %u by %.3g%% of its RMS (%.3g); "
+                           "value %u is %g, not %g",
+                           step->name, step->layer, place, index, 100 * overall, size, (unsigned)worst_at,
+                           found[worst_at], expected[worst_at]);
+    }
+    for (; runs < end; runs++) memcpy(expected + runs->first, found + runs->first, runs->count * sizeof *found);
+    return 1;
 }
 
 static int infer__checker_compare(infer__checker *checker, const infer__batch *batch, const infer__step *step,
                                   infer_error *err) {
-    const uint32_t rows = step->outputs_only ? batch->output_count : batch->row_count;
-    const uint32_t width = checker->plan->widths[step->output];
+    const int has_outputs = step->outputs_only || step->kind == INFER__STEP_MEAN;
+    const uint32_t rows = has_outputs ? batch->output_count : batch->row_count;
+    const size_t width = checker->plan->widths[step->output];
     if (!rows) return 1;
-    if (!INFER__RESERVE(checker->heap, checker->values, checker->value_capacity, (size_t)rows * width, "checks", err) ||
-        !checker->device->read_slot(checker->device, step->output, rows, checker->values, err)) {
-        return 0;
+    if (!infer__checker_reserve_values(checker, 2 * width * rows, err)) return 0;
+    float *found = checker->values, *expected = found + width * rows;
+    infer__columns runs[INFER__MAX_SEGMENTS];
+    infer__find_written_columns(checker->plan, step, runs);
+    int ok = checker->device->read_slot(checker->device, step->output, rows, found, err) &&
+             checker->shadow->read_slot(checker->shadow, step->output, rows, expected, err);
+    for (uint32_t row = 0; ok && row < rows; row++)
+        ok = infer__compare_values(step, "row", row, found + row * width, expected + row * width, runs, err);
+    return ok && checker->shadow->write_slot(checker->shadow, step->output, rows, expected, err);
+}
+
+/* Each step has its own part of a state, so one look after the batch tells which went wrong. */
+static int infer__checker_compare_state(infer__checker *checker, const infer__batch *batch, uint32_t sequence,
+                                        infer_error *err) {
+    const infer__plan *plan = checker->plan;
+    infer__runner *device = checker->device, *shadow = checker->shadow;
+    const infer__page shadow_page = checker->tables[sequence].new_state;
+    if (!infer__checker_reserve_values(checker, (size_t)2 * plan->state_floats, err)) return 0;
+    float *found = checker->values, *expected = found + plan->state_floats;
+    int ok = device->read_page(device, INFER__PAGE_STATE, batch->sequences[sequence].new_state, found, err) &&
+             shadow->read_page(shadow, INFER__PAGE_STATE, shadow_page, expected, err);
+    for (const infer__step *step = plan->steps + batch->first_step; ok && step < plan->steps + batch->end_step;
+         step++) {
+        const infer__columns runs[INFER__MAX_SEGMENTS] = {{0, infer__state_floats_of(step)}};
+        ok = infer__compare_values(step, "the state of sequence", sequence, found + step->state_at,
+                                   expected + step->state_at, runs, err);
     }
-    for (uint32_t row = 0; row < rows; row++) {
-        const float *found = checker->values + (size_t)row * width;
-        float *expected = infer__cpu_row((const infer__cpu_runner *)checker->shadow, step->output, row);
-        if (!infer__compare_row(step, row, found, expected, width, err)) return 0;
-        memcpy(expected, found, width * sizeof *found);
-    }
-    return 1;
+    return ok && shadow->write_page(shadow, INFER__PAGE_STATE, shadow_page, expected, err);
 }
 
 static int infer__checker_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs,
@@ -162,6 +249,9 @@ static int infer__checker_run(infer__runner *runner, const infer__batch *batch, 
             !infer__checker_compare(checker, batch, &checker->plan->steps[i], err)) {
             return 0;
         }
+    }
+    for (uint32_t i = 0; checker->plan->state_floats && i < batch->sequence_count; i++) {
+        if (!infer__checker_compare_state(checker, batch, i, err)) return 0;
     }
     /* Reading the logits ended the outputs' life. The last step only stores, so it can run again. */
     one.step_seconds = NULL;
@@ -185,7 +275,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
         device->destroy(device);
         return NULL;
     }
-    checker->base.page_bytes[INFER__PAGE_FULL] = device->page_bytes[INFER__PAGE_FULL];
+    memcpy(checker->base.page_bytes, device->page_bytes, sizeof device->page_bytes);
     checker->base.max_slab_bytes = device->max_slab_bytes;
     checker->base.add_slab = infer__checker_add_slab;
     checker->base.copy_page = infer__checker_copy_page;
@@ -195,6 +285,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
     checker->base.read_logits = infer__checker_read_logits;
     checker->base.run = infer__checker_run;
     checker->base.read_slot = infer__checker_read_slot;
+    checker->base.write_slot = infer__checker_write_slot;
     checker->base.destroy = infer__checker_free;
     checker->heap = heap;
     checker->plan = plan;

@@ -20,6 +20,7 @@ typedef struct infer__drafter {
     int uses_repeats;
     infer__engine *engine; /* the small model's, or NULL */
     uint32_t sequence, most, vocabulary;
+    uint32_t short_length; /* the large model's */
     float row_cost, model_cost, model_row_cost;
     float rates[INFER__REPEAT_KINDS + INFER__CONFIDENCE_KINDS];
     float credit;
@@ -47,6 +48,32 @@ static void infer__drafter_init(infer__drafter *drafter, const infer_model_info 
     const float by_dispatches = 0.25f * (float)small->layers / (float)model->layers;
     drafter->model_cost = model->device.kind == INFER_DEVICE_CPU ? by_bytes : fmaxf(by_bytes, by_dispatches);
     drafter->model_row_cost = by_bytes * infer__row_cost(small);
+}
+
+/* Runs each size of draft once, so that no kernel is compiled in the middle of a reply. */
+static int infer__rehearse(infer__engine *engine, uint32_t id, uint32_t most_rows, uint32_t top_k, infer_error *err) {
+    const int32_t tokens[INFER_MAX_DRAFT + 1] = {0};
+    most_rows = INFER__MIN(most_rows, engine->cache.max_length);
+    for (uint32_t rows = 1; rows <= most_rows; rows++) {
+        if (!infer__engine_read(engine, id, tokens, rows, rows <= engine->limits.max_outputs ? rows : 1, top_k, err))
+            return 0;
+        infer__sequence_truncate(&engine->cache, &engine->cache.sequences[id], 0);
+    }
+    return 1;
+}
+
+/* Fits the drafter to the engine that checks its guesses, whose sequence must be empty. Comes after both engines are
+ * made. */
+INFER__MAYBE_UNUSED static int infer__drafter_attach(infer__drafter *drafter, infer__engine *engine,
+                                                     const infer_model_info *model, uint32_t top_k, infer_error *err) {
+    const int is_recurrent = infer__cache_has(&engine->cache, INFER__PAGE_STATE);
+    drafter->short_length = engine->plan->short_length;
+    if (is_recurrent) drafter->row_cost *= 2; /* after a wrong guess, the right ones are computed again */
+    if (model->device.kind == INFER_DEVICE_CPU || model->device.kind == INFER_DEVICE_SOFTWARE) return 1;
+    if (!drafter->uses_repeats && !drafter->engine) return 1;
+    const uint32_t rows = INFER__MIN(drafter->most + 1, engine->limits.max_outputs);
+    return infer__rehearse(engine, drafter->sequence, rows, top_k, err) &&
+           (!drafter->engine || infer__rehearse(drafter->engine, drafter->sequence, rows, INFER__DRAFT_TOP_K, err));
 }
 
 /* Notes a guess, and drafts it if the chance that it and those before it are right repays its row. */
@@ -99,6 +126,7 @@ static int infer__guess_from_model(infer__drafter *drafter, const int32_t *histo
     size_t unread_count = count - known;
     for (float chance = 1; chance > step_cost && drafter->draft_count < room; unread_count = 1) {
         if (!infer__engine_read(engine, drafter->sequence, unread, unread_count, 1, INFER__DRAFT_TOP_K, err)) return 0;
+        if (sequence->length == count) infer__keep_checkpoint(sequence, sequence->length, INFER__KEPT_FORK);
         drafter->credit -= drafter->model_cost;
         infer__shortlist best = infer__gather_best(engine->room.candidates, INFER__DRAFT_TOP_K, engine->outputs,
                                                    engine->room.vocabulary, NULL);
@@ -117,6 +145,8 @@ static int infer__drafter_guess(infer__drafter *drafter, const int32_t *history,
                                 infer_error *err) {
     drafter->guess_count = drafter->draft_count = drafter->scored = 0;
     room = drafter->credit > 0 ? INFER__MIN(room, drafter->most) : 0;
+    /* A guess must not make the tokens before it part of a long sequence. */
+    if (count <= drafter->short_length) room = INFER__MIN(room, drafter->short_length - (uint32_t)count);
     if (drafter->uses_repeats) infer__guess_from_repeats(drafter, history, count, room);
     if (drafter->engine && room && drafter->draft_count < 2 &&
         !infer__guess_from_model(drafter, history, count, room, err))

@@ -1,0 +1,172 @@
+/* The engine, and one batch: it takes each of its sequences on from where the cache stands. */
+
+typedef struct infer__result {
+    const float *logits; /* NULL if the row asked for a token */
+    int32_t token;
+    uint32_t sequence, length; /* up to and with the row */
+} infer__result;
+
+/* A sequence's part of the batch being built. */
+typedef struct infer__member {
+    infer__sequence *sequence;
+    uint32_t row_count, first_in_order;
+} infer__member;
+
+typedef struct infer__engine {
+    infer__heap *heap;
+    const infer__plan *plan;
+    infer__runner *runner;
+    infer__runner_options limits;
+    infer__cache cache;
+    infer__sampler_room room;
+    infer__profile profile;
+    /* One batch: `max_rows` of each. */
+    infer__row *rows;
+    uint32_t *order;
+    infer__page_table *tables;
+    infer__member *members;
+    infer__output *outputs;
+    uint32_t row_count, output_count, member_count; /* so far; zero between batches */
+    /* One call. */
+    uint64_t call_number;
+    infer__sampler *sampler; /* NULL leaves the last batch's outputs for the caller to choose from */
+    uint32_t top_k;
+    infer__result *results;
+    float *saved_logits; /* those of every batch but the last, which stay with the runner */
+    size_t result_count, result_capacity, saved_count, saved_capacity;
+} infer__engine;
+
+/* `options` has its defaults filled in. The engine needs infer__engine_release whatever happens. */
+static int infer__engine_init(infer__engine *engine, infer__heap *heap, const infer__plan *plan,
+                              infer__backend *backend, const infer_context_options *options, uint32_t threads,
+                              infer_error *err) {
+    const uint32_t longest = INFER__MIN(options->max_length, (uint32_t)INFER_MAX_BATCH_ROWS);
+    const uint32_t rows = plan->is_bidirectional ? INFER__MAX(options->batch_rows, longest) : options->batch_rows;
+    engine->limits.max_rows = rows;
+    engine->limits.max_outputs = plan->pooling ? rows : INFER__MIN(rows, options->batch_outputs);
+    engine->limits.key_type = options->key_type;
+    engine->limits.value_type = options->value_type;
+    infer__runner *runner = backend->new_runner(backend, heap, &engine->limits, err);
+#ifdef INFER_CHECK_RESULTS
+    if (runner) runner = infer__checker_new(heap, plan, runner, engine->limits, threads, err);
+#else
+    (void)threads;
+#endif
+    if (!runner) return 0;
+    engine->heap = heap;
+    engine->runner = runner;
+    engine->plan = plan;
+    infer__cache_init(&engine->cache, heap, plan, runner, options->max_length, rows);
+    if (options->profile && !infer__profile_init(&engine->profile, heap, plan, err)) return 0;
+    engine->rows = INFER__NEW(heap, infer__row, rows, "batch", err);
+    if (engine->rows) engine->order = INFER__NEW(heap, uint32_t, rows, "batch", err);
+    if (engine->order) engine->tables = INFER__NEW(heap, infer__page_table, rows, "batch", err);
+    if (engine->tables) engine->members = INFER__NEW(heap, infer__member, rows, "batch", err);
+    if (engine->members) engine->outputs = INFER__NEW(heap, infer__output, rows, "batch", err);
+    return engine->outputs && INFER__RESERVE(heap, engine->results, engine->result_capacity, rows, "results", err) &&
+           infer__sampler_room_init(&engine->room, heap, plan->vocabulary_size, err);
+}
+
+static void infer__engine_release(infer__engine *engine) {
+    if (!engine->runner) return;
+    engine->runner->destroy(engine->runner);
+    infer__cache_release(&engine->cache);
+    void *const blocks[] = {engine->room.candidates, engine->room.by_token, engine->profile.seconds,
+                            engine->profile.totals,  engine->rows,          engine->order,
+                            engine->tables,          engine->members,       engine->outputs,
+                            engine->results,         engine->saved_logits};
+    for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(engine->heap, blocks[i]);
+}
+
+/* Adds the sequence's next `count` positions to the batch, and returns the position after them. */
+static uint32_t infer__batch_add(infer__engine *engine, infer__sequence *sequence, uint32_t count) {
+    if (!sequence->batch_number) {
+        engine->members[engine->member_count].sequence = sequence;
+        engine->members[engine->member_count].row_count = 0;
+        sequence->batch_number = ++engine->member_count;
+    }
+    engine->row_count += count;
+    return sequence->computed + (engine->members[sequence->batch_number - 1].row_count += count);
+}
+
+/* Makes a position that is in the batch its next output. */
+static void infer__batch_want(infer__engine *engine, const infer__sequence *sequence, uint32_t position) {
+    infer__row *row = &engine->rows[engine->output_count++];
+    row->position = position;
+    row->sequence = sequence->batch_number - 1;
+}
+
+/* Puts the other rows after the outputs, and fills in the tokens and the order. */
+static void infer__batch_lay_out(infer__engine *engine) {
+    for (uint32_t i = 0, start = 0; i < engine->member_count; start += engine->members[i++].row_count)
+        engine->members[i].first_in_order = start;
+    memset(engine->order, 0xff, engine->row_count * sizeof *engine->order);
+    for (uint32_t at = 0; at < engine->output_count; at++) {
+        const infer__member *member = &engine->members[engine->rows[at].sequence];
+        engine->order[member->first_in_order + engine->rows[at].position - member->sequence->computed] = at;
+    }
+    for (uint32_t i = 0, next = engine->output_count; i < engine->member_count; i++) {
+        const infer__member *member = &engine->members[i];
+        uint32_t *order = engine->order + member->first_in_order;
+        for (uint32_t k = 0; k < member->row_count; k++) {
+            if (order[k] == UINT32_MAX) order[k] = next++;
+            infer__row *row = &engine->rows[order[k]];
+            row->position = member->sequence->computed + k;
+            row->token = (uint32_t)member->sequence->tokens[row->position];
+            row->sequence = i;
+        }
+    }
+}
+
+/* A state that is to be overwritten stops being a checkpoint, since the batch may fail half way. */
+static void infer__batch_describe_member(infer__cache *cache, const infer__member *member, infer__page_table *table) {
+    infer__sequence *sequence = member->sequence;
+    table->pages[INFER__PAGE_FULL] = sequence->lists[INFER__PAGE_FULL].addresses;
+    table->pages[INFER__PAGE_WINDOW] = sequence->lists[INFER__PAGE_WINDOW].addresses;
+    table->page_count = infer__pages_for(sequence->computed + member->row_count);
+    table->first_window_page = cache->plan->window ? infer__first_seen_page(cache, sequence->computed) : 0;
+    table->is_long = sequence->is_long;
+    if (!infer__cache_has(cache, INFER__PAGE_STATE)) return;
+    const uint32_t old =
+        sequence->computed ? sequence->checkpoints[sequence->checkpoint_count - 1].state : sequence->next_state;
+    if (sequence->next_state == INFER__NO_PAGE) {
+        sequence->next_state = old;
+        sequence->checkpoint_count--;
+    }
+    table->old_state = cache->pages[old].address;
+    table->new_state = cache->pages[sequence->next_state].address;
+}
+
+/* Runs the batch that was built, whose full pages are already there, and begins an empty one. After a failure its
+ * sequences need infer__sequence_truncate. */
+static int infer__batch_run(infer__engine *engine, uint32_t top_k, infer_error *err) {
+    infer__cache *cache = &engine->cache;
+    infer__batch batch;
+    INFER__ZERO(batch);
+    batch.rows = engine->rows;
+    batch.order = engine->order;
+    batch.sequences = engine->tables;
+    batch.row_count = engine->row_count;
+    batch.output_count = engine->output_count;
+    batch.sequence_count = engine->member_count;
+    batch.top_k = top_k;
+    batch.end_step = engine->plan->step_count;
+    batch.step_seconds = engine->profile.seconds;
+    infer__batch_lay_out(engine);
+    engine->row_count = engine->output_count = engine->member_count = 0;
+
+    const infer__member *members = engine->members;
+    int ok = 1;
+    for (uint32_t i = 0; ok && i < batch.sequence_count; i++)
+        ok = infer__sequence_make_batch_room(cache, members[i].sequence, members[i].row_count, err);
+    for (uint32_t i = 0; ok && i < batch.sequence_count; i++)
+        infer__batch_describe_member(cache, &members[i], &engine->tables[i]);
+    ok = ok && engine->runner->run(engine->runner, &batch, engine->outputs, err);
+    for (uint32_t i = 0; i < batch.sequence_count; i++) {
+        infer__sequence *sequence = members[i].sequence;
+        sequence->batch_number = 0;
+        if (ok) infer__sequence_advance(cache, sequence, sequence->computed + members[i].row_count);
+    }
+    if (ok && batch.step_seconds) infer__profile_count(&engine->profile, engine->plan, &batch, engine->runner);
+    return ok;
+}

@@ -1,0 +1,95 @@
+/* The pools of pages, one for each kind. They are cut from slabs that the runner provides as the cache fills. */
+
+enum {
+    INFER__FIRST_SLAB_PAGES = 4,
+    INFER__MAX_SPARE_BYTES = 256 << 20 /* a pool doubles until a step would take more than this */
+};
+
+static uint32_t infer__pages_for(uint32_t length) {
+    return INFER__DIVIDE_UP(length, INFER__PAGE_TOKENS);
+}
+
+static int infer__cache_has(const infer__cache *cache, infer__page_kind kind) {
+    return cache->pools[kind].page_bytes != 0;
+}
+
+static uint64_t infer__cache_bytes(const infer__cache *cache, int only_used) {
+    uint64_t bytes = 0;
+    for (const infer__page_pool *pool = cache->pools; pool < cache->pools + INFER__PAGE_KINDS; pool++)
+        bytes += (pool->count - (only_used ? pool->free_count : 0)) * pool->page_bytes;
+    return bytes;
+}
+
+static void infer__cache_share_page(infer__cache *cache, uint32_t index) {
+    if (index != INFER__NO_PAGE) cache->pages[index].references++;
+}
+
+/* Leaves INFER__NO_PAGE in `*index`, and accepts that too. */
+static void infer__cache_drop_page(infer__cache *cache, infer__page_kind kind, uint32_t *index) {
+    if (*index != INFER__NO_PAGE && !--cache->pages[*index].references) {
+        infer__page_pool *pool = &cache->pools[kind];
+        cache->pages[*index].next_free = pool->first_free;
+        pool->first_free = *index;
+        pool->free_count++;
+        cache->free_count++;
+    }
+    *index = INFER__NO_PAGE;
+}
+
+/* The `wanted` pages and some to spare, or as many as the limits allow. */
+static uint64_t infer__slab_pages(const infer__cache *cache, const infer__page_pool *pool, uint32_t wanted) {
+    const uint64_t held = infer__cache_bytes(cache, 0);
+    const uint64_t left = !cache->max_bytes ? UINT64_MAX : cache->max_bytes - INFER__MIN(held, cache->max_bytes);
+    /* Slabs never change pools, so what one holds in reserve must leave room for the others. */
+    const uint64_t spare = INFER__MIN((uint64_t)INFER__MAX_SPARE_BYTES, left / 8) / pool->page_bytes;
+    const uint64_t doubled = INFER__MAX(pool->count, (uint32_t)INFER__FIRST_SLAB_PAGES);
+    const uint64_t count = INFER__MAX(INFER__MIN(doubled, spare), wanted);
+    return INFER__MIN(count, INFER__MIN(left, cache->runner->max_slab_bytes) / pool->page_bytes);
+}
+
+static int infer__cache_grow(infer__cache *cache, infer__page_kind kind, uint32_t wanted, infer_error *err) {
+    infer__runner *runner = cache->runner;
+    infer__page_pool *pool = &cache->pools[kind];
+    uint64_t count = infer__slab_pages(cache, pool, wanted);
+    if (!count) {
+        return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "the cache has reached its limit of %llu bytes",
+                           (unsigned long long)cache->max_bytes);
+    }
+    const size_t total = (size_t)(cache->page_count + count);
+    if (!INFER__RESERVE(cache->heap, cache->pages, cache->page_capacity, total, "cache pages", err)) return 0;
+
+    infer__page first;
+    infer_error failure;
+    for (; !runner->add_slab(runner, kind, count * pool->page_bytes, &first, &failure); count /= 2) {
+        if (failure.code != INFER_ERROR_OUT_OF_MEMORY || count == 1) {
+            return infer__fail(err, failure.code, "%s", failure.message);
+        }
+    }
+    for (uint32_t i = (uint32_t)count; i-- > 0;) { /* backwards, so that pages are taken in order */
+        uint32_t index = cache->page_count + i;
+        cache->pages[index].address = first + i * pool->page_bytes;
+        cache->pages[index].references = 1;
+        infer__cache_drop_page(cache, kind, &index);
+    }
+    cache->page_count += (uint32_t)count;
+    pool->count += (uint32_t)count;
+    return 1;
+}
+
+/* Whether the pool could give another page only by growing, and is too large to do that for a mere convenience. */
+static int infer__pool_is_tight(const infer__cache *cache, infer__page_kind kind) {
+    const infer__page_pool *pool = &cache->pools[kind];
+    const uint64_t ample = cache->max_bytes ? INFER__MIN(cache->ample_bytes, cache->max_bytes / 4) : cache->ample_bytes;
+    return !pool->free_count && pool->count * pool->page_bytes >= ample;
+}
+
+/* The pool must have a free page. */
+static uint32_t infer__pool_take(infer__cache *cache, infer__page_kind kind) {
+    infer__page_pool *pool = &cache->pools[kind];
+    const uint32_t index = pool->first_free;
+    pool->first_free = cache->pages[index].next_free;
+    pool->free_count--;
+    cache->free_count--;
+    cache->pages[index].references = 1;
+    return index;
+}
