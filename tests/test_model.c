@@ -121,14 +121,14 @@ static void unsupported_parts_are_named(void) {
     tiny_spec spec = odd_spec("mamba");
     CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, "'mamba'"));
     spec = odd_spec("llama");
-    spec.extra_tensor = "blk.0.ffn_gate_inp.weight";
+    spec.extra_tensor = "blk.0.time_mix_key.weight";
     CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, spec.extra_tensor));
     spec = odd_spec("llama");
     spec.rope_scaling = "longrope";
     CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, "longrope"));
     spec = tiny_default("llama");
-    spec.types[TINY_V] = (infer_type)11;
-    CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, "'blk.0.attn_v.weight' has the type Q3_K"));
+    spec.types[TINY_V] = (infer_type)9;
+    CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, "'blk.0.attn_v.weight' has the type Q8_1"));
 }
 
 /* A file whose tensors follow the spec, and whose key does not. */

@@ -49,19 +49,21 @@ typedef struct infer__softmax {
 
 static void infer__attend_page(const infer__attention *attention, const float *query, const float *keys,
                                const float *values, uint32_t count, infer__softmax *softmax, float *sums) {
-    const uint32_t head_size = attention->head_size;
+    const uint32_t size = infer__attended_size(attention);
+    const float limit = attention->score_limit;
     float scores[INFER__PAGE_TOKENS], greatest = softmax->greatest;
-    infer__portable_multiply(keys, count, query, head_size, scores);
+    infer__portable_multiply(keys, count, query, attention->head_size, scores);
+    for (uint32_t i = 0; limit > 0 && i < count; i++) scores[i] = limit * tanhf(scores[i] / limit);
     for (uint32_t i = 0; i < count; i++) greatest = INFER__MAX(greatest, scores[i]);
     if (greatest > softmax->greatest) {
-        const float shrink = expf((softmax->greatest - greatest) * attention->scale);
-        for (uint32_t i = 0; i < head_size; i++) sums[i] *= shrink;
+        const float shrink = expf(softmax->greatest - greatest);
+        for (uint32_t i = 0; i < size; i++) sums[i] *= shrink;
         softmax->total *= shrink;
         softmax->greatest = greatest;
     }
     for (uint32_t i = 0; i < count; i++) {
-        const float weight = expf((scores[i] - greatest) * attention->scale);
-        infer__add_scaled(sums, values + (size_t)i * head_size, weight, head_size);
+        const float weight = expf(scores[i] - greatest);
+        infer__add_scaled(sums, values + (size_t)i * attention->head_size, weight, size);
         softmax->total += weight;
     }
 }
@@ -76,30 +78,34 @@ static void infer__portable_attend(const infer__cpu_runner *cpu, infer__cpu_span
                                    float *scratch) {
     const infer__attention *attention = &cpu->step->attention;
     const size_t head_size = attention->head_size, group = attention->heads / attention->kv_heads;
-    const uint32_t *order = cpu->batch->order + span.first;
-    const infer__row last = cpu->batch->rows[order[span.count - 1]];
-    float *keys = scratch, *values = keys + INFER__PAGE_TOKENS * head_size;
+    const uint32_t *order = cpu->batch->order + span.first, size = infer__attended_size(attention);
+    const infer__row *rows = cpu->batch->rows;
+    const infer__cpu_span last = infer__cpu_visible(cpu, rows[order[span.count - 1]]);
+    const uint32_t sequence = rows[order[0]].sequence, end = last.first + last.count;
+    float *keys = scratch, *values = attention->latent_size ? keys : keys + INFER__PAGE_TOKENS * head_size;
     infer__softmax *softmaxes = (infer__softmax *)(void *)(values + INFER__PAGE_TOKENS * head_size);
 
-    for (uint32_t start = 0; start <= last.position; start += INFER__PAGE_TOKENS) {
-        const uint32_t count = INFER__MIN(last.position + 1 - start, (uint32_t)INFER__PAGE_TOKENS);
-        infer__cpu_load(cpu, last.sequence, start, INFER__KEYS, kv_head, count, keys);
-        infer__cpu_load(cpu, last.sequence, start, INFER__VALUES, kv_head, count, values);
+    for (uint32_t start = infer__cpu_visible(cpu, rows[order[0]]).first, stop; start < end; start = stop) {
+        stop = INFER__MIN(end, INFER__ROUND_UP(start + 1, (uint32_t)INFER__PAGE_TOKENS));
+        infer__cpu_load(cpu, sequence, start, INFER__KEYS, kv_head, stop - start, keys);
+        if (values != keys) infer__cpu_load(cpu, sequence, start, INFER__VALUES, kv_head, stop - start, values);
         for (size_t i = 0; i < span.count * group; i++) {
-            const uint32_t row = order[i / group], position = cpu->batch->rows[row].position;
-            if (position < start) continue;
-            const size_t offset = (kv_head * group + i % group) * head_size;
-            const uint32_t visible = INFER__MIN(position + 1 - start, (uint32_t)INFER__PAGE_TOKENS);
-            float *sums = infer__cpu_row(cpu, cpu->step->output, row) + offset;
-            if (start == 0) {
-                softmaxes[i].greatest = -FLT_MAX;
-                softmaxes[i].total = 0;
-                memset(sums, 0, head_size * sizeof *sums);
+            const uint32_t row = order[i / group];
+            const infer__cpu_span visible = infer__cpu_visible(cpu, rows[row]);
+            const uint32_t from = INFER__MAX(start, visible.first),
+                           to = INFER__MIN(stop, visible.first + visible.count);
+            if (from >= to) continue;
+            const size_t head = kv_head * group + i % group, skipped = (from - start) * head_size;
+            float *sums = infer__cpu_attended(cpu, row, head);
+            if (from == visible.first) {
+                softmaxes[i].greatest = attention->sinks ? attention->sinks[head] : -FLT_MAX;
+                softmaxes[i].total = attention->sinks ? 1 : 0;
+                memset(sums, 0, size * sizeof *sums);
             }
-            infer__attend_page(attention, infer__cpu_row(cpu, cpu->step->input, row) + offset, keys, values, visible,
+            infer__attend_page(attention, infer__cpu_query(cpu, row, head), keys + skipped, values + skipped, to - from,
                                &softmaxes[i], sums);
-            if (start + visible <= position) continue;
-            for (size_t k = 0; k < head_size; k++) sums[k] /= softmaxes[i].total;
+            if (to < visible.first + visible.count) continue;
+            for (size_t k = 0; k < size; k++) sums[k] /= softmaxes[i].total;
         }
     }
 }

@@ -22,39 +22,39 @@ static double infer__reference_score(const infer__cpu_runner *cpu, const float *
                                      uint32_t position, uint32_t kv_head, float *key) {
     const infer__attention *attention = &cpu->step->attention;
     infer__cpu_load(cpu, sequence, position, INFER__KEYS, kv_head, 1, key);
-    return infer__reference_dot(query, key, attention->head_size) * attention->scale;
+    const double score = infer__reference_dot(query, key, attention->head_size), limit = attention->score_limit;
+    return limit > 0 ? limit * tanh(score / limit) : score;
 }
 
-/* result = softmax(query . keys * scale) * values, over the row's position and all before it */
-static void infer__reference_attend_head(const infer__cpu_runner *cpu, infer__row row, uint32_t kv_head,
-                                         const float *query, float *result, double *sums) {
-    const uint32_t head_size = cpu->step->attention.head_size;
-    float *cell = (float *)(void *)(sums + head_size);
-    double greatest = -DBL_MAX, total = 0;
-    for (uint32_t position = 0; position <= row.position; position++) {
-        greatest = fmax(greatest, infer__reference_score(cpu, query, row.sequence, position, kv_head, cell));
+/* softmax(query . keys) * values */
+static void infer__reference_attend_head(const infer__cpu_runner *cpu, uint32_t row, uint32_t head, double *sums) {
+    const infer__attention *attention = &cpu->step->attention;
+    const infer__cpu_span visible = infer__cpu_visible(cpu, cpu->batch->rows[row]);
+    const uint32_t sequence = cpu->batch->rows[row].sequence, end = visible.first + visible.count;
+    const uint32_t size = infer__attended_size(attention), kv_head = head / (attention->heads / attention->kv_heads);
+    const float *query = infer__cpu_query(cpu, row, head);
+    float *cell = (float *)(void *)(sums + size), *result = infer__cpu_attended(cpu, row, head);
+    double greatest = attention->sinks ? attention->sinks[head] : -DBL_MAX;
+    for (uint32_t position = visible.first; position < end; position++) {
+        greatest = fmax(greatest, infer__reference_score(cpu, query, sequence, position, kv_head, cell));
     }
-    for (uint32_t i = 0; i < head_size; i++) sums[i] = 0;
-    for (uint32_t position = 0; position <= row.position; position++) {
-        const double weight = exp(infer__reference_score(cpu, query, row.sequence, position, kv_head, cell) - greatest);
-        infer__cpu_load(cpu, row.sequence, position, INFER__VALUES, kv_head, 1, cell);
-        for (uint32_t i = 0; i < head_size; i++) sums[i] += weight * cell[i];
+    double total = attention->sinks ? exp(attention->sinks[head] - greatest) : 0;
+    for (uint32_t i = 0; i < size; i++) sums[i] = 0;
+    for (uint32_t position = visible.first; position < end; position++) {
+        const double weight = exp(infer__reference_score(cpu, query, sequence, position, kv_head, cell) - greatest);
+        if (!attention->latent_size) infer__cpu_load(cpu, sequence, position, INFER__VALUES, kv_head, 1, cell);
+        for (uint32_t i = 0; i < size; i++) sums[i] += weight * cell[i];
         total += weight;
     }
-    for (uint32_t i = 0; i < head_size; i++) result[i] = (float)(sums[i] / total);
+    for (uint32_t i = 0; i < size; i++) result[i] = (float)(sums[i] / total);
 }
 
 static void infer__reference_attend(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t kv_head,
                                     float *scratch) {
-    const infer__attention *attention = &cpu->step->attention;
-    const uint32_t group = attention->heads / attention->kv_heads;
-    for (uint32_t i = 0; i < span.count; i++) {
-        const uint32_t row = cpu->batch->order[span.first + i];
-        for (size_t head = (size_t)kv_head * group; head < (size_t)(kv_head + 1) * group; head++) {
-            const float *query = infer__cpu_row(cpu, cpu->step->input, row) + head * attention->head_size;
-            float *result = infer__cpu_row(cpu, cpu->step->output, row) + head * attention->head_size;
-            infer__reference_attend_head(cpu, cpu->batch->rows[row], kv_head, query, result, (double *)(void *)scratch);
-        }
+    const uint32_t group = cpu->step->attention.heads / cpu->step->attention.kv_heads;
+    for (uint32_t i = 0; i < span.count * group; i++) {
+        infer__reference_attend_head(cpu, cpu->batch->order[span.first + i / group], kv_head * group + i % group,
+                                     (double *)(void *)scratch);
     }
 }
 

@@ -35,7 +35,8 @@ typedef struct infer__page_table {
     /* Before and after the sequence's rows; they may be one page. At position 0 the old is not read, and counts as 0.
      */
     infer__page old_state, new_state;
-    int is_long; /* see `short_length` in the plan */
+    int is_long;             /* see `short_length` in the plan */
+    uint32_t second_text_at; /* the position where the second text of a pair starts, or 0 */
 } infer__page_table;
 
 /* The output rows come first, so the steps that only they need run on a prefix and nothing is gathered. A row attends

@@ -1,7 +1,13 @@
-/* Reads a model's keys and tensors, and checks them. The first error sticks and later calls do nothing, so that a plan
- * can be written top to bottom. */
+/* Reads a model's keys and tensors, and checks them. The first error sticks; later calls give NULL or a harmless count,
+ * so that a plan can be written top to bottom. */
 
-enum { INFER__MAX_WIDTH = 1 << 24 }; /* of any slot, so that sums of a few widths fit 32 bits */
+enum {
+    INFER__MAX_WIDTH = 1 << 24, /* of any slot, so that sums of a few widths fit 32 bits */
+    INFER__MAX_LAYERS = 1024,
+    INFER__MAX_HEADS = 4096,
+    INFER__MAX_HEAD_SIZE = 4096,
+    INFER__MAX_TAPS = 8
+};
 
 typedef struct infer__builder {
     const infer_gguf *gguf;
@@ -11,6 +17,7 @@ typedef struct infer__builder {
     const infer_tensor *tensors;
     size_t tensor_count;
     unsigned char *is_used; /* for each tensor */
+    uint32_t layer;         /* picks from a key that is an array */
     char prefix[32];        /* of tensors' names: "blk.3." */
     char key[96];
     infer_error error;
@@ -18,21 +25,68 @@ typedef struct infer__builder {
 
 #define INFER__REFUSE(builder, ...) ((void)((builder)->error.code || infer__fail(&(builder)->error, __VA_ARGS__)))
 
+static int infer__has_trait(const infer__builder *builder, uint32_t trait) {
+    return (builder->architecture->traits & trait) != 0;
+}
+
+static void *infer__builder_allocate(infer__builder *builder, size_t count, size_t size) {
+    if (count > SIZE_MAX / 2 / size) INFER__REFUSE(builder, INFER_ERROR_OUT_OF_MEMORY, "the plan is too large");
+    if (builder->error.code) return NULL;
+    return infer__arena_take(builder->arena, builder->heap, count * size, "plan", &builder->error);
+}
+
+/* ---- Keys ---- */
+
 /* "llama.block_count" for "block_count". Lasts until the next call. */
 static const char *infer__model_key(infer__builder *builder, const char *name) {
     snprintf(builder->key, sizeof builder->key, "%s.%s", builder->architecture->name, name);
     return builder->key;
 }
 
-/* A count from 1 to `most`. The key is required if `standard` is 0. */
+static const infer_value *infer__model_value(infer__builder *builder, const char *name) {
+    return infer_gguf_value(builder->gguf, infer__model_key(builder, name));
+}
+
+/* An integer or a boolean, from `least` to `most`. The key is required if `standard` is below `least`. */
+static uint32_t infer__read_integer(infer__builder *builder, const char *name, uint32_t standard, uint32_t least,
+                                    uint32_t most) {
+    const infer_value *found = infer__model_value(builder, name);
+    int64_t integer = standard;
+    if (found) {
+        const int is_array = found->type == INFER_VALUE_ARRAY;
+        const infer_value value = is_array ? infer_value_element(found, builder->layer) : *found;
+        if (is_array && builder->layer >= found->count) {
+            INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "key '%s' lacks layer %u", builder->key, builder->layer);
+        }
+        if (!infer__value_is_integer(value.type) && value.type != INFER_VALUE_BOOL) {
+            INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "key '%s' must be an integer", builder->key);
+        }
+        integer = value.integer;
+    } else if (standard < least) {
+        INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "the file lacks the key '%s'", builder->key);
+    }
+    if (integer < least || integer > most) {
+        INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "key '%s' is %lld, and must be from %u to %u", builder->key,
+                      (long long)integer, least, most);
+    }
+    return builder->error.code ? least : (uint32_t)integer;
+}
+
+/* From 1 to `most`. The key is required if `standard` is 0. */
 static uint32_t infer__read_count(infer__builder *builder, const char *name, uint32_t standard, uint32_t most) {
-    const char *key = infer__model_key(builder, name);
-    uint32_t count = standard;
-    if (builder->error.code) return 1;
-    infer__gguf_u32(builder->gguf, key, standard ? INFER__OPTIONAL : INFER__REQUIRED, &count, &builder->error);
-    if (count && count <= most) return count;
-    INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "key '%s' is %u, and must be from 1 to %u", key, count, most);
+    return infer__read_integer(builder, name, standard, 1, most);
+}
+
+/* The same for a count that must divide `whole`. */
+static uint32_t infer__read_divisor(infer__builder *builder, const char *name, uint32_t standard, uint32_t whole) {
+    const uint32_t count = infer__read_count(builder, name, standard, whole);
+    if (whole % count == 0) return count;
+    INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "key '%s' is %u, which does not divide %u", builder->key, count, whole);
     return 1;
+}
+
+static int infer__read_flag(infer__builder *builder, const char *name, int standard) {
+    return (int)infer__read_integer(builder, name, (uint32_t)standard, 0, 1);
 }
 
 /* A number that is not negative. Converters write 0 for "not set", so that also gives `standard`. */
@@ -44,46 +98,109 @@ static float infer__read_number(infer__builder *builder, const char *name, infer
     return number > 0 ? number : standard;
 }
 
-static void *infer__builder_allocate(infer__builder *builder, size_t count, size_t size) {
-    if (builder->error.code) return NULL;
-    return infer__arena_take(builder->arena, builder->heap, count * size, "plan", &builder->error);
-}
+/* ---- Tensors ---- */
 
-/* The tensor `prefix + stem + suffix`, of `rows` rows of `width` weights. `rows` is 0 to take any count. */
-static const infer_tensor *infer__take_tensor(infer__builder *builder, const char *stem, const char *suffix,
-                                              infer__need need, uint32_t width, uint32_t rows) {
+/* The tensor `prefix + stem + suffix`, of any shape. */
+static const infer_tensor *infer__find_tensor(infer__builder *builder, const char *stem, const char *suffix,
+                                              infer__need need) {
     char name[96];
     snprintf(name, sizeof name, "%s%s%s", builder->prefix, stem, suffix);
     const infer_tensor *tensor = infer_gguf_tensor(builder->gguf, name);
-    if (!tensor) {
-        if (need == INFER__REQUIRED)
-            INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "the file lacks the tensor '%s'", name);
-        return NULL;
+    if (!tensor && need == INFER__REQUIRED) {
+        INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "the file lacks the tensor '%s'", name);
     }
+    return tensor;
+}
+
+static int infer__has_weights(infer__builder *builder, const char *stem) {
+    return infer__find_tensor(builder, stem, ".weight", INFER__OPTIONAL) != NULL;
+}
+
+/* For a size that no key gives reliably. */
+static uint32_t infer__weights_dimension(infer__builder *builder, const char *stem, int index) {
+    const infer_tensor *tensor = infer__find_tensor(builder, stem, ".weight", INFER__REQUIRED);
+    return tensor ? (uint32_t)INFER__MIN(tensor->dimensions[index], (uint64_t)INFER__MAX_WIDTH) : 1;
+}
+
+/* Checks the shape, and counts the tensor as used. Accepts NULL. */
+static const infer_tensor *infer__accept_tensor(infer__builder *builder, const infer_tensor *tensor, uint64_t width,
+                                                uint64_t rows, uint64_t matrices) {
+    if (!tensor) return NULL;
     const uint64_t *found = tensor->dimensions;
     const infer__type *type = infer__type_info(tensor->type);
-    if (!rows) rows = (uint32_t)INFER__MIN(found[1], (uint64_t)INFER__MAX_WIDTH);
-    if (found[0] != width || found[1] != rows || found[2] != 1 || found[3] != 1) {
-        INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "tensor '%s' is %llu x %llu%s, and the model needs %u x %u", name,
-                      (unsigned long long)found[0], (unsigned long long)found[1],
-                      found[2] != 1 || found[3] != 1 ? " x more" : "", width, rows);
+    if (found[0] != width || found[1] != rows || found[2] != matrices || found[3] != 1) {
+        INFER__REFUSE(builder, INFER_ERROR_CORRUPT,
+                      "tensor '%s' is %.0f x %.0f x %.0f%s, and the model needs %.0f x %.0f x %.0f", tensor->name,
+                      (double)found[0], (double)found[1], (double)found[2], found[3] != 1 ? " x more" : "",
+                      (double)width, (double)rows, (double)matrices);
     }
     if (!type || !type->dequantize) {
-        INFER__REFUSE(builder, INFER_ERROR_UNSUPPORTED, "tensor '%s' has the type %s, which is not supported", name,
-                      type ? type->name : "of an unknown number");
+        INFER__REFUSE(builder, INFER_ERROR_UNSUPPORTED, "tensor '%s' has the type %s, which is not supported",
+                      tensor->name, type ? type->name : "of an unknown number");
     }
     if (builder->error.code) return NULL;
     builder->is_used[tensor - builder->tensors] = 1;
     return tensor;
 }
 
-/* A vector, as aligned floats that the plan owns. */
-static const float *infer__take_vector(infer__builder *builder, const char *stem, const char *suffix, infer__need need,
-                                       uint32_t count) {
-    const infer_tensor *tensor = infer__take_tensor(builder, stem, suffix, need, count, 1);
-    float *values = tensor ? (float *)infer__builder_allocate(builder, count, sizeof(float)) : NULL;
-    if (values) infer__type_info(tensor->type)->dequantize(tensor->data, values, count);
+/* `rows` rows of `width` numbers, as floats that the plan owns. */
+static float *infer__take_floats(infer__builder *builder, const char *stem, const char *suffix, infer__need need,
+                                 uint32_t width, uint32_t rows) {
+    const infer_tensor *tensor =
+        infer__accept_tensor(builder, infer__find_tensor(builder, stem, suffix, need), width, rows, 1);
+    float *values = tensor ? (float *)infer__builder_allocate(builder, width, rows * sizeof(float)) : NULL;
+    if (values) infer__type_info(tensor->type)->dequantize(tensor->data, values, (size_t)width * rows);
     return values;
+}
+
+static float *infer__take_vector(infer__builder *builder, const char *stem, const char *suffix, infer__need need,
+                                 uint32_t count) {
+    return infer__take_floats(builder, stem, suffix, need, count, 1);
+}
+
+/* `times` copies of `count` values. */
+static float *infer__repeat_floats(infer__builder *builder, const float *values, uint32_t count, uint32_t times) {
+    float *copies = values ? (float *)infer__builder_allocate(builder, times, count * sizeof(float)) : NULL;
+    for (size_t i = 0; copies && i < times; i++) memcpy(copies + i * count, values, count * sizeof *values);
+    return copies;
+}
+
+/* A stack of matrices, with their bias if the file has one. */
+static infer__segment infer__take_stack(infer__builder *builder, const char *stem, uint32_t inputs, uint32_t outputs,
+                                        uint32_t matrices) {
+    infer__segment segment;
+    INFER__ZERO(segment);
+    const infer_tensor *tensor = infer__find_tensor(builder, stem, ".weight", INFER__REQUIRED);
+    segment.weights = infer__accept_tensor(builder, tensor, inputs, outputs, matrices);
+    segment.stack_stride = segment.weights ? (size_t)(tensor->size / matrices) : 0;
+    segment.bias = infer__take_floats(builder, stem, ".bias", INFER__OPTIONAL, outputs, matrices);
+    return segment;
+}
+
+/* A view of `count` rows of each matrix. */
+static infer__segment infer__segment_rows(infer__builder *builder, infer__segment whole, uint32_t first,
+                                          uint32_t count) {
+    infer_tensor *view = (infer_tensor *)infer__builder_allocate(builder, 1, sizeof(infer_tensor));
+    if (!view) return whole;
+    *view = *whole.weights;
+    const size_t row_bytes = (size_t)infer_row_size(view->type, view->dimensions[0]);
+    const size_t matrices = (size_t)view->dimensions[2];
+    view->data = (const char *)view->data + first * row_bytes;
+    view->dimensions[1] = count;
+    view->size = row_bytes * count * matrices;
+    float *bias = whole.bias ? (float *)infer__builder_allocate(builder, matrices, count * sizeof(float)) : NULL;
+    for (size_t i = 0; bias && i < matrices; i++) {
+        memcpy(bias + i * count, whole.bias + i * infer__segment_outputs(&whole) + first, count * sizeof *bias);
+    }
+    whole.weights = view;
+    whole.bias = bias;
+    return whole;
+}
+
+static void infer__skip_tensors(infer__builder *builder, const char *prefix) {
+    for (size_t i = 0; i < builder->tensor_count; i++) {
+        if (!strncmp(builder->tensors[i].name, prefix, strlen(prefix))) builder->is_used[i] = 1;
+    }
 }
 
 /* A tensor that no step reads is a part of the model that we would leave out, and get wrong results. */

@@ -4,4 +4,8 @@
 #include "model/architectures.c"
 #include "model/builder.c"
 #include "model/rope.c"
+#include "model/planner.c"
+#include "model/attention.c"
+#include "model/recurrence.c"
+#include "model/network.c"
 #include "model/plan.c"

@@ -160,6 +160,7 @@ typedef struct infer__step {
      * input_stride, and their results lie side by side. */
     uint32_t input_stride, input_at;
     int embeds_position; /* not the token */
+    int embeds_text;     /* not the token, but row 1 in the second text of a pair and row 0 elsewhere */
 
     uint32_t state_at; /* where its recurrent state starts, in floats: a multiple of 4 */
     infer__attention attention;
