@@ -43,7 +43,7 @@ static void what_cannot_be_stored_is_an_error(void) {
         CHECK(!infer_quantize(types[i / 3], weights, blocks, 32, &err) && err.code == INFER_ERROR_NUMERIC);
     }
     CHECK(!infer_quantize(INFER_TYPE_Q8_0, weights, blocks, 33, &err) && err.code == INFER_ERROR_ARGUMENT);
-    CHECK(!infer_quantize(INFER_TYPE_Q4_K, weights, blocks, 256, &err) && strstr(err.message, "Q4_K"));
+    CHECK(!infer_quantize(INFER_TYPE_IQ1_S, weights, blocks, 256, &err) && strstr(err.message, "IQ1_S"));
     CHECK(!infer_dequantize((infer_type)15, blocks, weights, 256, &err) && strstr(err.message, "Q8_K"));
     CHECK(!infer_dequantize((infer_type)4, blocks, weights, 256, &err) && !infer_type_name((infer_type)4));
     CHECK(!infer_row_size(INFER_TYPE_Q6_K, 32) && !infer_row_size(INFER_TYPE_F32, UINT64_MAX));

@@ -56,6 +56,14 @@ void cli_check_writable(const char *path);
 /* Whether the file is absent, empty or begins with `start`, so that a slip of the name overwrites nothing else. */
 int cli_may_replace(const char *path, const char *start);
 
+/* ---- Threads ---- */
+
+/* What -t asks for, within reason. 0 asks for one a processor. */
+uint32_t cli_thread_count(uint32_t asked);
+
+/* Calls `work` once for each of a count of threads from cli_thread_count, and returns when all have. */
+void cli_in_parallel(uint32_t threads, void (*work)(void *argument, size_t thread), void *argument);
+
 /* ---- Options ---- */
 
 typedef enum cli_kind {
@@ -81,7 +89,7 @@ typedef struct cli_values {
 } cli_values;
 
 /* An option that is not given leaves its target alone. Names that do not start with '-', such as "MODEL", stand for
- * required positional arguments, in the table's order. */
+ * positional arguments, in the table's order. They are required unless in brackets. */
 typedef struct cli_option {
     const char *names; /* "-m --model" */
     const char *value; /* "FILE", for the help; NULL for flags and positional arguments */
@@ -107,5 +115,8 @@ infer_value *cli_overrides(const cli_values *list, size_t *count);
 /* What a command does, in a line. Each is an `int command_NAME(int argc, char **argv)` that returns the exit status,
  * and has a row in main.c. */
 const char *cli_summary(const char *command);
+
+/* What the user types, such as "infer chat". It lasts until the next call. */
+const char *cli_invocation(const char *command);
 
 #endif

@@ -44,6 +44,12 @@ const char *cli_summary(const char *name) {
     return find_command(name)->summary;
 }
 
+const char *cli_invocation(const char *name) {
+    static char text[32];
+    snprintf(text, sizeof text, "infer %s", name);
+    return text;
+}
+
 int command_help(int argc, char **argv) {
     if (argc > 1 && argv[1][0] != '-') {
         char *arguments[] = {argv[1], "--help", NULL};

@@ -1,5 +1,6 @@
 /* The option parser. A command's table drives both parsing and its --help. */
 #include "cli.h"
+#include "pull.h"
 
 #include <errno.h>
 #include <math.h>
@@ -51,8 +52,19 @@ static const cli_option *find_positional(const option_list *list, int index) {
     return NULL;
 }
 
+/* A command that takes -m takes this too. */
+static void add_download_option(option_list *list, const cli_option *download) {
+    const cli_option *model = find_named(list, "-m");
+    if (!model) return;
+    add_option(list, download);
+    for (size_t at = list->count - 1; list->items[at - 1] != model; at--) {
+        list->items[at] = list->items[at - 1];
+        list->items[at - 1] = download;
+    }
+}
+
 static void print_help(const char *command, const option_list *list) {
-    printf("usage: infer %s [options]", command);
+    printf("usage: %s [options]", cli_invocation(command));
     for (size_t i = 0; i < list->count; i++) {
         if (is_positional(list->items[i])) printf(" %s", list->items[i]->names);
     }
@@ -117,7 +129,12 @@ static void store(const cli_option *option, const char *name, const char *text) 
 void cli_parse(int argc, char **argv, const cli_option *options) {
     option_list list = {0};
     flatten(&list, options);
-    int positionals = 0;
+    const char *repository = NULL;
+    const cli_option download = {"-hf --hf-repo", "OWNER/REPO[:TYPE]", CLI_TEXT, &repository,
+                                 "The same from Hugging Face; see 'infer pull'"};
+    add_download_option(&list, &download);
+    const cli_option *model = find_named(&list, "-m");
+    int positionals = 0, has_model = 0;
     for (int i = 1; i < argc; i++) {
         const char *argument = argv[i];
         if (!strcmp(argument, "-h") || !strcmp(argument, "--help")) {
@@ -126,7 +143,8 @@ void cli_parse(int argc, char **argv, const cli_option *options) {
         }
         const int is_named = argument[0] == '-' && argument[1];
         const cli_option *option = is_named ? find_named(&list, argument) : find_positional(&list, positionals++);
-        if (!option) cli_fail("unexpected argument '%s'; see 'infer %s --help'", argument, argv[0]);
+        if (!option) cli_fail("unexpected argument '%s'; see '%s --help'", argument, cli_invocation(argv[0]));
+        has_model |= option == model;
         if (!is_named) {
             store(option, option->names, argument);
         } else if (option->kind == CLI_FLAG) {
@@ -138,7 +156,10 @@ void cli_parse(int argc, char **argv, const cli_option *options) {
         }
     }
     const cli_option *missing = find_positional(&list, positionals);
-    if (missing) cli_fail("%s is missing; see 'infer %s --help'", missing->names, argv[0]);
+    if (missing && missing->names[0] != '[')
+        cli_fail("%s is missing; see '%s --help'", missing->names, cli_invocation(argv[0]));
+    if (repository && has_model) cli_fail("give -m or -hf, not both");
+    if (repository && model) store(model, "-hf", cli_pull(repository));
 }
 
 /* Cuts `text`, which the value then points into. */

@@ -26,6 +26,8 @@ cli_option *cli_setup_options(cli_setup *setup) {
         {"--tier", "TIER", CLI_TEXT, &setup->tier,
          "GPU kernels: best (the default), float, integer-dot, matrix or fragment"},
         {"-t --threads", "N", CLI_UINT, &setup->threads, "CPU threads (default: one a physical core)"},
+        {"-C --cpu-mask", "HEX", CLI_TEXT, &setup->cpu_mask, "The processors that those may run on (default: any)"},
+        {"--prio", "N", CLI_INT, &setup->priority, "Their priority: -1 is low, 0 normal (the default), 1 to 3 high"},
         {"-b --batch-size", "N", CLI_UINT, &setup->context.batch_rows,
          "Tokens computed at once (default: the device's best)"},
         {"-c --ctx-size", "N", CLI_UINT, &setup->context.max_length,
@@ -96,12 +98,29 @@ static const char *chosen_device(const cli_setup *setup) {
     return may_be_gpu && !setup->gpu_layers ? "cpu" : device;
 }
 
+static infer_workers chosen_workers(const cli_setup *setup) {
+    if (setup->priority < -1 || setup->priority > 3) cli_fail("--prio takes a number from -1 to 3");
+    infer_workers workers = {.priority = (int)setup->priority};
+    if (!setup->cpu_mask) return workers;
+    const char *digits = setup->cpu_mask + (strncmp(setup->cpu_mask, "0x", 2) ? 0 : 2);
+    const size_t count = strlen(digits), most = 2 * sizeof workers.cpu_mask;
+    if (!count || count > most || strspn(digits, "0123456789abcdefABCDEF") != count) {
+        cli_fail("--cpu-mask takes up to %zu hexadecimal digits, not '%s'", most, setup->cpu_mask);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char digit[] = {digits[count - 1 - i], '\0'};
+        workers.cpu_mask[i / 16] |= (uint64_t)strtoul(digit, NULL, 16) << (i % 16 * 4);
+    }
+    return workers;
+}
+
 infer_model *cli_load(const cli_setup *setup) {
     if (!setup->path) cli_fail("no model given; name one with -m FILE");
     infer_options options = {.device = chosen_device(setup),
                              .threads = setup->threads,
                              .host = cli_host(setup->verbose),
-                             .progress = show_loading};
+                             .progress = show_loading,
+                             .workers = chosen_workers(setup)};
     options.gpu_limits.tier = cli_tier(setup->tier);
     cli_cache_type("-ctk", setup->key_type); /* a misspelling should not wait for the model to load */
     cli_cache_type("-ctv", setup->value_type);

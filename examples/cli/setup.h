@@ -5,8 +5,8 @@
 #include "cli.h"
 
 typedef struct cli_setup {
-    const char *path, *device, *tier, *key_type, *value_type;
-    int64_t gpu_layers;
+    const char *path, *device, *tier, *key_type, *value_type, *cpu_mask;
+    int64_t gpu_layers, priority;
     uint32_t threads;
     int verbose;
     infer_context_options context;

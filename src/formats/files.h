@@ -10,4 +10,6 @@
 #include "formats/gguf_override.c"
 #include "formats/gguf_open.c"
 #include "formats/gguf_write.c"
+#include "formats/fit.c"
+#include "formats/pack.c"
 #include "formats/quantize.c"

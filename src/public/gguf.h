@@ -109,10 +109,16 @@ INFER_API const infer_tensor *infer_gguf_tensor(const infer_gguf *gguf, const ch
 /* Takes constant time. Past the end, or from what is not an array, it gives a zeroed value. */
 INFER_API infer_value infer_value_element(const infer_value *array, size_t index);
 
-/* Stores floats as F32, F16, BF16 or Q8_0, in infer_row_size(type, weight_count) bytes. Rows that are whole blocks may
- * be passed together. Except for F32, a weight that is not finite or is too large for the type is an error. */
+/* Stores floats as F32, F16, BF16, Q4_0 to Q8_0, Q2_K to Q6_K, IQ4_NL or IQ4_XS, in infer_row_size(type, weight_count)
+ * bytes. Rows that are whole blocks may be passed together. Except for F32, a weight that is not finite or is too large
+ * for the type is an error. */
 INFER_API int infer_quantize(infer_type type, const float *weights, void *blocks, size_t weight_count,
                              infer_error *err);
+
+/* The same, minimising the squared errors times `importance`: NULL, or one finite number for each weight, such as the
+ * mean square of the input that it multiplies. Q8_0 and the floats just round. */
+INFER_API int infer_quantize_weighted(infer_type type, const float *weights, const float *importance, void *blocks,
+                                      size_t weight_count, infer_error *err);
 
 /* The reverse, for every type that has a name in infer_type. */
 INFER_API int infer_dequantize(infer_type type, const void *blocks, float *weights, size_t weight_count,

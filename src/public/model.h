@@ -3,15 +3,28 @@
 /* A model's weights on a device. It never changes once loaded, so contexts on any threads may share it. */
 typedef struct infer_model infer_model;
 
+/* Where and how the CPU's work runs. The thread that calls the library takes part, and is left as it is. */
+typedef struct infer_workers {
+    uint64_t cpu_mask[16]; /* bit i % 64 of word i / 64 allows processor i; all zeros allows any. Linux and Windows */
+    int priority;          /* below 0: lower than the caller's; above 0: higher, if the system permits */
+    /* Your job system, in place of the library's threads. It calls work(job, i) once for each i below `count`, which is
+     * at most `threads`, on any threads and in any order, and returns when all have returned. No call waits for
+     * another. */
+    void (*run)(void *user, void (*work)(void *job, uint32_t i), void *job, uint32_t count);
+    void *user;
+} infer_workers;
+
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_options {
-    /* "auto" (the default), "cpu", "reference" (scalar C, for checking) or an id such as "vulkan0" */
+    /* "auto" (the default), "cpu", an id such as "vulkan0", one level of the CPU's kernels such as "cpu-avx2", or
+     * "reference" (scalar C, for checking) */
     const char *device;
     uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
     infer_host host;
     /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
     infer_gpu_limits gpu_limits;
+    infer_workers workers;
     /* Numbers, booleans and strings that replace the file's metadata of the same keys, or join it. They are copied.
      * Floats are taken from `number`, integers and booleans from `integer`. */
     const infer_value *overrides;
