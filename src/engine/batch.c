@@ -36,10 +36,21 @@ typedef struct infer__engine {
     size_t result_count, result_capacity, saved_count, saved_capacity;
 } infer__engine;
 
+/* A model that has learned its positions has none past its table's end. */
+static int infer__check_max_length(const infer__plan *plan, uint32_t max_length, infer_error *err) {
+    for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        if (!step->embeds_position || max_length <= infer__segment_outputs(step->segments)) continue;
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "this model has %u positions, so its length cannot be %u",
+                           infer__segment_outputs(step->segments), max_length);
+    }
+    return 1;
+}
+
 /* `options` has its defaults filled in. The engine needs infer__engine_release whatever happens. */
 static int infer__engine_init(infer__engine *engine, infer__heap *heap, const infer__plan *plan,
                               infer__backend *backend, const infer_context_options *options, uint32_t threads,
                               infer_error *err) {
+    if (!infer__check_max_length(plan, options->max_length, err)) return 0;
     const uint32_t longest = INFER__MIN(options->max_length, (uint32_t)INFER_MAX_BATCH_ROWS);
     const uint32_t rows = plan->is_bidirectional ? INFER__MAX(options->batch_rows, longest) : options->batch_rows;
     engine->limits.max_rows = rows;
@@ -126,6 +137,7 @@ static void infer__batch_describe_member(infer__cache *cache, const infer__membe
     table->page_count = infer__pages_for(sequence->computed + member->row_count);
     table->first_window_page = cache->plan->window ? infer__first_seen_page(cache, sequence->computed) : 0;
     table->is_long = sequence->is_long;
+    table->second_text_at = sequence->second_text_at;
     if (!infer__cache_has(cache, INFER__PAGE_STATE)) return;
     const uint32_t old =
         sequence->computed ? sequence->checkpoints[sequence->checkpoint_count - 1].state : sequence->next_state;

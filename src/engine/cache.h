@@ -49,8 +49,9 @@ typedef struct infer__sequence {
     size_t token_capacity;
     /* Callers may lower `length`, and raise it again as far as the last call took it. */
     uint32_t length;
-    uint32_t computed; /* where the cache stands, which may be before or after `length` */
-    int is_long;       /* of what was computed */
+    uint32_t computed;       /* where the cache stands, which may be before or after `length` */
+    int is_long;             /* of what was computed */
+    uint32_t second_text_at; /* of a pair that is being ranked */
     infer__page_list lists[2];
     uint32_t *pages;
     infer__checkpoint checkpoints[INFER__MAX_CHECKPOINTS]; /* by position; the last is at `computed` */

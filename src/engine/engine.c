@@ -1,5 +1,10 @@
 /* Evaluation: checks the caller's rows, finds them room in the cache, cuts them into batches, and keeps the results. */
 
+static int infer__fail_other_work(const infer__plan *plan, const char *work, infer_error *err) {
+    const char *own = !plan->pooling ? "generates text" : plan->ranks ? "ranks texts" : "makes embeddings";
+    return infer__fail(err, INFER_ERROR_UNSUPPORTED, "this model %s, and cannot %s", own, work);
+}
+
 /* How many of the rows the next batch takes. */
 static uint32_t infer__batch_size(const infer__engine *engine, const infer_row *rows, size_t count) {
     uint32_t taken = 0, outputs = 0;
@@ -14,10 +19,7 @@ static int infer__engine_admit(infer__engine *engine, const infer_row *rows, siz
     infer__cache *cache = &engine->cache;
     const uint32_t vocabulary = engine->plan->vocabulary_size;
     size_t outputs = 0, saved_rows = 0, last_batch = 0;
-    if (engine->plan->pooling) {
-        return infer__fail(err, INFER_ERROR_UNSUPPORTED, "this model %s, and cannot generate",
-                           engine->plan->ranks ? "ranks texts" : "makes embeddings");
-    }
+    if (engine->plan->pooling) return infer__fail_other_work(engine->plan, "generate", err);
     for (size_t at = 0; at < count; at += infer__batch_size(engine, rows + at, count - at)) last_batch = at;
     for (size_t i = 0; i < count; i++) {
         if ((uint32_t)rows[i].token >= vocabulary) {

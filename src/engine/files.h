@@ -11,5 +11,6 @@
 #include "engine/check.c"
 #include "engine/batch.c"
 #include "engine/engine.c"
+#include "engine/pooling.c"
 #include "engine/shift.c"
 #include "engine/draft.c"
