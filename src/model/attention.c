@@ -260,7 +260,8 @@ static void infer__plan_attention(infer__planner *planner, infer__norm norm) {
     infer__builder *builder = planner->builder;
     infer__attention attention = planner->attentions[infer__layer_has_window(planner)];
     attention.heads = infer__read_count(builder, "attention.head_count", 0, INFER__MAX_HEADS);
-    if (infer__is_each_nth_layer(builder, builder->architecture->ropeless_period)) attention.rope.pair_count = 0;
+    const int has_rope = !infer__is_each_nth_layer(builder, builder->architecture->ropeless_period);
+    if (!infer__read_flag(builder, "attention.rope_pattern", has_rope)) attention.rope.pair_count = 0;
     const infer__slot values = attention.latent_size ? infer__plan_latent_attention(planner, &attention, norm)
                                                      : infer__plan_ordinary_attention(planner, &attention, norm);
     infer__add_exit(planner, "attention_out", "attn_output", values);

@@ -86,10 +86,20 @@ static void infer__plan_delta_net(infer__planner *planner, infer__norm norm) {
     scan.decay = infer__take_vector(planner->builder, "ssm_a", "", INFER__REQUIRED, scan.heads);
 
     infer__step *step = infer__add_product(planner, "recurrence_in", INFER__SLOT_RESIDUAL, norm);
-    infer__add_segment(planner, step, "attn_qkv", 2 * keys + inner, &width);
-    scan.gate_at = infer__add_segment(planner, step, "attn_gate", inner, &width);
-    scan.a_at = infer__add_segment(planner, step, "ssm_alpha", scan.heads, &width);
-    scan.b_at = infer__add_segment(planner, step, "ssm_beta", scan.heads, &width);
+    if (infer__has_weights(planner->builder, "attn_qkv_gate")) {
+        scan.gate_at = 2 * keys + inner;
+        infer__add_segment(planner, step, "attn_qkv_gate", scan.gate_at + inner, &width);
+    } else {
+        infer__add_segment(planner, step, "attn_qkv", 2 * keys + inner, &width);
+        scan.gate_at = infer__add_segment(planner, step, "attn_gate", inner, &width);
+    }
+    if (infer__has_weights(planner->builder, "ssm_beta_alpha")) {
+        scan.b_at = infer__add_segment(planner, step, "ssm_beta_alpha", 2 * scan.heads, &width);
+        scan.a_at = scan.b_at + scan.heads;
+    } else {
+        scan.a_at = infer__add_segment(planner, step, "ssm_alpha", scan.heads, &width);
+        scan.b_at = infer__add_segment(planner, step, "ssm_beta", scan.heads, &width);
+    }
     step->output = infer__slot_for(planner, "recurrence", width);
     infer__add_scan(planner, &scan, step->output, 0,
                     infer__take_norm(planner, "ssm_norm", scan.value_size, scan.heads));
