@@ -7,6 +7,13 @@
 #include "counted_host.h"
 #include "tiny_vocabulary.h"
 
+static infer__matcher *new_matcher(const infer_constraint *constraint, const infer__token_trie *trie,
+                                   const infer_host *host, infer_error *err) {
+    infer__matcher *matcher = infer__matcher_open(constraint, trie->tokenizer, host, err);
+    infer__matcher_use_trie(matcher, trie);
+    return matcher;
+}
+
 static infer_error err;
 static char buffer[1 << 20];
 
@@ -108,6 +115,11 @@ static void objects(void) {
 static void arrays(void) {
     check_texts("{'prefixItems':[{'const':1}],'items':{'type':'null'},'minItems':2,'maxItems':3}",
                 "+[1,null]`+[1,null,null]`-[1]`-[null,null]`-[1,null,null,null]`");
+    check_texts(
+        "{'items':{'type':'string'},'uniqueItems':true}",
+        "+[]`+['a','ab','','[']`-['a','b','a']`-['\\u0061', 'a']`-['[\\'','\\\\','[\\'']`+['\\\\','\\'']`-[1]`");
+    check_texts("{'items':{'items':{'type':'string','minLength':1},'uniqueItems':true,'minItems':1,'maxItems':2}}",
+                "+[['a'],['a','b']]`-[['a'],['b','b']]`-[[]]`-[['']]`-[['a','b','c']]`");
     check_texts("{'items':{'enum':['a','b']},'uniqueItems':true}", "+[]`+['b','a']`-['a','a']`");
     check_texts("{'maxItems':0}", "+[ ]`-[1]`");
     check_texts("{}", "+ [\r\n\t1 ,\n\n  2\n]\r\n`-[1,        2]`-[\n\n\n]`-1\n\n`");
@@ -143,6 +155,7 @@ static void numbers(void) {
 
 static void refusals_name_the_keyword(void) {
     check_refusal("{\r\n  'items': {'contains': {}}}", "line 2, column 13: cannot enforce 'contains'");
+    check_refusal("{'items':{'type':'string','maxLength':1},'uniqueItems':true}", "cannot enforce 'uniqueItems'");
     check_refusal("\xef\xbb\xbf{'uniqueItems':true}", "line 1, column 2: cannot enforce 'uniqueItems'");
     check_refusal("{'pattern':'(a)\\\\1'}", "'pattern': back-references");
     check_refusal("{'format':'regex'}", "'format'");
@@ -185,7 +198,7 @@ static void matcher_follows_tokens(void) {
     infer_tokenizer *tokenizer = tiny_tokenizer();
     infer__token_trie *trie = infer__token_trie_new(tokenizer, NULL, &err);
     infer_constraint *constraint = compile_with("root ::= \"b\" never | \"ab\" \"é\"*\nnever ::= \"a\" never", NULL);
-    infer__matcher *matcher = infer__matcher_new(constraint, trie, NULL, &err);
+    infer__matcher *matcher = new_matcher(constraint, trie, NULL, &err);
     REQUIRE(matcher);
     CHECK(allows_just(matcher, 1 << A | 1 << AB));
     CHECK(!infer__matcher_allows(matcher, -1) && !infer__matcher_allows(matcher, TOKEN_COUNT));
@@ -200,7 +213,7 @@ static void matcher_follows_tokens(void) {
     infer_constraint_free(constraint);
 
     constraint = compile_with("root ::= <call> !<think>* <[6]> \"a\"", NULL);
-    matcher = infer__matcher_new(constraint, trie, NULL, &err);
+    matcher = new_matcher(constraint, trie, NULL, &err);
     CHECK(allows_just(matcher, 1 << CALL) && infer__matcher_accept(matcher, CALL, &err));
     CHECK(allows_just(matcher, (1 << TOKEN_COUNT) - (1 << A) - (1 << CALL)));
     CHECK(infer__matcher_accept(matcher, THINK, &err) && allows_just(matcher, 1 << A));
@@ -209,7 +222,7 @@ static void matcher_follows_tokens(void) {
     infer_constraint_free(constraint);
 
     constraint = compile_with("root ::= <absent>", NULL);
-    CHECK(!infer__matcher_new(constraint, trie, NULL, &err) && strstr(err.message, "<absent>"));
+    CHECK(!new_matcher(constraint, trie, NULL, &err) && strstr(err.message, "<absent>"));
     infer_constraint_free(constraint);
     infer__token_trie_free(trie);
     infer_tokenizer_free(tokenizer);
@@ -243,7 +256,7 @@ static void every_allocation_may_fail(void) {
             const infer_host host = counted_host_failing_at(&counts, fail_at);
             infer_constraint *constraint = compile_with(cases[i][0], &host);
             infer__token_trie *trie = constraint ? infer__token_trie_new(tokenizer, &host, &err) : NULL;
-            infer__matcher *matcher = trie ? infer__matcher_new(constraint, trie, &host, &err) : NULL;
+            infer__matcher *matcher = trie ? new_matcher(constraint, trie, &host, &err) : NULL;
             finished = matcher && (i || infer__matcher_mask(matcher, &err)) &&
                        (!i || infer_constraint_check(constraint, NULL, cases[i][1], strlen(cases[i][1]), &err));
             infer__matcher_free(matcher);
@@ -272,7 +285,7 @@ static char *read_data(const char *folder, const char *name, size_t *size) {
 /* Masks take short cuts, and asking about each token takes none. */
 static void check_masks(const infer__token_trie *trie, const char *source, const char *text) {
     infer_constraint *constraint = compile_with(source, NULL);
-    infer__matcher *matcher = constraint ? infer__matcher_new(constraint, trie, NULL, &err) : NULL;
+    infer__matcher *matcher = constraint ? new_matcher(constraint, trie, NULL, &err) : NULL;
     REQUIRE(matcher);
     int32_t ids[256];
     const size_t count = infer_tokenize(trie->tokenizer, with_quotes(text), strlen(text), 0, ids, 256, &err);

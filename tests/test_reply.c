@@ -1,4 +1,5 @@
-/* The reply parser, on written cases and on what real templates write. Each text is parsed in many cuttings. */
+/* The reply parser, on written cases and on what real templates write. Each text is parsed in many cuttings. Then
+ * replies that are held to a constraint or to their tools' schemas. */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -226,20 +227,203 @@ static void streamed_equals_unstreamed(void) {
     }
 }
 
+/* ---- Constrained replies ---- */
+
+static struct {
+    infer__token_trie *trie;
+    infer__chat_settings settings;
+    infer_sampling sampling;
+    infer__writer writer;
+} held;
+
+static void stop_reply(void) {
+    if (held.writer.heap) infer__writer_release(&held.writer);
+    infer__chat_settings_free(&held.settings, &chat.heap);
+    INFER__ZERO(held.writer);
+    INFER__ZERO(held.settings);
+}
+
+/* A reply to the last prompt that was built. */
+static int start_reply(const infer_chat_options *options, const infer_constraint *constraint) {
+    infer_model model = {.tokenizer = chat.tokenizer};
+    stop_reply();
+    if (!infer__chat_settings_init(&held.settings, options, &model, &chat.heap, &chat.err) ||
+        !infer__prepare_calls(&held.settings, &chat.prompt.format, constraint != NULL, &model, &chat.err) ||
+        !infer__writer_init(&held.writer, &chat.heap, chat.tokenizer, &held.sampling, &chat.err))
+        return 0;
+    if (constraint) held.writer.matcher = infer__matcher_open(constraint, chat.tokenizer, NULL, NULL);
+    infer__matcher_use_trie(held.writer.matcher, held.trie);
+    infer__matcher_use_trie(held.settings.call_matcher, held.trie);
+    infer__writer_start(&held.writer, 0);
+    infer__writer_start_chat(&held.writer, &chat.prompt.format, &held.settings, 0);
+    return 1;
+}
+
+/* Whether the reply may be this text, and end after it. */
+static int may_be(const char *text) {
+    int32_t ids[1 << 10];
+    size_t count = infer_tokenize(chat.tokenizer, text, strlen(text), INFER_TOKENIZE_CONTROL, ids, 1023, NULL);
+    ids[count++] = chat.tokenizer->eos;
+    for (size_t i = 0; i < count && !held.writer.view.finish; i++) {
+        if (!infer__writer_allows(&held.writer, ids[i]) || !infer__writer_push(&held.writer, ids[i], NULL)) return 0;
+    }
+    return 1;
+}
+
+static infer_constraint *schema(const char *text) {
+    return infer_constraint_from_schema(text, strlen(text), NULL, NULL);
+}
+
+static void constraints_follow_harmony_and_gemma_reasoning(void) {
+    static const struct {
+        const char *source, *thought, *opening;
+    } cases[] = {{"<|channel|>final", "<|channel|>analysis<|message|>so, no<|end|><|start|>assistant",
+                  "<|channel|>final<|message|>"},
+                 {"<|channel>thought <|tool_call>", "<|channel>thought\nso, no\n<channel|>", ""}};
+    infer_constraint *answer = schema("{\"enum\": [\"yes\"]}");
+    const infer_reply *reply = &held.writer.view;
+    for (size_t i = 0; i < INFER__COUNT(cases); i++) {
+        char text[256];
+        use_template(cases[i].source);
+        for (int thinks = 0; thinks < 2; thinks++) {
+            sprintf(text, "%s%s\"yes\"", thinks ? cases[i].thought : "", cases[i].opening);
+            CHECK(start_reply(NULL, answer) && may_be(text) && reply->finish == INFER_FINISH_END);
+            CHECK(!strcmp(reply->content, "\"yes\"") && !strcmp(reply->reasoning, thinks ? "so, no" : ""));
+            sprintf(text, "%s%s\"no\"", thinks ? cases[i].thought : "", cases[i].opening);
+            CHECK(start_reply(NULL, answer) && !may_be(text));
+        }
+        CHECK(start_reply(NULL, answer) && !may_be(cases[i].thought));
+    }
+    stop_reply();
+    infer_constraint_free(answer);
+}
+
+#define HARD_SCHEMA                                                                                                    \
+    "{\"$defs\": {\"digits\": {\"type\": \"string\", \"pattern\": \"^[0-9]{1,3}$\"}}, \"required\": [\"n\", \"odd "    \
+    "key\"],"                                                                                                          \
+    "\"properties\": {\"n\": {\"type\": \"integer\", \"minimum\": 3, \"maximum\": 9}, \"odd key\": {\"$ref\": "        \
+    "\"#/$defs/digits\"}, \"s\": {\"type\": \"string\", \"minLength\": 1, \"maxLength\": 4}, \"e\": {\"enum\": "       \
+    "[\"a\", 1, "                                                                                                      \
+    "null]}, \"u\": {\"anyOf\": [{\"type\": \"string\", \"pattern\": \"^[0-9a]{1,2}$\"}, {\"const\": 5}]}, \"l\": "    \
+    "{\"type\": \"array\", \"maxItems\": 2, \"items\": {\"type\": \"object\", \"properties\": {\"k\": {\"type\": "     \
+    "\"boolean\"}}}}}}"
+
+static const char hard_tools[] =
+    "[{\"function\": {\"name\": \"g\"}}, {\"function\": {\"name\": \"f\", \"parameters\": " HARD_SCHEMA "}}]";
+
+static const char *const call_templates[] = {"<tool_call>",      "<tool_call><function=",       "ipython",
+                                             "[TOOL_CALLS]",     "[TOOL_CALLS][ARGS][CALL_ID]", "<|tool_call>",
+                                             "<|channel|>final", "<|tool_call_start|>"};
+
+/* Takes random tokens of those allowed, and special ones often. */
+static void write_at_random(void) {
+    while (!held.writer.view.finish && held.writer.view.tokens < 3000) {
+        infer__decision choice = {0};
+        int32_t allowed[512], count = 0, special = 0;
+        held.writer.phase = INFER__PHASE_CONTENT;
+        REQUIRE(infer__writer_restrict(&held.writer, &choice, NULL));
+        for (int32_t id = 0; id < chat.tokenizer->vocabulary.size; id++) {
+            if (!(choice.mask[id / 64] >> id % 64 & 1)) continue;
+            allowed[count++] = id;
+            special += infer_tokenizer_token(chat.tokenizer, id).kind == INFER_TOKEN_CONTROL;
+        }
+        if (special && check_random(&seed) % 3 == 0) count = special;
+        REQUIRE(count && infer__writer_push(&held.writer, allowed[check_random(&seed) % (uint64_t)count], NULL));
+    }
+}
+
+static void required_calls_keep_to_their_schemas(void) {
+    infer_constraint *valid = schema(HARD_SCHEMA);
+    const infer_reply *reply = &held.writer.view;
+    for (size_t t = 0; t < INFER__COUNT(call_templates); t++) {
+        use_template(call_templates[t]);
+        for (int round = 0; round < 30; round++) {
+            const infer_chat_options options = {.tools = hard_tools,
+                                                .tool_use = INFER_TOOLS_REQUIRED,
+                                                .only_tool = round % 3 ? "f" : NULL,
+                                                .single_call = round % 2};
+            REQUIRE(start_reply(&options, NULL));
+            write_at_random();
+            if (!CHECK(reply->finish == INFER_FINISH_TOOL_CALLS && !reply->content[0] &&
+                       (!options.single_call || reply->call_count == 1)))
+                printf("    %s: %s\n", call_templates[t], reply->content);
+            for (const infer_tool_call *call = reply->calls; call < reply->calls + reply->call_count; call++) {
+                if (!CHECK(strcmp(call->name, "f")
+                               ? !options.only_tool && !strcmp(call->name, "g") && !strcmp(call->arguments, "{}")
+                               : infer_constraint_check(valid, NULL, call->arguments, strlen(call->arguments), NULL)))
+                    printf("    %s: %s %s\n", call_templates[t], call->name, call->arguments);
+            }
+        }
+    }
+    stop_reply();
+    infer_constraint_free(valid);
+}
+
+static void masks_refuse_a_repeated_item(void) {
+    infer_constraint *unique =
+        schema("{\"type\": \"array\", \"items\": {\"type\": \"string\"}, \"uniqueItems\": true}");
+    infer__decision choice = {0};
+    int32_t quote;
+    infer_tokenize(chat.tokenizer, "\"", 1, 0, &quote, 1, NULL);
+    use_template("plain");
+    CHECK(start_reply(NULL, unique) && !may_be("[\"a\", \"b\", \"a\""));
+    CHECK(infer__writer_restrict(&held.writer, &choice, NULL) && !(choice.mask[quote / 64] >> quote % 64 & 1));
+    CHECK(!may_be("a") && infer__writer_restrict(&held.writer, &choice, NULL) &&
+          choice.mask[quote / 64] >> quote % 64 & 1);
+    CHECK(may_be("\"]") && !strcmp(held.writer.view.content, "[\"a\", \"b\", \"aa\"]"));
+    stop_reply();
+    infer_constraint_free(unique);
+}
+
+static void checked_calls_leave_the_choice(void) {
+    infer_chat_options options = {.tools = hard_tools, .tool_use = INFER_TOOLS_CHECKED};
+    const infer_reply *reply = &held.writer.view;
+    use_template("<tool_call>");
+    CHECK(start_reply(&options, NULL) && may_be("<think>a</think>\n\nb <tool") && !strcmp(reply->content, "b <tool"));
+    CHECK(start_reply(&options, NULL) && may_be("So<tool_call>{\"name\": \"g\", \"arguments\": {}}</tool_call>"));
+    CHECK(!strcmp(reply->content, "So") && reply->call_count == 1);
+    CHECK(start_reply(&options, NULL) && !may_be("So<tool_call>{\"name\": \"h\", \"arguments\": {}}</tool_call>"));
+    CHECK(start_reply(&options, NULL) && !may_be("<tool_call>{\"name\": \"f\", \"arguments\": {}}</tool_call>"));
+
+    infer_constraint *answer = schema("{\"const\": 1}");
+    CHECK(start_reply(&options, answer) && may_be("1") && !strcmp(reply->content, "1"));
+    CHECK(start_reply(&options, answer) && !may_be("2"));
+    CHECK(start_reply(&options, answer) && may_be("<tool_call>{\"name\": \"g\", \"arguments\": {}}</tool_call>") &&
+          reply->call_count);
+    use_template("ipython");
+    CHECK(!start_reply(&options, answer) && chat.err.code == INFER_ERROR_UNSUPPORTED);
+    CHECK(start_reply(&options, NULL) && may_be("a {b}") && start_reply(&options, NULL) && !may_be(" {b}"));
+    use_template("<|channel|>final");
+    CHECK(start_reply(&options, NULL) && may_be("<|channel|>final<|message|>Hi") && !strcmp(reply->content, "Hi"));
+
+    options.tools = "[{\"function\": {\"name\": \"f\", \"parameters\": {\"contains\": {}}}}]";
+    CHECK(!start_reply(&options, NULL) && strstr(chat.err.message, "column 44: cannot enforce 'contains'"));
+    options.only_tool = "h";
+    CHECK(!start_reply(&options, NULL) && strstr(chat.err.message, "no tool named 'h'"));
+    stop_reply();
+    infer_constraint_free(answer);
+}
+
 #define ARGUMENTS "{\"l\": [1.5, \"x\", {\"k\": true}], \"n\": -2, \"s\": \"7\", \"t\": \"\xc3\xa9 <b>, {c}\"}"
 #define CALL                                                                                                           \
     "{\"id\": \"abcdefghi\", \"type\": \"function\", \"function\": {\"name\": \"f\", \"arguments\": " ARGUMENTS "}}"
 #define USER "{\"role\": \"user\", \"content\": \"Hi\"}"
 
-/* What the template writes after its generation prompt. */
-static int round_trips(const char *source, const char *turn, const char *expected) {
+static const char open_tools[] =
+    "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"l\": {}, \"n\": {}, "
+    "\"s\": {\"type\": \"string\"}}, \"additionalProperties\": true}}}]";
+
+/* What the template writes after its generation prompt is parsed as expected, and the grammar of calls allows it. */
+static int round_trips(const char *source, const char *turn, const char *expected, infer_tool_use use) {
     static char messages[1 << 11], whole[1 << 14];
     sprintf(messages, "[" USER ", {\"role\": \"assistant\", \"reasoning_content\": \"Hmm\", %s}]", turn);
     if (!chat_build(source, messages, tools_text, 0)) return 0;
     snprintf(whole, sizeof whole, "%s", chat.prompt.text.data);
     if (!chat_build(source, "[" USER "]", tools_text, 1)) return 0;
-    return !strncmp(whole, chat.prompt.text.data, chat.prompt.text.length) &&
-           parses_as(whole + chat.prompt.text.length, expected);
+    char *reply = whole + chat.prompt.text.length;
+    if (strncmp(whole, chat.prompt.text.data, chat.prompt.text.length) != 0 || !parses_as(reply, expected)) return 0;
+    for (char *at = strchr(reply, '\''); at; at = strchr(at, '\'')) *at = '"'; /* checked calls have JSON's strings */
+    return start_reply(&(infer_chat_options){.tools = open_tools, .tool_use = use}, NULL) && may_be(reply);
 }
 
 static void real_templates_parse_back(void) {
@@ -271,11 +455,14 @@ static void real_templates_parse_back(void) {
         int size = sprintf(expected, "%s|", cases[i].reasoning);
         for (int k = 0; k < cases[i].calls; k++) size += sprintf(expected + size, "|f(%s)" ARGUMENTS, cases[i].id);
         const char *turn = cases[i].calls == 1 ? "\"tool_calls\": [" CALL "]" : "\"tool_calls\": [" CALL ", " CALL "]";
-        if (!CHECK(round_trips(source, turn, expected))) printf("    %s %s\n", cases[i].name, chat.err.message);
+        if (!CHECK(round_trips(source, turn, expected, INFER_TOOLS_REQUIRED)))
+            printf("    %s %s\n", cases[i].name, chat.err.message);
         /* Google's template writes reasoning only before calls. */
         sprintf(expected, "%s|Yes.\nNo.", strstr(cases[i].name, "google-gemma") ? "" : cases[i].reasoning);
-        if (!CHECK(round_trips(source, "\"content\": \"Yes.\\nNo.\"", expected))) printf("    %s\n", cases[i].name);
+        if (!CHECK(round_trips(source, "\"content\": \"Yes.\\nNo.\"", expected, INFER_TOOLS_CHECKED)))
+            printf("    %s\n", cases[i].name);
     }
+    stop_reply();
 }
 
 static void each_allocation_may_fail(void) {
@@ -309,8 +496,14 @@ int main(void) {
     RUN(harmony_channels);
     RUN(text_is_held_only_while_it_may_be_a_marker);
     RUN(streamed_equals_unstreamed);
+    held.trie = infer__token_trie_new(chat.tokenizer, NULL, NULL);
+    RUN(constraints_follow_harmony_and_gemma_reasoning);
+    RUN(required_calls_keep_to_their_schemas);
+    RUN(masks_refuse_a_repeated_item);
+    RUN(checked_calls_leave_the_choice);
     RUN(real_templates_parse_back);
     RUN(each_allocation_may_fail);
+    infer__token_trie_free(held.trie);
     infer_json_free(tools);
     chat_stop();
     return check_summary();

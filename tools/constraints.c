@@ -43,7 +43,8 @@ static void time_text(const infer_constraint *constraint, const infer__token_tri
     const size_t count = infer_tokenize(trie->tokenizer, text, read_text(path), 0, ids, TEXT_MAX, &err);
     const double start = microseconds();
     for (int round = 0; round < ROUNDS; round++) {
-        infer__matcher *matcher = infer__matcher_new(constraint, trie, NULL, &err);
+        infer__matcher *matcher = infer__matcher_open(constraint, trie->tokenizer, NULL, &err);
+        infer__matcher_use_trie(matcher, trie);
         require(matcher != NULL);
         for (size_t i = 0; i < count; i++) {
             require(infer__matcher_mask(matcher, &err) && infer__matcher_accept(matcher, ids[i], &err));
@@ -69,7 +70,8 @@ static int32_t pick_token(const infer__token_trie *trie, const uint64_t *mask, s
 }
 
 static void walk(const infer_constraint *constraint, const infer__token_trie *trie, long count) {
-    infer__matcher *matcher = infer__matcher_new(constraint, trie, NULL, &err);
+    infer__matcher *matcher = infer__matcher_open(constraint, trie->tokenizer, NULL, &err);
+    infer__matcher_use_trie(matcher, trie);
     require(matcher != NULL);
     for (uint64_t seed = 1; count > 0; count--) {
         size_t steps = 0;

@@ -138,6 +138,7 @@ void cli_generation_start(cli_generation *all) {
     if (all->draft_path) {
         cli_setup draft = all->setup;
         draft.path = all->draft_path;
+        draft.overrides.count = 0;
         all->setup.context.draft_model = all->draft = cli_load(&draft);
     }
     all->context = cli_context(&all->setup, all->model);

@@ -186,16 +186,13 @@ static pull_text download_gguf(const pull *job, const char *source) {
             download_from_hub(job, name.at);
         }
     }
-    for (int part = count; part >= 1; part--) {
-        const pull_text local = local_name(name_part(source, part).at);
-        const pull_text path = pull_format("%s/%s", job->staging.at, local.at);
-        infer_error err;
-        infer_gguf_free(infer_gguf_open(path.at, NULL, &err));
-        if (err.code == INFER_ERROR_CORRUPT) remove(path.at);
-        if (err.code) cli_fail("the download of %s is no model that can be read: %s", local.at, err.message);
-    }
+    const pull_text first = local_name(name_part(source, 1).at);
+    infer_error err;
+    infer_gguf_free(infer_gguf_open(pull_format("%s/%s", job->staging.at, first.at).at, NULL, &err)); /* every part */
+    if (err.code == INFER_ERROR_CORRUPT) remove_staging(job);
+    if (err.code) cli_fail("the download of %s is no model that can be read: %s", first.at, err.message);
     for (int part = count; part >= 1; part--) publish(job, local_name(name_part(source, part).at).at);
-    return local_name(name_part(source, 1).at);
+    return first;
 }
 
 /* Whether the file is a model, or the first part of one, and not an image encoder or an importance matrix. */

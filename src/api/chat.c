@@ -5,26 +5,13 @@ enum { INFER__SHIFTED_RUN = 16 }; /* tokens in the shortest run that is moved wh
 
 /* Lays out the messages that the model sees when those before `hidden` are hidden. */
 static int infer__render_chat(infer_context *context, size_t hidden, infer__chat_prompt *prompt, infer_error *err) {
-    const infer__conversation *conversation = &context->conversation;
-    const infer_host *host = &context->heap.host;
-    if (!context->chat_template)
-        context->chat_template = infer__chat_template_new(context->model->gguf, NULL, 0, host, err);
-    if (!context->chat_template) return 0;
-    infer__text_buffer json = {NULL, 0, 0};
-    infer__chat_request request;
-    INFER__ZERO(request);
-    if (infer__write_messages(&json, &context->heap, conversation->messages, conversation->count, hidden, err)) {
-        request.messages = infer_json_parse(json.data, json.length, host, err);
-    }
-    infer__release(&context->heap, json.data);
-    request.tools = context->tools;
-    request.variables = context->variables;
-    request.thinking = context->thinking;
-    request.add_generation_prompt = 1;
-    const int ok = request.messages && infer__chat_prompt_build(prompt, &context->heap, context->chat_template,
-                                                                context->model->tokenizer, &request, err);
-    infer_json_free(request.messages);
-    return ok;
+    const int has_constraint = context->stream.writer.matcher != NULL;
+    if (!infer__render_conversation(&context->conversation, hidden, &context->chat, context->model, &context->heap,
+                                    prompt, err) ||
+        !infer__prepare_calls(&context->chat, &prompt->format, has_constraint, context->model, err))
+        return 0;
+    infer__matcher_use_trie(context->chat.call_matcher, context->trie);
+    return 1;
 }
 
 /* The first user's message from `index` on. Failing that the last before it, and failing that 0. */
@@ -63,7 +50,7 @@ static int infer__read_chat_prompt(infer_context *context, const infer__token_li
     uint32_t least_run = context->options.cache_reuse;
     if (!least_run && hidden > context->conversation.hidden && context->options.when_full == INFER_FULL_SHIFT)
         least_run = INFER__SHIFTED_RUN;
-    if (!infer__check_prompt_length(context, tokens->count, err) ||
+    if (!infer__check_prompt_length(&context->options, tokens->count, err) ||
         !infer__replace_tokens(context, tokens, least_run, reused, err))
         return 0;
     context->conversation.hidden = hidden;
@@ -80,7 +67,7 @@ static uint32_t infer__count_hidden(const infer__conversation *conversation) {
 static void infer__adopt_reply(infer_context *context, const infer__reply_format *format) {
     infer__conversation *conversation = &context->conversation;
     infer__writer *writer = &context->stream.writer;
-    infer__writer_start_chat(writer, format, context->tools, infer__conversation_calls(conversation));
+    infer__writer_start_chat(writer, format, &context->chat, infer__conversation_calls(conversation));
     writer->view.hidden_messages = infer__count_hidden(conversation);
     conversation->has_reply = 1;
 }
@@ -88,12 +75,7 @@ static void infer__adopt_reply(infer_context *context, const infer__reply_format
 static int infer__begin_turn(infer_context *context, infer__chat_prompt *prompt, infer_error *err) {
     const uint32_t max_length = context->options.max_length;
     size_t hidden = context->conversation.hidden;
-    if (!context->conversation.count) return infer__fail(err, INFER_ERROR_ARGUMENT, "there is no message to reply to");
     if (!infer__render_chat(context, hidden, prompt, err)) return 0;
-    if (context->tools && prompt->format.calls == INFER__CALLS_NONE) {
-        return infer__fail(err, INFER_ERROR_UNSUPPORTED,
-                           "tools are set, and the chat template has no known way to call them");
-    }
     const int is_tight = context->options.when_full != INFER_FULL_STOP && prompt->count > max_length - max_length / 8;
     if (is_tight && !infer__hide_turns(context, 0, &hidden, prompt, err)) return 0;
     const infer__token_list tokens = {prompt->ids, prompt->count, prompt->capacity};
@@ -158,58 +140,14 @@ INFER_API int infer_say(infer_context *context, const char *text, infer_error *e
 
 /* ---- Options ---- */
 
-/* Leaves NULL in `*value` if there is no text. */
-static int infer__parse_chat_option(const infer_context *context, const char *text, const char *name,
-                                    infer_json_type type, const infer_json **value, infer_error *err) {
-    infer_error failure;
-    if (!text) return 1;
-    *value = infer_json_parse(text, strlen(text), &context->heap.host, &failure);
-    if (!*value) return infer__fail(err, failure.code, "in the %s: %s", name, failure.message);
-    return (*value)->type == type || infer__fail(err, INFER_ERROR_ARGUMENT, "the %s must be a JSON %s", name,
-                                                 type == INFER_JSON_ARRAY ? "array" : "object");
-}
-
-static int infer__check_tools(const infer_json *tools, infer_error *err) {
-    for (size_t i = 0; tools && i < tools->count; i++) {
-        const infer_json *name = infer_json_get(infer_json_get(&tools->items[i], "function"), "name");
-        if (name && name->type == INFER_JSON_STRING) continue;
-        return infer__fail(err, INFER_ERROR_ARGUMENT,
-                           "tool %llu must be like {\"type\": \"function\", \"function\": {\"name\": ...}}",
-                           (unsigned long long)i + 1);
-    }
-    return 1;
-}
-
-INFER_API int infer_set_chat(infer_context *context, const infer_chat_options *given, infer_error *err) {
-    infer_chat_options options;
-    INFER__ZERO(options);
-    if (given) options = *given;
+INFER_API int infer_set_chat(infer_context *context, const infer_chat_options *options, infer_error *err) {
     if (!infer__is_given(context, "context", err)) return 0;
-    const infer_json *tools = NULL, *variables = NULL;
-    infer__chat_template *chat_template = NULL;
-    int ok = infer__parse_chat_option(context, options.tools, "tools", INFER_JSON_ARRAY, &tools, err) &&
-             infer__check_tools(tools, err) &&
-             infer__parse_chat_option(context, options.variables, "variables", INFER_JSON_OBJECT, &variables, err);
-    if (ok && options.chat_template) {
-        chat_template = infer__chat_template_new(context->model->gguf, options.chat_template,
-                                                 strlen(options.chat_template), &context->heap.host, err);
-        ok = chat_template != NULL;
-    }
-    ok = ok && infer__keep_reply(context, err);
-    infer__chat_template *unused = ok ? context->chat_template : chat_template;
-    if (unused) infer__chat_template_free(unused);
-    infer_json_free(ok ? context->tools : tools);
-    infer_json_free(ok ? context->variables : variables);
-    if (!ok) return 0;
-    if (tools && !tools->count) {
-        infer_json_free(tools);
-        tools = NULL;
-    }
-    context->chat_template = chat_template;
-    context->tools = tools;
-    context->variables = variables;
-    context->thinking = options.thinking;
-    return 1;
+    infer__chat_settings settings;
+    const int ok = infer__chat_settings_init(&settings, options, context->model, &context->heap, err) &&
+                   (!settings.tool_use || infer__context_make_trie(context, err)) && infer__keep_reply(context, err);
+    infer__chat_settings_free(ok ? &context->chat : &settings, &context->heap);
+    if (ok) context->chat = settings;
+    return ok;
 }
 
 /* ---- Messages ---- */

@@ -10,9 +10,7 @@ struct infer_context {
     infer__token_trie *trie; /* made for the first constraint */
 #ifndef INFER_NO_CHAT
     infer__conversation conversation;
-    infer__chat_template *chat_template; /* the model's own is compiled when it is first needed */
-    const infer_json *tools, *variables;
-    int thinking;
+    infer__chat_settings chat;
     infer__text_buffer messages_json;
 #endif
 };
@@ -81,7 +79,8 @@ static int infer__context_init(infer_context *context, infer_context_options opt
     context->stats.batch_rows = options.batch_rows;
     return infer__engine_init(&context->engine, &context->heap, &model->plan, model->backend, &options,
                               model->info.threads, err) &&
-           infer__stream_init(&context->stream, &context->engine, 0, model->tokenizer, &context->stats, err) &&
+           infer__stream_init(&context->stream, &context->heap, model->tokenizer, err) &&
+           infer__stream_attach(&context->stream, &context->engine, 0, &context->stats, err) &&
            infer_set_sampling(context, &options.sampling, err) && infer__context_init_drafter(context, err);
 }
 
@@ -111,9 +110,7 @@ INFER_API void infer_context_free(infer_context *context) {
     infer__stream_release(&context->stream);
 #ifndef INFER_NO_CHAT
     infer__conversation_free(&context->conversation, &context->heap);
-    if (context->chat_template) infer__chat_template_free(context->chat_template);
-    infer_json_free(context->tools);
-    infer_json_free(context->variables);
+    infer__chat_settings_free(&context->chat, &context->heap);
     infer__release(&context->heap, context->messages_json.data);
 #endif
     infer__token_trie_free(context->trie);
@@ -122,13 +119,18 @@ INFER_API void infer_context_free(infer_context *context) {
     infer__handle_free(context);
 }
 
+static int infer__context_make_trie(infer_context *context, infer_error *err) {
+    if (!context->trie) context->trie = infer__token_trie_new(context->model->tokenizer, &context->heap.host, err);
+    return context->trie != NULL;
+}
+
 INFER_API int infer_set_sampling(infer_context *context, const infer_sampling *sampling, infer_error *err) {
-    if (!infer__is_given(context, "context", err)) return 0;
-    if (sampling && sampling->constraint && !context->trie) {
-        context->trie = infer__token_trie_new(context->model->tokenizer, &context->heap.host, err);
-        if (!context->trie) return 0;
-    }
-    return infer__stream_set_sampling(&context->stream, sampling, context->trie, err);
+    if (!infer__is_given(context, "context", err) ||
+        (sampling && sampling->constraint && !infer__context_make_trie(context, err)) ||
+        !infer__stream_set_sampling(&context->stream, sampling, context->model->info.vocabulary_size, err))
+        return 0;
+    infer__matcher_use_trie(context->stream.writer.matcher, context->trie);
+    return 1;
 }
 
 /* Makes sequence 0 hold all that the caller has seen, if there is room. */
@@ -224,8 +226,8 @@ INFER_API infer_stats infer_context_stats(const infer_context *context) {
     if (!context) return stats;
     const infer__cache *cache = &context->engine.cache;
     stats = context->stats;
-    stats.cache_bytes = cache->page_count * cache->runner->page_bytes[INFER__PAGE_FULL];
-    stats.cache_bytes_used = (cache->page_count - cache->free_count) * cache->runner->page_bytes[INFER__PAGE_FULL];
+    stats.cache_bytes = infer__cache_bytes(cache, 0);
+    stats.cache_bytes_used = infer__cache_bytes(cache, 1);
     stats.host_bytes = context->heap.host_bytes;
     stats.device_bytes = context->heap.device_bytes;
     return stats;

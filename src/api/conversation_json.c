@@ -64,6 +64,30 @@ static int infer__write_messages(infer__text_buffer *json, infer__heap *heap, co
     return out.ok;
 }
 
+/* Lays out the messages that the model sees when those before `hidden` are hidden. */
+static int infer__render_conversation(const infer__conversation *conversation, size_t hidden,
+                                      infer__chat_settings *settings, const infer_model *model, infer__heap *heap,
+                                      infer__chat_prompt *prompt, infer_error *err) {
+    if (!conversation->count) return infer__fail(err, INFER_ERROR_ARGUMENT, "there is no message to reply to");
+    if (!settings->chat_template)
+        settings->chat_template = infer__chat_template_new(model->gguf, NULL, 0, &heap->host, err);
+    if (!settings->chat_template) return 0;
+    infer__text_buffer json = {NULL, 0, 0};
+    infer__chat_request request;
+    INFER__ZERO(request);
+    if (infer__write_messages(&json, heap, conversation->messages, conversation->count, hidden, err))
+        request.messages = infer_json_parse(json.data, json.length, &heap->host, err);
+    infer__release(heap, json.data);
+    request.tools = settings->tools;
+    request.variables = settings->variables;
+    request.thinking = settings->thinking;
+    request.add_generation_prompt = 1;
+    const int ok = request.messages &&
+                   infer__chat_prompt_build(prompt, heap, settings->chat_template, model->tokenizer, &request, err);
+    infer_json_free(request.messages);
+    return ok;
+}
+
 /* ---- Reading ---- */
 
 typedef struct infer__message_reader {

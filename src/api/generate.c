@@ -47,17 +47,16 @@ INFER_API const char *infer_next(infer_context *context, infer_error *err) {
     infer_reply *reply = &writer->view;
     reply->new_reasoning = "";
     if (!reply->finish) {
-        const size_t content = writer->content.length, reasoning = infer__writer_reasoning_length(writer);
+        const infer__reply_mark mark = infer__writer_mark(writer);
         const size_t calls = reply->call_count, tokens = reply->tokens;
         const int ok = infer__generate(context, err);
 #ifndef INFER_NO_CHAT
         infer__conversation_show_reply(&context->conversation, reply);
 #endif
         if (!ok) return NULL;
-        reply->new_reasoning = reply->reasoning + reasoning;
+        const char *text = infer__writer_news(writer, mark);
         const int has_token = reply->tokens > tokens && !infer__ends_generation(writer->tokenizer, reply->last.token);
-        if (has_token || reply->content[content] || reply->new_reasoning[0] || reply->call_count > calls)
-            return reply->content + content;
+        if (has_token || text[0] || reply->new_reasoning[0] || reply->call_count > calls) return text;
     }
     if (reply->finish == INFER_FINISH_CONTEXT_FULL) {
         infer__fail(err, INFER_ERROR_CONTEXT_FULL, "the context is full: its greatest length is %u tokens",

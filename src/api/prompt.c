@@ -1,15 +1,15 @@
 /* Prompts with no chat template, and putting any prompt into sequence 0 at the least cost. */
 
-static int infer__fail_too_long(const infer_context *context, size_t count, infer_error *err) {
+static int infer__fail_too_long(const infer_context_options *options, size_t count, infer_error *err) {
     return infer__fail(err, INFER_ERROR_CONTEXT_FULL,
                        "the prompt has %llu tokens, and the context's greatest length is %u", (unsigned long long)count,
-                       context->options.max_length);
+                       options->max_length);
 }
 
-static int infer__check_prompt_length(const infer_context *context, size_t count, infer_error *err) {
+static int infer__check_prompt_length(const infer_context_options *options, size_t count, infer_error *err) {
     if (!count)
         return infer__fail(err, INFER_ERROR_ARGUMENT, "the prompt is empty, so there is no token to go on from");
-    return count <= context->options.max_length || infer__fail_too_long(context, count, err);
+    return count <= options->max_length || infer__fail_too_long(options, count, err);
 }
 
 /* Comes before anything that begins another reply. */
@@ -51,7 +51,7 @@ static int infer__replace_tokens(infer_context *context, const infer__token_list
 
 static int infer__start_from_tokens(infer_context *context, const infer__token_list *tokens, infer_error *err) {
     uint32_t reused;
-    if (!infer__check_prompt_length(context, tokens->count, err) || !infer__keep_reply(context, err) ||
+    if (!infer__check_prompt_length(&context->options, tokens->count, err) || !infer__keep_reply(context, err) ||
         !infer__replace_tokens(context, tokens, context->options.cache_reuse, &reused, err)) {
         return 0;
     }
@@ -59,25 +59,27 @@ static int infer__start_from_tokens(infer_context *context, const infer__token_l
     return 1;
 }
 
-static int infer__add_text_tokens(infer_context *context, infer__token_list *list, const char *text, infer_error *err) {
+/* This and the like only read the context, and allocate from `heap`, so requests use them on any thread. */
+static int infer__add_text_tokens(const infer_context *context, infer__heap *heap, infer__token_list *list,
+                                  const char *text, infer_error *err) {
     const size_t length = strlen(text), room = INFER__MIN(2 * length + 2, (size_t)context->options.max_length);
-    if (!INFER__RESERVE(&context->heap, list->at, list->capacity, list->count + room, "prompt", err)) return 0;
+    if (!INFER__RESERVE(heap, list->at, list->capacity, list->count + room, "prompt", err)) return 0;
     const unsigned flags = context->options.control_tokens ? INFER_TOKENIZE_CONTROL : 0;
     infer_error failure;
     const size_t count =
         infer_tokenize(context->model->tokenizer, text, length, flags, list->at + list->count, room, &failure);
     if (failure.code) return infer__fail(err, failure.code, "%s", failure.message);
-    if (count > room) return infer__fail_too_long(context, list->count + count, err);
+    if (count > room) return infer__fail_too_long(&context->options, list->count + count, err);
     list->count += count;
     return 1;
 }
 
 /* Puts BOS before the list, if the model uses it and the list does not begin with it. */
-static int infer__add_bos(infer_context *context, infer__token_list *list, infer_error *err) {
+static int infer__add_bos(const infer_context *context, infer__heap *heap, infer__token_list *list, infer_error *err) {
     const infer_tokenizer *tokenizer = context->model->tokenizer;
     if (!tokenizer->adds_bos || tokenizer->bos == INFER__NO_TOKEN || (list->count && list->at[0] == tokenizer->bos))
         return 1;
-    if (!infer__add_tokens(list, &context->heap, &tokenizer->bos, 1, err)) return 0;
+    if (!infer__add_tokens(list, heap, &tokenizer->bos, 1, err)) return 0;
     memmove(list->at + 1, list->at, (list->count - 1) * sizeof *list->at);
     list->at[0] = tokenizer->bos;
     return 1;
@@ -98,7 +100,7 @@ static int infer__append_prompt(infer_context *context, const infer__token_list 
     if (context->options.when_full == INFER_FULL_SHIFT && total > most && total - most <= length - kept) {
         forgotten = INFER__MAX((uint32_t)(total - most), (length - kept) / 2);
     }
-    if (!infer__check_prompt_length(context, total - forgotten, err) || !infer__keep_reply(context, err) ||
+    if (!infer__check_prompt_length(&context->options, total - forgotten, err) || !infer__keep_reply(context, err) ||
         (forgotten && !infer__stream_forget(stream, kept, forgotten, err)) ||
         (tokens->count && !infer__stream_read(stream, tokens->at, tokens->count, err))) {
         return 0;
@@ -113,10 +115,11 @@ INFER_API int infer_prompt(infer_context *context, const char *text, infer_error
     const infer__stream *stream = &context->stream;
     const size_t unread = stream->unread != INFER__NO_TOKEN;
     infer__token_list tokens = {NULL, 0, 0};
-    const int ok = infer__add_tokens(&tokens, &context->heap, &stream->unread, unread, err) &&
-                   infer__add_text_tokens(context, &tokens, text, err) &&
-                   (unread || infer_sequence_length(context, 0) || infer__add_bos(context, &tokens, err)) &&
-                   infer__append_prompt(context, &tokens, err);
+    const int ok =
+        infer__add_tokens(&tokens, &context->heap, &stream->unread, unread, err) &&
+        infer__add_text_tokens(context, &context->heap, &tokens, text, err) &&
+        (unread || infer_sequence_length(context, 0) || infer__add_bos(context, &context->heap, &tokens, err)) &&
+        infer__append_prompt(context, &tokens, err);
     infer__release(&context->heap, tokens.at);
     return ok;
 }
@@ -124,7 +127,8 @@ INFER_API int infer_prompt(infer_context *context, const char *text, infer_error
 INFER_API int infer_set_prompt(infer_context *context, const char *text, infer_error *err) {
     if (!infer__is_given(context, "context", err) || !infer__is_given(text, "prompt", err)) return 0;
     infer__token_list tokens = {NULL, 0, 0};
-    const int ok = infer__add_text_tokens(context, &tokens, text, err) && infer__add_bos(context, &tokens, err) &&
+    const int ok = infer__add_text_tokens(context, &context->heap, &tokens, text, err) &&
+                   infer__add_bos(context, &context->heap, &tokens, err) &&
                    infer__start_from_tokens(context, &tokens, err);
     infer__release(&context->heap, tokens.at);
     return ok;
@@ -148,8 +152,8 @@ static const infer__infill_marker infer__infill_markers[3] = {
      {"<|fim_middle|>", "<fim-middle>", "<fim_middle>", "<MID>", "<|code_middle|>",
       "<\357\275\234fim\342\226\201end\357\275\234>"}}};
 
-static int infer__add_infill_marker(infer_context *context, infer__token_list *list, const infer__infill_marker *marker,
-                                    infer_error *err) {
+static int infer__add_infill_marker(const infer_context *context, infer__heap *heap, infer__token_list *list,
+                                    const infer__infill_marker *marker, infer_error *err) {
     const infer_tokenizer *tokenizer = context->model->tokenizer;
     int32_t id = INFER__NO_TOKEN;
     for (size_t i = 0; i < INFER__COUNT(marker->keys) && id == INFER__NO_TOKEN; i++) {
@@ -164,21 +168,27 @@ static int infer__add_infill_marker(infer_context *context, infer__token_list *l
         return infer__fail(err, INFER_ERROR_UNSUPPORTED, "the model cannot fill in the middle: it has no token like %s",
                            marker->names[0]);
     }
-    return infer__add_tokens(list, &context->heap, &id, 1, err);
+    return infer__add_tokens(list, heap, &id, 1, err);
+}
+
+static int infer__add_infill_prompt(const infer_context *context, infer__heap *heap, infer__token_list *list,
+                                    const char *prefix, const char *suffix, infer_error *err) {
+    const char *const texts[3] = {prefix, suffix, ""};
+    for (size_t i = 0; i < 3; i++) {
+        if (!infer__add_infill_marker(context, heap, list, &infer__infill_markers[i], err) ||
+            !infer__add_text_tokens(context, heap, list, texts[i], err))
+            return 0;
+    }
+    return infer__add_bos(context, heap, list, err);
 }
 
 INFER_API int infer_infill(infer_context *context, const char *prefix, const char *suffix, infer_error *err) {
     if (!infer__is_given(context, "context", err) || !infer__is_given(prefix, "prefix", err) ||
         !infer__is_given(suffix, "suffix", err))
         return 0;
-    const char *const texts[3] = {prefix, suffix, ""};
     infer__token_list tokens = {NULL, 0, 0};
-    int ok = 1;
-    for (size_t i = 0; ok && i < 3; i++) {
-        ok = infer__add_infill_marker(context, &tokens, &infer__infill_markers[i], err) &&
-             infer__add_text_tokens(context, &tokens, texts[i], err);
-    }
-    ok = ok && infer__add_bos(context, &tokens, err) && infer__start_from_tokens(context, &tokens, err);
+    const int ok = infer__add_infill_prompt(context, &context->heap, &tokens, prefix, suffix, err) &&
+                   infer__start_from_tokens(context, &tokens, err);
     infer__release(&context->heap, tokens.at);
     return ok;
 }

@@ -38,7 +38,10 @@ typedef struct infer__writer {
     infer__call_id *call_ids;
     size_t call_capacity, call_id_capacity, earlier_calls;
 #endif
-    infer__matcher *matcher; /* NULL without a constraint */
+    infer__matcher *matcher;      /* the content's; NULL without a constraint */
+    infer__matcher *call_matcher; /* borrowed; NULL unless calls are checked */
+    int keeps_to_calls;           /* the second is in force, and the parser reads all that it matches */
+    int has_matched, single_call;
     infer__phase phase;
     char tail[INFER__REASONING_TAIL + 1];
 } infer__writer;
@@ -83,18 +86,35 @@ static void infer__writer_start(infer__writer *writer, int starts_text) {
     writer->tokens.count = writer->content.length = writer->held.length = 0;
     writer->content.data[0] = writer->tail[0] = '\0';
     writer->starts_text = starts_text;
-    writer->is_chat = 0;
+    writer->is_chat = writer->keeps_to_calls = writer->has_matched = writer->single_call = 0;
+    writer->call_matcher = NULL;
     writer->phase = INFER__PHASE_CONTENT;
     infer__decoder_start(&writer->decoder, writer->tokenizer, INFER__NO_TOKEN, 0);
     if (writer->matcher) infer__matcher_reset(writer->matcher);
 }
 
-static size_t infer__writer_reasoning_length(const infer__writer *writer) {
+/* The matcher in force, or NULL. */
+static infer__matcher *infer__writer_matcher(const infer__writer *writer) {
+    return writer->keeps_to_calls ? writer->call_matcher : writer->matcher;
+}
+
+/* How long the parts were before a step. */
+typedef struct infer__reply_mark {
+    size_t content, reasoning;
+} infer__reply_mark;
+
+static infer__reply_mark infer__writer_mark(const infer__writer *writer) {
+    infer__reply_mark mark = {writer->content.length, 0};
 #ifndef INFER_NO_CHAT
-    if (writer->is_chat) return writer->parser.reasoning.length;
+    if (writer->is_chat) mark.reasoning = writer->parser.reasoning.length;
 #endif
-    (void)writer;
-    return 0;
+    return mark;
+}
+
+/* Shows the reasoning that has come since the mark, and returns the content that has. */
+static const char *infer__writer_news(infer__writer *writer, infer__reply_mark mark) {
+    writer->view.new_reasoning = writer->view.reasoning + mark.reasoning;
+    return writer->view.content + mark.content;
 }
 
 /* ---- Content ---- */
@@ -140,20 +160,26 @@ static int infer__writer_add_content(infer__writer *writer, const char *text, si
 #ifndef INFER_NO_CHAT
 
 /* Makes the reply that has just begun an assistant's. Its calls are numbered on from `earlier_calls`. */
-static void infer__writer_start_chat(infer__writer *writer, const infer__reply_format *format, const infer_json *tools,
-                                     size_t earlier_calls) {
+static void infer__writer_start_chat(infer__writer *writer, const infer__reply_format *format,
+                                     const infer__chat_settings *settings, size_t earlier_calls) {
     infer__reply_free(&writer->parser);
-    infer__reply_start(&writer->parser, writer->heap, format, tools);
+    infer__reply_start(&writer->parser, writer->heap, format, settings->tools);
+    writer->single_call = settings->single_call;
+    writer->call_matcher = settings->call_matcher;
+    writer->keeps_to_calls = writer->call_matcher && (!writer->matcher || settings->tool_use == INFER_TOOLS_REQUIRED);
+    if (writer->call_matcher) infer__matcher_reset(writer->call_matcher);
     writer->is_chat = writer->starts_text = 1;
     writer->parsed = 0;
     writer->earlier_calls = earlier_calls;
     writer->decoder.flags = INFER_TOKENIZE_CONTROL;
     if (format->reasoning_open) writer->phase = INFER__PHASE_OPENING;
-    if (format->starts_in_reasoning || format->calls == INFER__CALLS_HARMONY) writer->phase = INFER__PHASE_REASONING;
+    /* Harmony's grammar of calls has the reasoning in it. */
+    if (format->starts_in_reasoning || (format->calls == INFER__CALLS_HARMONY && !writer->keeps_to_calls))
+        writer->phase = INFER__PHASE_REASONING;
 }
 
 static int infer__writer_show_calls(infer__writer *writer, infer_error *err) {
-    const size_t count = writer->parser.call_count;
+    const size_t count = writer->single_call ? 1 : writer->parser.call_count;
     writer->view.call_count = 0;
     if (!INFER__RESERVE(writer->heap, writer->calls, writer->call_capacity, count, "tool calls", err) ||
         !INFER__RESERVE(writer->heap, writer->call_ids, writer->call_id_capacity, count, "tool calls", err)) {
@@ -178,7 +204,7 @@ static int infer__writer_parse(infer__writer *writer, const char *text, int is_c
     const int ok =
         infer__reply_push(parser, text, strlen(text), is_control, err) && (!is_end || infer__reply_finish(parser, err));
     if (parser->reasoning.data) writer->view.reasoning = parser->reasoning.data;
-    if (!ok || writer->matcher) return ok;
+    if (!ok || (writer->matcher && !writer->keeps_to_calls)) return ok;
     if (parser->call_count != writer->view.call_count && !infer__writer_show_calls(writer, err)) return 0;
     const char *content = parser->content.data ? parser->content.data + writer->parsed : "";
     const size_t size = parser->content.length - writer->parsed;
@@ -222,16 +248,24 @@ static int infer__writer_is_free(const infer__writer *writer, int32_t id) {
 #endif
 }
 
+/* Where both are constrained, the first token after any reasoning chooses between content and calls. */
+static int infer__writer_turns_to_calls(infer__writer *writer, int32_t token) {
+    if (!writer->call_matcher || writer->keeps_to_calls || writer->has_matched) return 0;
+    return !infer__matcher_allows(writer->matcher, token) && infer__matcher_allows(writer->call_matcher, token);
+}
+
 static int infer__writer_allows(infer__writer *writer, int32_t token) {
-    if (!writer->matcher || infer__writer_is_free(writer, token)) return 1;
-    return writer->phase != INFER__PHASE_REASONING && infer__matcher_allows(writer->matcher, token);
+    infer__matcher *matcher = infer__writer_matcher(writer);
+    if (!matcher || infer__writer_is_free(writer, token)) return 1;
+    if (writer->phase == INFER__PHASE_REASONING) return 0;
+    return infer__matcher_allows(matcher, token) || infer__writer_turns_to_calls(writer, token);
 }
 
 /* Narrows a choice to what the constraint allows. */
 static int infer__writer_restrict(infer__writer *writer, infer__decision *choice, infer_error *err) {
     choice->bans_end = writer->phase == INFER__PHASE_REASONING;
     if (choice->bans_end) return 1;
-    choice->mask = infer__matcher_mask(writer->matcher, err);
+    choice->mask = infer__matcher_mask(infer__writer_matcher(writer), err);
     choice->mask_size = (uint32_t)writer->tokenizer->vocabulary.size;
     return choice->mask != NULL;
 }
@@ -241,10 +275,10 @@ static int infer__writer_restrict(infer__writer *writer, infer__decision *choice
 static int infer__writer_add_text(infer__writer *writer, const char *text, int is_control, int is_end,
                                   infer_error *err) {
 #ifndef INFER_NO_CHAT
-    const int is_matched = writer->matcher && writer->phase == INFER__PHASE_CONTENT;
+    const int is_matched = writer->matcher && !writer->keeps_to_calls && writer->phase == INFER__PHASE_CONTENT;
     if (writer->is_chat && !is_matched) {
-        const int closes =
-            writer->matcher && writer->phase == INFER__PHASE_REASONING && infer__writer_closes_reasoning(writer, text);
+        const int closes = infer__writer_matcher(writer) && writer->phase == INFER__PHASE_REASONING &&
+                           infer__writer_closes_reasoning(writer, text);
         if (closes) writer->phase = INFER__PHASE_GAP;
         return infer__writer_parse(writer, text, is_control, is_end, err);
     }
@@ -268,22 +302,26 @@ static int infer__writer_is_at_limit(const infer__writer *writer) {
 static int infer__writer_push(infer__writer *writer, int32_t id, infer_error *err) {
     const infer_token_info token = infer_tokenizer_token(writer->tokenizer, id);
     const int is_control = token.kind == INFER_TOKEN_CONTROL || token.kind == INFER_TOKEN_UNKNOWN;
-    const int is_free = !writer->matcher || infer__writer_is_free(writer, id);
-    if (!writer->tokens.count) writer->decoder.at_start = writer->starts_text && !writer->matcher;
+    const int is_free = !infer__writer_matcher(writer) || infer__writer_is_free(writer, id);
+    if (!is_free && infer__writer_turns_to_calls(writer, id)) writer->keeps_to_calls = 1;
+    infer__matcher *matcher = infer__writer_matcher(writer);
+    if (!writer->tokens.count) writer->decoder.at_start = writer->starts_text && (!matcher || writer->keeps_to_calls);
     if (!infer__add_tokens(&writer->tokens, writer->heap, &id, 1, err)) return 0;
     writer->view.last.token = id;
     writer->view.tokens++;
     if (token.ends_generation) return infer__writer_finish(writer, INFER_FINISH_END, err);
 
-    if (!is_free && !infer__matcher_accept(writer->matcher, id, err)) return 0;
-    const int is_gap = writer->matcher && is_free && writer->phase == INFER__PHASE_GAP;
-    if (writer->matcher) writer->phase = is_free && !is_gap ? INFER__PHASE_REASONING : INFER__PHASE_CONTENT;
+    if (!is_free && !infer__matcher_accept(matcher, id, err)) return 0;
+    writer->has_matched |= !is_free;
+    const int is_gap = matcher && is_free && writer->phase == INFER__PHASE_GAP;
+    if (matcher) writer->phase = is_free && !is_gap ? INFER__PHASE_REASONING : INFER__PHASE_CONTENT;
     if (is_control && writer->is_chat &&
         !infer__writer_add_text(writer, infer__decoder_flush(&writer->decoder), 0, 0, err))
         return 0;
     const char *text = is_gap ? "" : infer__decoder_push(&writer->decoder, id);
     if (!writer->view.finish && !infer__writer_add_text(writer, text, is_control, 0, err)) return 0;
 
+    if (writer->single_call && writer->view.call_count) return infer__writer_finish(writer, INFER_FINISH_END, err);
     if (writer->view.finish || !infer__writer_is_at_limit(writer)) return 1;
     return infer__writer_finish(writer, INFER_FINISH_MAX_TOKENS, err);
 }

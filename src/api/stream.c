@@ -24,20 +24,25 @@ static infer__sequence *infer__stream_sequence(const infer__stream *stream) {
     return &stream->engine->cache.sequences[stream->sequence];
 }
 
-static int infer__stream_init(infer__stream *stream, infer__engine *engine, uint32_t sequence,
-                              const infer_tokenizer *tokenizer, infer_stats *stats, infer_error *err) {
+static int infer__stream_init(infer__stream *stream, infer__heap *heap, const infer_tokenizer *tokenizer,
+                              infer_error *err) {
+    stream->unread = INFER__NO_TOKEN;
+    return infer__writer_init(&stream->writer, heap, tokenizer, &stream->sampler.options, err);
+}
+
+/* Until this, a stream can take its settings but no token. */
+static int infer__stream_attach(infer__stream *stream, infer__engine *engine, uint32_t sequence, infer_stats *stats,
+                                infer_error *err) {
     stream->engine = engine;
     stream->stats = stats;
     stream->sequence = stream->drafter.sequence = sequence;
-    stream->unread = INFER__NO_TOKEN;
-    return infer__writer_init(&stream->writer, engine->heap, tokenizer, &stream->sampler.options, err) &&
-           infer__cache_open(&engine->cache, sequence, err);
+    return infer__cache_open(&engine->cache, sequence, err) != NULL;
 }
 
 static void infer__stream_release(infer__stream *stream) {
-    if (!stream->engine) return;
+    if (!stream->writer.heap) return;
     infer__writer_release(&stream->writer);
-    infer__arena_free(&stream->sampler.arena, stream->engine->heap);
+    infer__arena_free(&stream->sampler.arena, stream->writer.heap);
 }
 
 static void infer__stream_cancel(infer__stream *stream) {
@@ -52,36 +57,42 @@ static void infer__stream_detach(infer__stream *stream) {
     stream->call_number = 0;
 }
 
-/* `trie` is needed with a constraint. A failure changes nothing. */
-static int infer__stream_set_sampling(infer__stream *stream, const infer_sampling *options,
-                                      const infer__token_trie *trie, infer_error *err) {
-    infer__heap *heap = stream->engine->heap;
+/* A failure changes nothing. With a constraint, the writer's matcher is yet to be given a trie. */
+static int infer__stream_set_sampling(infer__stream *stream, const infer_sampling *options, uint32_t vocabulary,
+                                      infer_error *err) {
+    infer__heap *heap = stream->writer.heap;
     infer__writer *writer = &stream->writer;
     infer__sampler sampler;
     infer__matcher *matcher = NULL;
-    int ok = infer__sampler_init(&sampler, heap, options, writer->tokenizer, stream->engine->room.vocabulary, err);
+    int ok = infer__sampler_init(&sampler, heap, options, writer->tokenizer, vocabulary, err);
     if (ok && sampler.options.constraint) {
-        matcher = infer__matcher_new(sampler.options.constraint, trie, &heap->host, err);
+        matcher = infer__matcher_open(sampler.options.constraint, writer->tokenizer, &heap->host, err);
         ok = matcher != NULL;
     }
     infer__arena_free(ok ? &stream->sampler.arena : &sampler.arena, heap);
     if (!ok) return 0;
     if (!sampler.options.seed && stream->sampler.tokenizer) sampler.random = stream->sampler.random;
-    if (sampler.options.seed) infer__stream_sequence(stream)->mirostat_drift = 0;
+    if (sampler.options.seed && stream->engine) infer__stream_sequence(stream)->mirostat_drift = 0;
     if (writer->tokens.count && (matcher || writer->matcher)) infer__stream_cancel(stream);
     stream->sampler = sampler;
     infer__matcher_free(writer->matcher);
     writer->matcher = matcher;
+    if (!matcher) writer->keeps_to_calls = writer->call_matcher != NULL;
     return 1;
 }
 
-/* Begins a reply of plain text after the sequence, which is not empty. The cache had `reused` of its tokens. */
+/* Begins a reply of plain text after a prompt, which is not empty. */
+static void infer__stream_start_after(infer__stream *stream, const int32_t *prompt, uint32_t count) {
+    infer__writer_start(&stream->writer, prompt[count - 1] == stream->writer.tokenizer->bos);
+    stream->writer.view.prompt_tokens = count;
+    stream->has_reply = stream->drafter.has_new_prompt = 1;
+}
+
+/* The same after the sequence. The cache had `reused` of its tokens. */
 static void infer__stream_start(infer__stream *stream, uint32_t reused) {
     const infer__sequence *sequence = infer__stream_sequence(stream);
-    infer__writer_start(&stream->writer, sequence->tokens[sequence->length - 1] == stream->writer.tokenizer->bos);
-    stream->writer.view.prompt_tokens = sequence->length;
+    infer__stream_start_after(stream, sequence->tokens, sequence->length);
     stream->writer.view.reused_tokens = reused;
-    stream->has_reply = stream->drafter.has_new_prompt = 1;
 }
 
 /* ---- Reading ---- */

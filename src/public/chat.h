@@ -13,12 +13,21 @@ INFER_API int infer_say(infer_context *context, const char *text, infer_error *e
  * result of the first call that has none yet. */
 INFER_API int infer_add_message(infer_context *context, const char *role, const char *content, infer_error *err);
 
+typedef enum infer_tool_use {
+    INFER_TOOLS_FREE = 0, /* the model may call tools, and its calls are as it wrote them */
+    INFER_TOOLS_CHECKED,  /* it may, and is held to the tools' names and to the schemas of their parameters */
+    INFER_TOOLS_REQUIRED  /* the same, and after any reasoning it must */
+} infer_tool_use;
+
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_chat_options {
     const char *tools;         /* a JSON array of {"type": "function", "function": {name, description, parameters}} */
     int thinking;              /* 1 asks for reasoning and INFER_OFF for none; the default is the template's */
     const char *chat_template; /* Jinja, in place of the model's own */
     const char *variables;     /* a JSON object of further variables for the template */
+    infer_tool_use tool_use;
+    const char *only_tool; /* the name of the one that checked or required calls may use */
+    int single_call;       /* a reply ends with its first call */
 } infer_chat_options;
 
 /* Copies the options for the turns to come, and cancels a reply in progress. A failure leaves the old ones. */

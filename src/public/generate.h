@@ -37,7 +37,7 @@ typedef enum infer_finish {
 
 typedef struct infer_tool_call {
     const char *name;
-    const char *arguments; /* a JSON object, as the model wrote it: check it before acting on it */
+    const char *arguments; /* a JSON object. It keeps to the tool's schema only if `tool_use` asked for that */
     const char *id;
 } infer_tool_call;
 

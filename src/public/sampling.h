@@ -38,6 +38,7 @@ typedef struct infer_sampling {
     const char *const *stop; /* the content ends before the first of these. The list ends with NULL */
     uint32_t alternatives;   /* report each token's log probability, and those of this many of the likeliest */
     /* The content, after any reasoning, keeps to this. It alone then decides where the reply may end, so `stop` and
-     * `ignore_end` do not apply, and no tool is called. It is borrowed until the sampling is set again. */
+     * `ignore_end` do not apply, and only checked calls of tools are made. It is borrowed until the sampling is set
+     * again. */
     const struct infer_constraint *constraint;
 } infer_sampling;

@@ -38,7 +38,8 @@ typedef struct infer__reply_format {
     infer__call_format calls;
     const char *call_open, *call_close, *reasoning_open, *reasoning_close; /* NULL where there is none */
     int starts_in_reasoning;                                               /* the prompt opened it */
-    int calls_use_control, reasoning_uses_control; /* then the same letters in other tokens are only text */
+    int calls_use_control, reasoning_uses_control;     /* then the same letters in other tokens are only text */
+    int has_xml_calls, has_args_marker, has_id_marker; /* which of its family's forms the template writes */
 } infer__reply_format;
 
 typedef struct infer__chat_prompt {

@@ -102,6 +102,9 @@ static void infer__detect_format(infer__prompter *p) {
         format->call_open = call_formats[i].open;
         format->call_close = call_formats[i].close;
     }
+    format->has_xml_calls = format->calls == INFER__CALLS_TAGGED && infer__template_mentions(p, "<function=");
+    format->has_args_marker = format->calls == INFER__CALLS_MISTRAL && infer__template_mentions(p, "[ARGS]");
+    format->has_id_marker = format->has_args_marker && infer__template_mentions(p, "[CALL_ID]");
     if (format->calls == INFER__CALLS_HARMONY) format->reasoning_close = "<|end|>";
     for (size_t i = 0; i < INFER__COUNT(reasoning_tags) && !format->reasoning_close; i++) {
         const char *const *tags = reasoning_tags[i];

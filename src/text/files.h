@@ -44,4 +44,5 @@
 #include "text/reply_calls.c"
 #include "text/reply.c"
 #include "text/chat_prompt.c"
+#include "text/call_grammar.c"
 #endif

@@ -67,23 +67,37 @@ static int infer__call_json(infer__call_reader *r) {
 
 /* ---- Qwen's XML, whose values are bare text that only the schema gives a type ---- */
 
-static int infer__schema_allows(const infer_json *schema, const char *type) {
+static const char *const infer__json_type_names[] = {"null",   "boolean", "integer", "number",
+                                                     "string", "array",   "object"};
+
+static int infer__is_of_type(const infer_json *value, infer_json_type type) {
+    return value && (value->type == type || (type == INFER_JSON_NUMBER && value->type == INFER_JSON_INTEGER));
+}
+
+/* `root` is the tool's whole schema. A reference is followed only while there is one. */
+static int infer__schema_allows(const infer_json *schema, const infer_json *root, infer_json_type type) {
     static const char *const lists[] = {"type", "anyOf", "oneOf", "allOf"};
-    if (!schema || schema->type == INFER_JSON_STRING) return schema && infer__string_is(schema->string, type);
+    if (!schema) return 0;
+    if (schema->type == INFER_JSON_STRING) return infer__string_is(schema->string, infer__json_type_names[type]);
     for (size_t i = 0; schema->type == INFER_JSON_ARRAY && i < schema->count; i++) {
-        if (infer__schema_allows(&schema->items[i], type)) return 1;
+        if (infer__schema_allows(&schema->items[i], root, type)) return 1;
     }
     for (size_t i = 0; i < INFER__COUNT(lists); i++) {
-        if (infer__schema_allows(infer_json_get(schema, lists[i]), type)) return 1;
+        if (infer__schema_allows(infer_json_get(schema, lists[i]), root, type)) return 1;
     }
-    const infer_json *choices = infer_json_get(schema, "enum");
-    return choices && choices->count && choices->items->type == INFER_JSON_STRING && !strcmp(type, "string");
+    const infer_json *choices = infer_json_get(schema, "enum"), *constant = infer_json_get(schema, "const");
+    for (size_t i = 0; choices && i < choices->count; i++) {
+        if (infer__is_of_type(&choices->items[i], type)) return 1;
+    }
+    const infer_json *reference = infer_json_get(schema, "$ref");
+    if (root && reference && reference->type == INFER_JSON_STRING)
+        return infer__schema_allows(infer__resolve_reference(root, reference->string), NULL, type);
+    return infer__is_of_type(constant, type);
 }
 
 /* Writes the text as the value that it spells, unless the schema would rather have a string. */
 static int infer__call_typed_value(infer__call_reader *r, infer__text_buffer *out, infer_string text,
-                                   const infer_json *schema) {
-    static const char *const type_names[] = {"null", "boolean", "integer", "number", "string", "array", "object"};
+                                   const infer_json *schema, const infer_json *root) {
     infer__call_reader inner = *r;
     inner.at = text.data;
     inner.end = text.data + text.length;
@@ -95,8 +109,8 @@ static int infer__call_typed_value(infer__call_reader *r, infer__text_buffer *ou
     const infer_json_type type = value ? value->type : INFER_JSON_STRING;
     infer_json_free(value);
     if (type != INFER_JSON_STRING &&
-        (!infer__schema_allows(schema, "string") || infer__schema_allows(schema, type_names[type]) ||
-         (type == INFER_JSON_INTEGER && infer__schema_allows(schema, "number")))) {
+        (!infer__schema_allows(schema, root, INFER_JSON_STRING) || infer__schema_allows(schema, root, type) ||
+         (type == INFER_JSON_INTEGER && infer__schema_allows(schema, root, INFER_JSON_NUMBER)))) {
         return 1;
     }
     out->length = start;
@@ -124,7 +138,7 @@ static int infer__call_xml(infer__call_reader *r) {
     infer__reply_call *call = infer__call_begin(r, infer__call_word(r));
     if (!call || !infer__call_accept(r, ">") || !infer__call_put(r, &call->arguments, "{")) return 0;
     const infer_json *tool = infer__find_tool(r->reply->tools, call->name.data);
-    const infer_json *properties = infer_json_get(infer_json_get(tool, "parameters"), "properties");
+    const infer_json *root = infer_json_get(tool, "parameters"), *properties = infer_json_get(root, "properties");
     for (int count = 0; !infer__call_accept(r, "</function>"); count++) {
         infer_string key, text, piece;
         size_t indent = 0;
@@ -146,7 +160,7 @@ static int infer__call_xml(infer__call_reader *r) {
         infer__call_put(r, &call->arguments, count ? ", " : "");
         infer__call_put_string(r, &call->arguments, key);
         infer__call_put(r, &call->arguments, ": ");
-        if (!infer__call_typed_value(r, &call->arguments, text, schema))
+        if (!infer__call_typed_value(r, &call->arguments, text, schema, root))
             infer__call_put_block(r, &call->arguments, text, indent);
     }
     return infer__call_put(r, &call->arguments, "}") && infer__call_is_whole(r, call);

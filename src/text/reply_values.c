@@ -3,7 +3,6 @@
  * The text may be unfinished. A reader that looks past its end notes so, and whatever it concluded is thrown away. Any
  * other result is final, which is why a reply parses alike however it is cut. */
 
-#define INFER__GEMMA_QUOTE "<|\"|>"
 enum { INFER__CALL_DEPTH = 64 };
 
 typedef struct infer__call_reader {

@@ -78,6 +78,7 @@ class Everything(BaseModel):
     old: ipaddress.IPv4Address
     new: ipaddress.IPv6Address
     extra: Any = None
+    labels: set[str]
 
 
 def string(**keywords):

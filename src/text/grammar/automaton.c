@@ -166,8 +166,10 @@ static void infer__automaton_add_state(infer__automaton_builder *builder, size_t
     for (size_t i = 0; i < count; i++) {
         infer__add_characters(compiler, transitions[i].characters.first, transitions[i].characters.last);
         if (i + 1 < count && transitions[i + 1].target == transitions[i].target) continue;
-        const infer__edge edge = {transitions[i].target,
-                                  infer__spell_in_json(compiler, infer__character_set(compiler, 0, 0))};
+        const infer__term set = infer__character_set(compiler, 0, 0);
+        const infer__edge edge = {
+            transitions[i].target,
+            (compiler->spells_plainly ? infer__spell_plainly : infer__spell_in_json)(compiler, set)};
         state.edge_count += (uint32_t)INFER__LIST_ADD(compiler->logic, constraint->edges, edge);
     }
     (void)INFER__LIST_ADD(compiler->logic, constraint->states, state);
@@ -225,8 +227,9 @@ static infer__term infer__automaton_of(infer__compiler *compiler, infer__term pa
 
     infer__automaton_builder builder;
     INFER__ZERO(builder);
-    const infer__automaton start = {(uint32_t)constraint->states.count,    0, least, most,
-                                    (uint32_t)constraint->distances.count, 1};
+    const infer__automaton start = {
+        (uint32_t)constraint->states.count, 0, least, most, (uint32_t)constraint->distances.count,
+        !compiler->spells_plainly};
     builder.compiler = compiler;
     builder.automaton = start;
     compiler->automata_begun++;

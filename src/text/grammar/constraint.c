@@ -2,7 +2,13 @@
 
 enum { INFER__CONSTRAINT_BYTES_MAX = 16 << 20 };
 
-static void infer__compile_into(infer_constraint *constraint, const char *text, size_t size, int is_schema,
+typedef struct infer__language {
+    const char *name;
+    void (*compile)(infer__compiler *compiler, size_t size);
+    const void *settings;
+} infer__language;
+
+static void infer__compile_into(infer_constraint *constraint, const char *text, size_t size, infer__language language,
                                 infer_error *err) {
     infer__terms logic;
     infer__compiler compiler;
@@ -12,20 +18,21 @@ static void infer__compile_into(infer_constraint *constraint, const char *text, 
     compiler.grammar = &constraint->terms;
     compiler.logic = &logic;
     compiler.err = err;
-    compiler.language = is_schema ? "schema" : "grammar";
+    compiler.language = language.name;
+    compiler.settings = language.settings;
     compiler.source = text;
     infer__skip_byte_order_mark(&compiler.source, &size);
     if (infer__terms_start(compiler.grammar, &constraint->heap, err) &&
         infer__terms_start(&logic, &constraint->heap, err)) {
-        (is_schema ? infer__compile_schema : infer__compile_gbnf)(&compiler, size);
+        language.compile(&compiler, size);
     }
     constraint->terms.err = NULL;
     infer__release(&constraint->heap, compiler.ranges.items);
     infer__terms_free(&logic);
 }
 
-static infer_constraint *infer__constraint_new(const char *text, size_t size, int is_schema, const infer_host *host,
-                                               infer_error *err) {
+static infer_constraint *infer__constraint_new(const char *text, size_t size, infer__language language,
+                                               const infer_host *host, infer_error *err) {
     infer_error own;
     if (!err) err = &own;
     infer__clear_error(err);
@@ -33,7 +40,7 @@ static infer_constraint *infer__constraint_new(const char *text, size_t size, in
     if (size > INFER__CONSTRAINT_BYTES_MAX) infer__fail(err, INFER_ERROR_UNSUPPORTED, "the constraint is over 16 MiB");
     if (err->code) return NULL;
     infer_constraint *constraint = (infer_constraint *)infer__handle_new(host, sizeof *constraint, "constraint", err);
-    if (constraint) infer__compile_into(constraint, text ? text : "", size, is_schema, err);
+    if (constraint) infer__compile_into(constraint, text ? text : "", size, language, err);
     if (!err->code) return constraint;
     infer_constraint_free(constraint);
     return NULL;
@@ -41,12 +48,14 @@ static infer_constraint *infer__constraint_new(const char *text, size_t size, in
 
 INFER_API infer_constraint *infer_constraint_from_grammar(const char *text, size_t size, const infer_host *host,
                                                           infer_error *err) {
-    return infer__constraint_new(text, size, 0, host, err);
+    const infer__language gbnf = {"grammar", infer__compile_gbnf, NULL};
+    return infer__constraint_new(text, size, gbnf, host, err);
 }
 
 INFER_API infer_constraint *infer_constraint_from_schema(const char *text, size_t size, const infer_host *host,
                                                          infer_error *err) {
-    return infer__constraint_new(text, size, 1, host, err);
+    const infer__language schema = {"schema", infer__compile_schema, NULL};
+    return infer__constraint_new(text, size, schema, host, err);
 }
 
 INFER_API void infer_constraint_free(infer_constraint *constraint) {
@@ -67,8 +76,7 @@ INFER_API void infer_constraint_free(infer_constraint *constraint) {
 /* This and the next return how many bytes of the text were taken. */
 static size_t infer__take_bytes(infer__matcher *matcher, const char *text, size_t size) {
     for (size_t i = 0; i < size; i++) {
-        const infer__state next =
-            infer__next_state(&matcher->recognizer, infer__matcher_state(matcher), (uint8_t)text[i]);
+        const infer__state next = infer__state_after(matcher, infer__matcher_state(matcher), text, i);
         if (next == INFER__DEAD_STATE) return i;
         matcher->stacks[INFER__STACK_NOW] = matcher->recognizer.states.items[next].stack;
     }

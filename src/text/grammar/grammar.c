@@ -26,6 +26,7 @@ typedef struct infer__member_set {
     infer__term other; /* a member with none of these names, which may come any number of times */
     infer__term all;   /* a choice of them all, for the analysis to follow */
     int others_wait;   /* for the required members */
+    infer__term comma;
 } infer__member_set;
 
 typedef struct infer__token_element {
@@ -49,7 +50,8 @@ struct infer_constraint {
     infer__heap heap;
     infer__arena names;
     infer__terms terms;
-    infer__term root, comma;
+    infer__term root;
+    int has_unique_items; /* then a RANGE with c set is the quote that ends one */
     INFER__LIST(infer__automaton) automata;
     INFER__LIST(infer__automaton_state) states;
     INFER__LIST(infer__edge) edges;
@@ -67,8 +69,10 @@ typedef struct infer__compiler {
     infer__terms *logic;   /* patterns, schemas and notes, which last only while compiling */
     infer_error *err;      /* never NULL, and keeps the first failure */
     const char *language, *source;
+    const void *settings;                       /* the language's own */
     INFER__LIST(infer__character_range) ranges; /* of the set of characters that is being gathered */
     uint32_t steps, automata_begun;
+    int spells_plainly; /* automata are made for bare text, not for the inside of a JSON string */
 } infer__compiler;
 
 /* Returns NOTHING. */

@@ -157,7 +157,7 @@ static infer__term infer__stack_with_same_mask(infer__matcher *matcher, infer__t
     return same ? same : stack;
 }
 
-static const uint64_t *infer__matcher_mask(infer__matcher *matcher, infer_error *err) {
+static const uint64_t *infer__grammar_mask(infer__matcher *matcher, infer_error *err) {
     infer__matcher_state(matcher);
     const infer__term stack = infer__stack_with_same_mask(matcher, matcher->stacks[INFER__STACK_NOW]);
     const size_t words = matcher->trie->words;
@@ -183,4 +183,23 @@ static const uint64_t *infer__matcher_mask(infer__matcher *matcher, infer_error 
         kept->stack = stack;
     }
     return kept->stack ? kept->words : NULL;
+}
+
+static const uint64_t *infer__matcher_mask(infer__matcher *matcher, infer_error *err) {
+    const uint64_t *mask = infer__grammar_mask(matcher, err);
+    if (!mask || !matcher->recognizer.constraint->has_unique_items) return mask;
+    const size_t words = matcher->trie->words;
+    if (!matcher->mask_without_repeats)
+        matcher->mask_without_repeats = INFER__NEW(&matcher->heap, uint64_t, words, "a mask", err);
+    if (!matcher->mask_without_repeats) return NULL;
+    uint64_t *kept = (uint64_t *)memcpy(matcher->mask_without_repeats, mask, words * sizeof *mask);
+    const uint64_t *unsliced = infer__trie_mask(matcher->trie, INFER__SLICES); /* no slice has a quote */
+    for (size_t word = 0; word < words && !matcher->recognizer.error.code; word++) {
+        int32_t id = (int32_t)word * 64;
+        for (uint64_t bits = kept[word] & unsliced[word]; bits && !matcher->recognizer.error.code; bits >>= 1, id++) {
+            const int has_quote = bits & 1 && strchr(infer_tokenizer_token(matcher->tokenizer, id).bytes.data, '"');
+            if (has_quote && !infer__matcher_allows(matcher, id)) kept[word] &= ~((uint64_t)1 << id % 64);
+        }
+    }
+    return !matcher->recognizer.error.code || infer__matcher_failure(matcher, err) ? kept : NULL;
 }

@@ -18,6 +18,9 @@ struct infer__matcher {
     infer__term stacks[INFER__STACKS_HELD]; /* the roots of a collection */
     infer__kept_mask masks[INFER__MASKS_KEPT];
     uint64_t masks_used;
+    /* Only where items must be unique. */
+    infer__text_buffer text;
+    uint64_t *mask_without_repeats;
 };
 
 static int infer__matcher_failure(const infer__matcher *matcher, infer_error *err) {
@@ -39,6 +42,46 @@ static int infer__stack_may_end(const infer__matcher *matcher, infer__term stack
     return (infer__flags_of(&matcher->recognizer.terms, stack) & INFER__NULLABLE) != 0;
 }
 
+/* Where the array begins whose last string is still open at the end of `text`. It holds nothing but strings. */
+static size_t infer__start_of_strings(const char *text, size_t end) {
+    for (int is_in_string = 1; end--;) {
+        size_t backslashes = 0;
+        while (text[end] == '"' && backslashes < end && text[end - 1 - backslashes] == '\\') backslashes++;
+        is_in_string ^= text[end] == '"' && backslashes % 2 == 0;
+        if (!is_in_string && text[end] == '[') return end;
+    }
+    return 0;
+}
+
+/* Whether a quote after the matcher's text and these bytes would end an item that its array has already. */
+static int infer__would_repeat(infer__matcher *matcher, const char *bytes, size_t size) {
+    infer__text_buffer *text = &matcher->text;
+    infer_error *err = &matcher->recognizer.error;
+    const size_t length = text->length;
+    const infer_json *array = NULL;
+    if (!err->code && infer__text_append(text, &matcher->heap, bytes, size, err) &&
+        infer__text_append(text, &matcher->heap, "\"]", 2, err)) {
+        const size_t start = infer__start_of_strings(text->data, length + size);
+        array = infer_json_parse(text->data + start, text->length - start, &matcher->heap.host, err);
+    }
+    text->length = length;
+    int repeats = !array;
+    for (size_t i = 0; !repeats && i + 1 < array->count; i++) {
+        const infer_string item = array->items[i].string, last = array->items[array->count - 1].string;
+        repeats = item.length == last.length && !memcmp(item.data, last.data, last.length);
+    }
+    infer_json_free(array);
+    return repeats;
+}
+
+/* The state after `bytes[at]`, where the bytes follow the matcher's text. */
+static infer__state infer__state_after(infer__matcher *matcher, infer__state state, const char *bytes, size_t at) {
+    if (bytes[at] == '"' && infer__expand(&matcher->recognizer, state)->is_in_unique_item &&
+        infer__would_repeat(matcher, bytes, at))
+        return INFER__DEAD_STATE;
+    return infer__next_state(&matcher->recognizer, state, (uint8_t)bytes[at]);
+}
+
 /* The stack after a token, or NOTHING. A grammar may name a token that ends generation as its last element. */
 static infer__term infer__stack_after(infer__matcher *matcher, infer__state state, int32_t id) {
     infer__recognizer *recognizer = &matcher->recognizer;
@@ -49,7 +92,7 @@ static infer__term infer__stack_after(infer__matcher *matcher, infer__state stat
     const int is_text = infer__token_is_text(&token);
     infer__state next = is_text ? state : (infer__state)INFER__DEAD_STATE;
     for (size_t i = 0; i < token.bytes.length && next != INFER__DEAD_STATE; i++) {
-        next = infer__next_state(recognizer, next, (uint8_t)token.bytes.data[i]);
+        next = infer__state_after(matcher, next, token.bytes.data, i);
     }
     infer__term stack = recognizer->states.items[next].stack;
     const infer__state_info *info = infer__expand(recognizer, state);
@@ -88,7 +131,6 @@ static int infer__matcher_find_elements(infer__matcher *matcher, const infer_con
     return matcher->element_ids != NULL;
 }
 
-/* A matcher that makes no masks. `tokenizer` may be NULL if it is to be given no tokens either. */
 static infer__matcher *infer__matcher_open(const infer_constraint *constraint, const infer_tokenizer *tokenizer,
                                            const infer_host *host, infer_error *err) {
     infer__matcher *matcher = (infer__matcher *)infer__handle_new(host, sizeof *matcher, "matcher", err);
@@ -105,23 +147,23 @@ static infer__matcher *infer__matcher_open(const infer_constraint *constraint, c
     return NULL;
 }
 
-static infer__matcher *infer__matcher_new(const infer_constraint *constraint, const infer__token_trie *trie,
-                                          const infer_host *host, infer_error *err) {
-    infer__matcher *matcher = infer__matcher_open(constraint, trie->tokenizer, host, err);
+static void infer__matcher_use_trie(infer__matcher *matcher, const infer__token_trie *trie) {
     if (matcher) matcher->trie = trie;
-    return matcher;
 }
 
 static void infer__matcher_free(infer__matcher *matcher) {
     if (!matcher) return;
     for (size_t i = 0; i < INFER__MASKS_KEPT; i++) infer__release(&matcher->heap, matcher->masks[i].words);
     infer__release(&matcher->heap, matcher->element_ids);
+    infer__release(&matcher->heap, matcher->text.data);
+    infer__release(&matcher->heap, matcher->mask_without_repeats);
     infer__recognizer_free(&matcher->recognizer);
     infer__handle_free(matcher);
 }
 
 static void infer__matcher_reset(infer__matcher *matcher) {
     matcher->stacks[INFER__STACK_NOW] = matcher->stacks[INFER__STACK_AT_START];
+    matcher->text.length = 0;
 }
 
 static int infer__matcher_allows(infer__matcher *matcher, int32_t token) {
@@ -132,6 +174,10 @@ static int infer__matcher_accept(infer__matcher *matcher, int32_t token, infer_e
     const infer__term stack = infer__stack_after(matcher, infer__matcher_state(matcher), token);
     if (matcher->recognizer.error.code) return infer__matcher_failure(matcher, err);
     if (!stack) return infer__fail(err, INFER_ERROR_ARGUMENT, "the constraint does not allow token %ld", (long)token);
+    const infer_string bytes = infer_tokenizer_token(matcher->tokenizer, token).bytes;
+    if (matcher->recognizer.constraint->has_unique_items &&
+        !infer__text_append(&matcher->text, &matcher->heap, bytes.data, bytes.length, err))
+        return 0;
     matcher->stacks[INFER__STACK_NOW] = stack;
     return 1;
 }

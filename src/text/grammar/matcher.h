@@ -12,11 +12,15 @@ static void infer__token_trie_free(infer__token_trie *trie); /* accepts NULL */
 /* One sequence's place in one constraint, and a bounded cache of what it has worked out, which grows as it is used. */
 typedef struct infer__matcher infer__matcher;
 
-/* Starts at the beginning of a text; takes microseconds. The constraint and the trie must outlive the matcher. Fails
- * if the grammar names a token that the vocabulary lacks. */
-static infer__matcher *infer__matcher_new(const infer_constraint *constraint, const infer__token_trie *trie,
-                                          const infer_host *host, infer_error *err);
+/* Starts at the beginning of a text; takes microseconds. The constraint must outlive the matcher, and so must
+ * the trie that it is given for masks. `tokenizer` may be NULL if it is to see no tokens. Fails if the grammar names a
+ * token that the vocabulary lacks. */
+static infer__matcher *infer__matcher_open(const infer_constraint *constraint, const infer_tokenizer *tokenizer,
+                                           const infer_host *host, infer_error *err);
 static void infer__matcher_free(infer__matcher *matcher); /* accepts NULL */
+
+/* Accepts a NULL matcher. */
+static void infer__matcher_use_trie(infer__matcher *matcher, const infer__token_trie *trie);
 
 /* Returns to the beginning, and keeps the cache. */
 static void infer__matcher_reset(infer__matcher *matcher);

@@ -24,7 +24,8 @@ typedef struct infer__state_info {
     uint32_t first_move, move_count;
     uint32_t open_room; /* so many characters of a JSON string may follow, whatever they are */
     uint8_t is_expanded;
-    uint8_t is_only_open; /* and no more than that many may */
+    uint8_t is_only_open;      /* and no more than that many may */
+    uint8_t is_in_unique_item; /* which a quote would end */
 } infer__state_info;
 
 typedef struct infer__state_row {
@@ -132,7 +133,7 @@ static void infer__enter_members(infer__recognizer *recognizer, const infer__nod
         if ((!is_required && !has_room) || !(infer__flags_of(terms, member) & INFER__LIVE)) continue;
         if (node->c && node->c % 2 == 0) {
             const infer__term due = infer__make_counting(terms, INFER__MEMBERS, node->a, node->b, node->c + 1, 0);
-            infer__add_goal(recognizer, constraint->comma, infer__stack_on(recognizer, due, stack));
+            infer__add_goal(recognizer, set->comma, infer__stack_on(recognizer, due, stack));
             break;
         }
         const infer__term seen = is_other ? node->b : infer__bits_with(terms, first, i);
@@ -224,6 +225,8 @@ static const infer__state_info *infer__expand(infer__recognizer *recognizer, inf
             }
             goal.stack = infer__combine(terms, INFER__ANY_OF, first);
         }
+        const infer__node node = infer__node_of(terms, (infer__term)goal.order);
+        info->is_in_unique_item |= node.kind == INFER__RANGE && node.c;
         infer__enter(recognizer, (infer__term)goal.order, goal.stack);
     }
     recognizer->goals.count = 0;
@@ -236,7 +239,7 @@ static infer__state infer__state_of(infer__recognizer *recognizer, infer__term s
     if (!stack || recognizer->error.code) return INFER__DEAD_STATE;
     if (infer__own_node(terms, stack)->link) return (infer__state)infer__own_node(terms, stack)->link;
     const size_t state = recognizer->states.count;
-    const infer__state_info info = {stack, 0, 0, 0, 0, 0};
+    const infer__state_info info = {stack, 0, 0, 0, 0, 0, 0};
     if (state > UINT16_MAX || recognizer->moves.count > INFER__TERMS_MAX) {
         infer__terms_overflow(terms);
         return INFER__DEAD_STATE;

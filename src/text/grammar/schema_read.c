@@ -11,6 +11,16 @@ enum {
     INFER__TYPE_KEY = 128 /* a string, all that is said of which must be a pattern */
 };
 
+/* How values are spelled. Each family of models writes a tool's arguments in one of these. */
+typedef enum infer__dialect {
+    INFER__DIALECT_JSON,
+    INFER__DIALECT_PYTHON, /* (name=value), and True, False and None */
+    INFER__DIALECT_GEMMA,  /* bare names, and bare text between quote tokens */
+    INFER__DIALECT_XML     /* a tag around each argument, which is bare text or JSON */
+} infer__dialect;
+
+#define INFER__GEMMA_QUOTE "<|\"|>"
+
 typedef struct infer__schema {
     infer__compiler *compiler;
     infer__terms *logic;
@@ -18,8 +28,13 @@ typedef struct infer__schema {
     const char *decoded; /* the JSON reader's text, where each key lies at its offset in the source */
     int has_inner_id;
     int depth, cases;
-    infer__term plain_number, short_number; /* patterns */
-    infer__term space, quote, colon;        /* of the grammar */
+    infer__term plain_number, short_number;              /* patterns */
+    infer__term space, quote, colon, comma, gemma_quote; /* of the grammar */
+    int is_for_tools;
+    infer__term next_note; /* the rules of those before it are written */
+    /* Of the rule being written. */
+    infer__dialect dialect;
+    uint32_t role;
 } infer__schema;
 
 static uint32_t infer__keyword_offset(const infer__schema *schema, const infer_json *keyword) {

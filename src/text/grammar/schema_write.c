@@ -1,4 +1,4 @@
-/* Writes the grammar of the JSON texts that a schema's formula allows. */
+/* Writes the grammar of the texts that a schema's formula allows. */
 
 enum {
     INFER__NUMBER_LENGTH_MAX = 40,
@@ -7,17 +7,55 @@ enum {
     INFER__KEY_PATTERNS_MAX = 64 /* for one object */
 };
 
+enum {
+    INFER__ROLE_VALUE,
+    INFER__ROLE_ARGUMENTS, /* a call's whole object */
+    INFER__ROLE_UNLISTED   /* an argument that the schema does not name, so that its text alone must show its type */
+};
+
 /* The rule for the values of a formula. Its body is written later, so schemas may be recursive and any depth. */
-static infer__term infer__value_rule(infer__schema *schema, infer__term formula) {
+static infer__term infer__value_rule(infer__schema *schema, infer__term formula, infer__dialect dialect,
+                                     uint32_t role) {
     if (!formula) return INFER__NOTHING;
-    const infer__term note = infer__make(schema->logic, INFER__NOTE_RULE, formula, 0, 0);
+    const infer__term note = infer__make(schema->logic, INFER__NOTE_RULE, formula, dialect, role);
     const infer__term known = infer__node_of(schema->logic, note).link;
     if (known) return known;
     return infer__link(schema->logic, note, infer__make(schema->compiler->grammar, INFER__RULE, 0, 0, note));
 }
 
+/* A value inside the one being written. */
 static infer__term infer__spaced_value(infer__schema *schema, infer__term formula) {
-    return infer__then(schema->compiler->grammar, infer__value_rule(schema, formula), schema->space);
+    const infer__dialect dialect = schema->dialect == INFER__DIALECT_XML ? INFER__DIALECT_PYTHON : schema->dialect;
+    const infer__term value = infer__value_rule(schema, formula, dialect, INFER__ROLE_VALUE);
+    return infer__then(schema->compiler->grammar, value, schema->space);
+}
+
+static int infer__writes_arguments_in(const infer__schema *schema, infer__dialect dialect) {
+    return schema->role == INFER__ROLE_ARGUMENTS && schema->dialect == dialect;
+}
+
+static int infer__has_bare_names(const infer__schema *schema) {
+    return schema->dialect == INFER__DIALECT_GEMMA || (schema->role == INFER__ROLE_ARGUMENTS && schema->dialect);
+}
+
+static infer__term infer__between(infer__terms *terms, const char *before, infer__term inside, const char *after) {
+    return infer__then(terms, infer__word(terms, before), infer__then(terms, inside, infer__word(terms, after)));
+}
+
+/* The pattern of the texts that hold `text`. */
+static infer__term infer__holding(infer__terms *terms, const char *text) {
+    return infer__then(terms, infer__repeat(terms, infer__any_character(terms), 0, INFER__UNBOUNDED),
+                       infer__then(terms, infer__word(terms, text), INFER__ANYTHING));
+}
+
+/* Text with no escapes, which is in `pattern` and not in `excluded`. */
+static infer__term infer__bare_text(infer__compiler *compiler, infer__term pattern, infer__term excluded,
+                                    uint32_t least, uint32_t most) {
+    compiler->spells_plainly = 1;
+    pattern = infer__both(compiler->logic, pattern, infer__not(compiler->logic, excluded));
+    const infer__term text = infer__automaton_of(compiler, pattern, least, most);
+    compiler->spells_plainly = 0;
+    return text;
 }
 
 static infer__term infer__quoted(infer__schema *schema, infer__term contents) {
@@ -37,9 +75,29 @@ static infer__term infer__quoted_literal(infer__schema *schema, infer__term lite
     return infer__join_sequence(grammar, first);
 }
 
-static infer__term infer__write_member(infer__schema *schema, infer__term key, infer__term formula) {
+#define INFER__BARE_NAME_PATTERN "[\\w.$-]+"
+
+static infer__term infer__write_name(infer__schema *schema, infer__term literal) {
+    infer__compiler *compiler = schema->compiler;
+    if (infer__writes_arguments_in(schema, INFER__DIALECT_XML))
+        return infer__bare_text(compiler, literal, infer__holding(schema->logic, ">"), 0, INFER__UNBOUNDED);
+    const int is_bare =
+        infer__has_bare_names(schema) &&
+        infer__pattern_matches(compiler, infer__own_pattern(compiler, INFER__BARE_NAME_PATTERN), literal);
+    return is_bare ? infer__automaton_of(compiler, literal, 0, INFER__UNBOUNDED)
+                   : infer__quoted_literal(schema, literal);
+}
+
+static infer__term infer__write_member(infer__schema *schema, infer__term key, infer__term formula, uint32_t role) {
     infer__terms *grammar = schema->compiler->grammar;
-    return infer__then(grammar, key, infer__then(grammar, schema->colon, infer__spaced_value(schema, formula)));
+    if (infer__writes_arguments_in(schema, INFER__DIALECT_XML)) {
+        const infer__term value = infer__value_rule(schema, formula, INFER__DIALECT_XML, role);
+        return infer__then(grammar, infer__between(grammar, "<parameter=", key, ">\n"),
+                           infer__between(grammar, "", value, "\n</parameter>"));
+    }
+    const int is_keyword = infer__writes_arguments_in(schema, INFER__DIALECT_PYTHON);
+    const infer__term colon = is_keyword ? infer__single(grammar, '=') : schema->colon;
+    return infer__then(grammar, key, infer__then(grammar, colon, infer__spaced_value(schema, formula)));
 }
 
 /* The facts of one case, with no "or" among them. */
@@ -81,6 +139,7 @@ static infer__term infer__write_set(infer__schema *schema, infer__member_set set
     set.first = (uint32_t)constraint->members.count;
     set.count = (uint32_t)(grammar->operand_count - first);
     set.all = set.other;
+    set.comma = infer__writes_arguments_in(schema, INFER__DIALECT_XML) ? infer__single(grammar, '\n') : schema->comma;
     for (size_t i = first; i < grammar->operand_count; i++) {
         (void)INFER__LIST_ADD(grammar, constraint->members, grammar->operands[i]);
         set.all = infer__choice(grammar, grammar->operands[i], set.all);
@@ -103,7 +162,8 @@ static infer__term infer__write_others(infer__schema *schema, infer__term facts,
         const infer__term matching = infer__write_others(schema, facts, inside, narrowed);
         return infer__choice(schema->compiler->grammar, matching, infer__write_others(schema, facts, outside, formula));
     }
-    return infer__write_member(schema, infer__quoted(schema, spelled), formula);
+    const infer__term key = infer__has_bare_names(schema) ? spelled : infer__quoted(schema, spelled);
+    return infer__write_member(schema, key, formula, INFER__ROLE_UNLISTED);
 }
 
 static infer__term infer__write_members(infer__schema *schema, const infer__case *object) {
@@ -112,7 +172,7 @@ static infer__term infer__write_members(infer__schema *schema, const infer__case
         return infer__too_complex(schema->compiler, "cannot enforce 'patternProperties': there are more than 64");
     }
     infer__member_set set = {
-        0, 0, 0, object->least, object->most, INFER__NOTHING, INFER__NOTHING, !object->key_patterns};
+        0, 0, 0, object->least, object->most, INFER__NOTHING, INFER__NOTHING, !object->key_patterns, INFER__NOTHING};
     const size_t first = grammar->operand_count, first_name = terms->operand_count;
     for (int optional = 0; optional < 2; optional++) {
         for (infer__term facts = object->facts; facts;) {
@@ -123,12 +183,18 @@ static infer__term infer__write_members(infer__schema *schema, const infer__case
             if (i < terms->operand_count) continue;
             infer__gather(terms, fact.a);
             const infer__term formula = infer__member_formula(schema, object->facts, fact.a);
-            infer__gather(grammar, infer__write_member(schema, infer__quoted_literal(schema, fact.a), formula));
+            infer__gather(grammar,
+                          infer__write_member(schema, infer__write_name(schema, fact.a), formula, INFER__ROLE_VALUE));
             set.required += !optional;
         }
     }
-    const infer__term unnamed = infer__not(terms, infer__combine(terms, INFER__ANY_OF, first_name));
-    set.other = infer__write_others(schema, object->facts, unnamed, INFER__ANYTHING);
+    /* A function takes no argument that its schema does not mention. */
+    const int is_closed = schema->is_for_tools && !object->key_patterns &&
+                          (terms->operand_count > first_name || schema->role == INFER__ROLE_ARGUMENTS);
+    infer__term unnamed = infer__not(terms, infer__combine(terms, INFER__ANY_OF, first_name));
+    if (infer__has_bare_names(schema))
+        unnamed = infer__both(terms, unnamed, infer__own_pattern(schema->compiler, INFER__BARE_NAME_PATTERN));
+    if (!is_closed) set.other = infer__write_others(schema, object->facts, unnamed, INFER__ANYTHING);
     if (set.other && set.least > set.required + 1) { /* a name could be repeated to make up the count */
         infer__too_complex(schema->compiler, "cannot enforce 'minProperties' where two or more names are left open");
     }
@@ -147,27 +213,55 @@ static infer__term infer__item_formula(infer__schema *schema, infer__term facts,
     return infer__combine(terms, INFER__ALL_OF, first);
 }
 
+static int infer__is_only_string(infer__schema *schema, infer__term formula) {
+    for (uint32_t type = INFER__TYPE_NULL; type <= INFER__TYPE_OBJECT; type *= 2) {
+        if (type != INFER__TYPE_STRING && infer__project(schema, formula, type, 0)) return 0;
+    }
+    return 1;
+}
+
+/* No grammar can keep strings apart, so the matcher refuses the quote that would end a repeat. That is no dead end
+ * only where any string may go on. */
+static infer__term infer__write_unique_strings(infer__schema *schema, const infer__case *array, uint32_t least_length) {
+    infer__terms *grammar = schema->compiler->grammar;
+    const infer__term text = infer__automaton_of(schema->compiler, INFER__ANYTHING, least_length, INFER__UNBOUNDED);
+    const infer__term end = infer__then(grammar, infer__make(grammar, INFER__RANGE, '"', '"', 1), schema->space);
+    const infer__term item = infer__then(grammar, schema->quote, infer__then(grammar, text, end));
+    const infer__term later =
+        infer__repeat(grammar, infer__then(grammar, schema->comma, item), array->least - (array->least > 0),
+                      array->most - (array->most != INFER__UNBOUNDED));
+    schema->compiler->constraint->has_unique_items = 1;
+    return infer__repeat(grammar, infer__then(grammar, item, later), array->least > 0, 1);
+}
+
 static infer__term infer__write_unique_items(infer__schema *schema, const infer__case *array) {
     infer__terms *grammar = schema->compiler->grammar;
     const infer__term item = infer__item_formula(schema, array->facts, 0);
+    infer__term texts = infer__project(schema, item, INFER__TYPE_STRING, 0);
+    int is_enforced = !array->fixed_items && infer__is_only_string(schema, item);
+    const infer__node size = infer__node_of(schema->logic, texts);
+    if (is_enforced && (texts == INFER__ANYTHING || (size.kind == INFER__SIZE && size.b == INFER__UNBOUNDED)))
+        return infer__write_unique_strings(schema, array, size.a);
+
     const size_t first = grammar->operand_count;
-    int is_enumeration = !array->fixed_items;
-    for (uint32_t type = INFER__TYPE_NULL; type <= INFER__TYPE_OBJECT; type *= 2) {
-        for (infer__term texts = infer__project(schema, item, type, 0); texts && is_enumeration;) {
-            const infer__term text = infer__take_operand(schema->logic, INFER__ANY_OF, &texts);
-            is_enumeration = type == INFER__TYPE_STRING && infer__flags_of(schema->logic, text) & INFER__LITERAL;
-            if (is_enumeration)
-                infer__gather(grammar, infer__then(grammar, infer__quoted_literal(schema, text), schema->space));
-        }
+    while (texts && is_enforced) {
+        const infer__term text = infer__take_operand(schema->logic, INFER__ANY_OF, &texts);
+        is_enforced = (infer__flags_of(schema->logic, text) & INFER__LITERAL) != 0;
+        if (is_enforced)
+            infer__gather(grammar, infer__then(grammar, infer__quoted_literal(schema, text), schema->space));
     }
-    if (!is_enumeration) infer__refuse_at(schema, array->unique_offset, " unless the items are an 'enum' of strings");
-    const infer__member_set set = {0, 0, 0, array->least, array->most, INFER__NOTHING, INFER__NOTHING, 0};
+    if (!is_enforced) {
+        infer__refuse_at(schema, array->unique_offset,
+                         " unless the items are strings, from an 'enum' or with no rule but 'minLength'");
+    }
+    const infer__member_set set = {
+        0, 0, 0, array->least, array->most, INFER__NOTHING, INFER__NOTHING, 0, INFER__NOTHING};
     return infer__write_set(schema, set, first);
 }
 
 static infer__term infer__write_items(infer__schema *schema, const infer__case *array) {
     infer__terms *grammar = schema->compiler->grammar;
-    const infer__term comma = schema->compiler->constraint->comma;
+    const infer__term comma = schema->comma;
     if (array->unique_offset && array->most > 1) return infer__write_unique_items(schema, array);
     const uint32_t fixed = INFER__MIN(INFER__MAX(array->fixed_items, 1u), array->most);
     const infer__term later = infer__spaced_value(schema, infer__item_formula(schema, array->facts, fixed));
@@ -182,11 +276,36 @@ static infer__term infer__write_items(infer__schema *schema, const infer__case *
     return items;
 }
 
+static infer__term infer__write_constant(infer__schema *schema, const char *in_json, const char *in_python) {
+    infer__terms *grammar = schema->compiler->grammar;
+    const int knows_python = schema->dialect == INFER__DIALECT_PYTHON || schema->dialect == INFER__DIALECT_XML;
+    return infer__choice(grammar, infer__word(grammar, in_json),
+                         infer__word(grammar, knows_python ? in_python : in_json));
+}
+
+static infer__term infer__write_string(infer__schema *schema, const infer__case *string) {
+    infer__compiler *compiler = schema->compiler;
+    if (schema->dialect != INFER__DIALECT_GEMMA && schema->dialect != INFER__DIALECT_XML)
+        return infer__quoted(schema, infer__automaton_of(compiler, string->pattern, string->least, string->most));
+    const int is_gemma = schema->dialect == INFER__DIALECT_GEMMA;
+    infer__term excluded = infer__holding(schema->logic, is_gemma ? INFER__GEMMA_QUOTE : "</parameter>");
+    const infer__term formula = infer__node_of(schema->logic, schema->next_note).a;
+    if (!is_gemma && (schema->role == INFER__ROLE_UNLISTED || !infer__is_only_string(schema, formula))) {
+        static const char other_values[] = "\\s*([\\[{(][^]*|([Tt]rue|[Ff]alse|null|None|-?\\d[\\d.eE+-]*)\\s*)";
+        excluded = infer__either(schema->logic, excluded, infer__own_pattern(compiler, other_values));
+    }
+    const infer__term text = infer__bare_text(compiler, string->pattern, excluded, string->least, string->most);
+    if (!is_gemma) return text;
+    return infer__then(compiler->grammar, schema->gemma_quote,
+                       infer__then(compiler->grammar, text, schema->gemma_quote));
+}
+
 static infer__term infer__write_case(infer__schema *schema, infer__term facts, uint32_t type) {
     infer__compiler *compiler = schema->compiler;
     infer__terms *grammar = compiler->grammar;
-    if (type == INFER__TYPE_NULL) return infer__word(grammar, "null");
-    if (type < INFER__TYPE_NUMBER) return infer__word(grammar, type == INFER__TYPE_TRUE ? "true" : "false");
+    if (type == INFER__TYPE_NULL) return infer__write_constant(schema, "null", "None");
+    if (type == INFER__TYPE_TRUE) return infer__write_constant(schema, "true", "True");
+    if (type == INFER__TYPE_FALSE) return infer__write_constant(schema, "false", "False");
     if (type == INFER__TYPE_NUMBER) {
         const infer__term pattern =
             infer__both(schema->logic, facts, infer__own_pattern(compiler, INFER__NUMBER_PATTERN));
@@ -194,15 +313,13 @@ static infer__term infer__write_case(infer__schema *schema, infer__term facts, u
         return number ? number : infer__automaton_of(compiler, pattern, 0, INFER__DECIMAL_MAX);
     }
     const infer__case summary = infer__summarise(schema, facts);
-    if (type == INFER__TYPE_STRING) {
-        return infer__quoted(schema, infer__automaton_of(compiler, summary.pattern, summary.least, summary.most));
-    }
+    if (type == INFER__TYPE_STRING) return infer__write_string(schema, &summary);
     const int is_array = type == INFER__TYPE_ARRAY;
-    const infer__term contents =
-        is_array ? infer__write_items(schema, &summary) : infer__write_members(schema, &summary);
-    const infer__term closed = infer__then(grammar, contents, infer__single(grammar, is_array ? ']' : '}'));
-    return infer__then(grammar, infer__single(grammar, is_array ? '[' : '{'),
-                       infer__then(grammar, schema->space, closed));
+    infer__term contents = is_array ? infer__write_items(schema, &summary) : infer__write_members(schema, &summary);
+    if (infer__writes_arguments_in(schema, INFER__DIALECT_XML)) return contents;
+    contents = infer__then(grammar, schema->space, contents);
+    if (infer__writes_arguments_in(schema, INFER__DIALECT_PYTHON)) return infer__between(grammar, "(", contents, ")");
+    return is_array ? infer__between(grammar, "[", contents, "]") : infer__between(grammar, "{", contents, "}");
 }
 
 /* Splits a projection at each "or" that is not within a pattern. */
@@ -239,7 +356,7 @@ static infer__term infer__write_cases(infer__schema *schema, infer__term formula
 }
 
 /* White space as people write it, and no more, so that a model cannot go on for ever. */
-static infer__term infer__write_punctuation(infer__schema *schema) {
+static void infer__write_punctuation(infer__schema *schema) {
     infer__terms *grammar = schema->compiler->grammar;
     const infer__term space = infer__single(grammar, ' ');
     const infer__term blank = infer__choice(grammar, space, infer__single(grammar, '\t'));
@@ -250,41 +367,63 @@ static infer__term infer__write_punctuation(infer__schema *schema) {
     schema->quote = infer__single(grammar, '"');
     schema->colon = infer__then(grammar, infer__single(grammar, ':'), schema->space);
     schema->colon = infer__then(grammar, infer__repeat(grammar, space, 0, 1), schema->colon);
-    schema->compiler->constraint->comma = infer__then(grammar, infer__single(grammar, ','), schema->space);
-    return infer__repeat(grammar, newline, 0, 1);
+    schema->comma = infer__then(grammar, infer__single(grammar, ','), schema->space);
 }
 
-static void infer__compile_schema(infer__compiler *compiler, size_t size) {
-    infer_constraint *constraint = compiler->constraint;
-    const infer_json *root = infer_json_parse(compiler->source, size, &constraint->heap.host, compiler->err);
-    if (!root) return;
-    infer__schema schema;
-    INFER__ZERO(schema);
-    schema.compiler = compiler;
-    schema.logic = compiler->logic;
-    schema.root = root;
-    schema.decoded = ((const infer__json_document *)((const char *)root - offsetof(infer__json_document, root)))->text;
-    schema.has_inner_id = infer__has_inner_id(root);
-    schema.plain_number = infer__own_pattern(compiler, INFER__PLAIN_NUMBER_PATTERN);
-    schema.short_number = infer__own_pattern(compiler, INFER__SHORT_NUMBER_PATTERN);
-    const infer__term ending = infer__write_punctuation(&schema);
-    const infer__term value = infer__value_rule(&schema, infer__read_schema(&schema, root, root));
-    constraint->root = infer__then(compiler->grammar, schema.space, infer__then(compiler->grammar, value, ending));
+/* Returns the source's JSON, for the caller to free, or NULL. */
+static const infer_json *infer__schema_start(infer__schema *schema, infer__compiler *compiler, size_t size) {
+    const infer_json *json = infer_json_parse(compiler->source, size, &compiler->constraint->heap.host, compiler->err);
+    if (!json) return NULL;
+    INFER__ZERO(*schema);
+    schema->compiler = compiler;
+    schema->logic = compiler->logic;
+    schema->decoded = ((const infer__json_document *)((const char *)json - offsetof(infer__json_document, root)))->text;
+    schema->plain_number = infer__own_pattern(compiler, INFER__PLAIN_NUMBER_PATTERN);
+    schema->short_number = infer__own_pattern(compiler, INFER__SHORT_NUMBER_PATTERN);
+    infer__write_punctuation(schema);
+    return json;
+}
 
-    for (infer__term note = 0; note < schema.logic->count && !compiler->err->code; note++) {
-        const infer__node node = infer__node_of(schema.logic, note);
+/* The rule for the schema at `root`, which lies in the source, with all the rules that it needs. NULL says nothing. */
+static infer__term infer__write_schema(infer__schema *schema, const infer_json *root, infer__dialect dialect,
+                                       uint32_t role) {
+    infer__compiler *compiler = schema->compiler;
+    schema->root = root;
+    schema->has_inner_id = root && infer__has_inner_id(root);
+    const infer__term formula = root ? infer__read_schema(schema, root, root) : (infer__term)INFER__ANYTHING;
+    const infer__term rule = infer__value_rule(schema, formula, dialect, role);
+    for (; schema->next_note < schema->logic->count && !compiler->err->code; schema->next_note++) {
+        const infer__node node = infer__node_of(schema->logic, schema->next_note);
         if (node.kind != INFER__NOTE_RULE) continue;
         infer__term body = INFER__NOTHING;
-        schema.cases = 0;
-        for (uint32_t type = INFER__TYPE_NULL; type <= INFER__TYPE_OBJECT; type *= 2) {
-            const infer__term values = infer__write_cases(&schema, infer__project(&schema, node.a, type, 0), type);
+        schema->cases = 0;
+        schema->dialect = (infer__dialect)node.b;
+        schema->role = node.c;
+        uint32_t type = node.c == INFER__ROLE_ARGUMENTS ? INFER__TYPE_OBJECT : INFER__TYPE_NULL;
+        for (; type <= INFER__TYPE_OBJECT; type *= 2) {
+            const infer__term values = infer__write_cases(schema, infer__project(schema, node.a, type, 0), type);
             body = infer__choice(compiler->grammar, values, body);
         }
         infer__link(compiler->grammar, node.link, body);
     }
-    infer_json_free(root);
+    return rule;
+}
+
+static void infer__finish_schema(infer__compiler *compiler, infer__term root) {
+    compiler->constraint->root = root;
     infer__analyse(compiler);
-    if (!(infer__flags_of(compiler->grammar, constraint->root) & INFER__LIVE)) {
+    if (!(infer__flags_of(compiler->grammar, root) & INFER__LIVE))
         infer__too_complex(compiler, "there is no value that it surely allows");
-    }
+}
+
+static void infer__compile_schema(infer__compiler *compiler, size_t size) {
+    infer__terms *grammar = compiler->grammar;
+    infer__schema schema;
+    const infer_json *json = infer__schema_start(&schema, compiler, size);
+    if (!json) return;
+    const infer__term value = infer__write_schema(&schema, json, INFER__DIALECT_JSON, INFER__ROLE_VALUE);
+    infer_json_free(json);
+    const infer__term newline = infer__choice(grammar, infer__word(grammar, "\n"), infer__word(grammar, "\r\n"));
+    const infer__term ended = infer__then(grammar, value, infer__repeat(grammar, newline, 0, 1));
+    infer__finish_schema(compiler, infer__then(grammar, schema.space, ended));
 }
