@@ -6,45 +6,36 @@
 #include <string.h>
 #include <time.h>
 
-enum { MAX_ITEMS = 256 };
 static const double warm_up_seconds = 0.5;
 
-/* An option's comma list. */
-typedef struct list {
-    const char *text;
-    char *copy;
-    const char *items[MAX_ITEMS];
-    int32_t numbers[MAX_ITEMS], greatest;
-    size_t count;
-} list;
-
 typedef struct bench_sweep {
-    list models, devices, gpu_layers, tiers, batches, key_types, value_types, depths, prompts, generations, sequences;
+    bench_list models, devices, gpu_layers, tiers, batches, key_types, value_types, depths, prompts, generations,
+        sequences;
     uint32_t repetitions;
     int profile;
     cli_setup setup;
     bench_report report;
 } bench_sweep;
 
-static void split(list *list, const char *option) {
+void bench_split(bench_list *list, const char *option) {
     list->copy = strdup(list->text);
     if (!list->copy) cli_fail("out of memory");
     for (char *item = strtok(list->copy, ","); item; item = strtok(NULL, ",")) {
-        if (list->count == MAX_ITEMS) cli_fail("%s takes at most %d values", option, MAX_ITEMS);
+        if (list->count == BENCH_MAX_ITEMS) cli_fail("%s takes at most %d values", option, BENCH_MAX_ITEMS);
         list->items[list->count++] = item;
     }
     if (!list->count) cli_fail("%s needs a value", option);
 }
 
-static void split_numbers(list *list, const char *option, int64_t least, int64_t most) {
-    split(list, option);
+void bench_split_numbers(bench_list *list, const char *option, int64_t least, int64_t most) {
+    bench_split(list, option);
     for (size_t i = 0; i < list->count; i++) {
         list->numbers[i] = (int32_t)cli_integer(option, list->items[i], least, most);
         if (list->numbers[i] > list->greatest) list->greatest = list->numbers[i];
     }
 }
 
-static double now(void) {
+double bench_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
@@ -89,13 +80,13 @@ static double time_once(infer_context *context, bench_test test, uint32_t vocabu
         rows[i].sequence = test.prompt ? 0 : i;
         if (!test.prompt || i + 1 == count) rows[i].want = INFER_WANT_TOKEN;
     }
-    const double start = now();
+    const double start = bench_now();
     if (test.prompt) eval(context, rows, count);
     for (uint32_t step = 0; step < test.generate; step++) {
         eval(context, rows, count);
         for (uint32_t i = 0; i < count; i++) rows[i].token = infer_sample(context, i, NULL);
     }
-    const double seconds = now() - start;
+    const double seconds = bench_now() - start;
     free(rows);
     return seconds;
 }
@@ -200,7 +191,6 @@ static void sweep_models(bench_sweep *sweep) {
 }
 
 static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
-    static const char *const formats[] = {"md", "csv", "json", "jsonl", NULL};
     const char *format = "md";
     const cli_option options[] = {
         {"-m --model", "FILES", CLI_TEXT, &sweep->models.text,
@@ -221,27 +211,28 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
         {"-r --repetitions", "N", CLI_UINT, &sweep->repetitions, "Timed runs of each test (default 5)"},
         {"-o --output", "FORMAT", CLI_TEXT, &format, "md (the default), csv, json or jsonl"},
         {"--profile", NULL, CLI_FLAG, &sweep->profile, "Run each test again, timing each step"},
+        {"--kernels", NULL, CLI_FLAG, NULL, "Time the products of each weight type instead; see --kernels --help"},
         {"-v --verbose", NULL, CLI_FLAG, &sweep->setup.verbose, "Show the library's log"},
         {0}};
     cli_parse(argc, argv, options);
     if (!sweep->models.text) cli_fail("no model given; name one with -m FILE");
     if (!sweep->repetitions) cli_fail("-r must be at least 1");
-    sweep->report.format = (bench_format)cli_choice("-o", format, formats);
-    split(&sweep->models, "-m");
-    split(&sweep->devices, "--device");
-    split(&sweep->tiers, "--tier");
-    split(&sweep->key_types, "-ctk");
-    split(&sweep->value_types, "-ctv");
+    sweep->report.format = bench_format_named(format);
+    bench_split(&sweep->models, "-m");
+    bench_split(&sweep->devices, "--device");
+    bench_split(&sweep->tiers, "--tier");
+    bench_split(&sweep->key_types, "-ctk");
+    bench_split(&sweep->value_types, "-ctv");
     /* A misspelling should not wait for the tests before it. */
     for (size_t i = 0; i < sweep->tiers.count; i++) cli_tier(sweep->tiers.items[i]);
     for (size_t i = 0; i < sweep->key_types.count; i++) cli_cache_type("-ctk", sweep->key_types.items[i]);
     for (size_t i = 0; i < sweep->value_types.count; i++) cli_cache_type("-ctv", sweep->value_types.items[i]);
-    split_numbers(&sweep->batches, "-b", 0, INFER_MAX_BATCH_ROWS);
-    split_numbers(&sweep->depths, "-d", 0, INFER_MAX_LENGTH);
-    split_numbers(&sweep->prompts, "-p", 0, INFER_MAX_LENGTH);
-    split_numbers(&sweep->generations, "-n", 0, INFER_MAX_LENGTH);
-    split_numbers(&sweep->sequences, "-np", 1, INFER_MAX_SEQUENCES);
-    split_numbers(&sweep->gpu_layers, "-ngl", -1, INT32_MAX);
+    bench_split_numbers(&sweep->batches, "-b", 0, INFER_MAX_BATCH_ROWS);
+    bench_split_numbers(&sweep->depths, "-d", 0, INFER_MAX_LENGTH);
+    bench_split_numbers(&sweep->prompts, "-p", 0, INFER_MAX_LENGTH);
+    bench_split_numbers(&sweep->generations, "-n", 0, INFER_MAX_LENGTH);
+    bench_split_numbers(&sweep->sequences, "-np", 1, INFER_MAX_SEQUENCES);
+    bench_split_numbers(&sweep->gpu_layers, "-ngl", -1, INT32_MAX);
     for (size_t m = 0; m < sweep->models.count; m++) {
         for (size_t g = 0; g < sweep->gpu_layers.count; g++)
             cli_check_gpu_layers(sweep->models.items[m], sweep->gpu_layers.numbers[g]);
@@ -249,6 +240,9 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
 }
 
 int command_bench(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        if (!strcmp(argv[i], "--kernels")) return bench_kernels(argc, argv);
+    }
     bench_sweep sweep = {.devices.text = "auto",
                          .gpu_layers.text = "-1",
                          .tiers.text = "best",
@@ -266,9 +260,9 @@ int command_bench(int argc, char **argv) {
     sweep.setup.context.sampling.seed = 1;
     sweep_models(&sweep);
     bench_report_end(&sweep.report);
-    list *const lists[] = {&sweep.models,  &sweep.devices,     &sweep.gpu_layers,  &sweep.tiers,
-                           &sweep.batches, &sweep.key_types,   &sweep.value_types, &sweep.depths,
-                           &sweep.prompts, &sweep.generations, &sweep.sequences};
+    bench_list *const lists[] = {&sweep.models,  &sweep.devices,     &sweep.gpu_layers,  &sweep.tiers,
+                                 &sweep.batches, &sweep.key_types,   &sweep.value_types, &sweep.depths,
+                                 &sweep.prompts, &sweep.generations, &sweep.sequences};
     for (size_t i = 0; i < CLI_COUNT(lists); i++) free(lists[i]->copy);
     return 0;
 }

@@ -138,7 +138,8 @@ static void profile_field(record *parent, const bench_result *result) {
     fputs("}]", stdout);
 }
 
-static void print_record(const bench_result *result, record_style style) {
+static void print_test_record(const void *test, record_style style) {
+    const bench_result *result = test;
     const infer_model_info *model = result->model;
     const int on_cpu = model->device.kind == INFER_DEVICE_CPU;
     record row = {style, 0};
@@ -165,38 +166,78 @@ static void print_record(const bench_result *result, record_style style) {
     number_field(&row, "stddev_ns", round(deviation(result, nanoseconds)));
     number_field(&row, "avg_ts", mean(result, tokens_per_second));
     number_field(&row, "stddev_ts", deviation(result, tokens_per_second));
-    if (style != JSON_MEMBERS) {
-        putchar('\n');
-        return;
-    }
+    if (style != JSON_MEMBERS) return;
     samples_field(&row, "samples_ns", result, nanoseconds);
     samples_field(&row, "samples_ts", result, tokens_per_second);
     if (result->profile_count) profile_field(&row, result);
 }
 
-void bench_report_row(bench_report *report, const bench_result *result) {
-    const int is_first = report->rows++ == 0;
-    switch (report->format) {
-    case BENCH_MD:
-        print_markdown(result, is_first || result->profile_count);
-        if (result->profile_count) print_profile(stdout, result);
-        break;
-    case BENCH_CSV:
-        if (is_first) print_record(result, CSV_NAMES);
-        print_record(result, CSV_VALUES);
-        if (result->profile_count) print_profile(stderr, result);
-        break;
-    case BENCH_JSON:
-        fputs(is_first ? "[\n  {" : ",\n  {", stdout);
-        print_record(result, JSON_MEMBERS);
-        putchar('}');
-        break;
-    case BENCH_JSONL:
-        putchar('{');
-        print_record(result, JSON_MEMBERS);
-        puts("}");
-        break;
+static double kernel_gb_s(const bench_kernel *result) {
+    return per_second((double)(infer_row_size(result->type, result->columns) * result->rows), result->seconds) / 1e9;
+}
+
+static double kernel_top_s(const bench_kernel *result) {
+    return per_second(2.0 * result->rows * result->columns * result->batch, result->seconds) / 1e12;
+}
+
+static void print_kernel_record(const void *kernel, record_style style) {
+    const bench_kernel *result = kernel;
+    record row = {style, 0};
+    text_field(&row, "devices", result->device->id);
+    text_field(&row, "device_name", result->device->name);
+    text_field(&row, "type", infer_type_name(result->type));
+    number_field(&row, "m", result->rows);
+    number_field(&row, "k", result->columns);
+    number_field(&row, "n", result->batch);
+    number_field(&row, "median_ns", round(result->seconds * 1e9));
+    number_field(&row, "gb_s", kernel_gb_s(result));
+    number_field(&row, "top_s", kernel_top_s(result));
+}
+
+static void print_record(const bench_report *report, void (*print)(const void *, record_style), const void *result) {
+    if (report->format == BENCH_CSV) {
+        for (record_style style = report->rows ? CSV_VALUES : CSV_NAMES; style <= CSV_VALUES; style++) {
+            print(result, style);
+            putchar('\n');
+        }
+        return;
     }
+    if (report->format == BENCH_JSON) fputs(report->rows ? ",\n  " : "[\n  ", stdout);
+    putchar('{');
+    print(result, JSON_MEMBERS);
+    fputs(report->format == BENCH_JSON ? "}" : "}\n", stdout);
+}
+
+bench_format bench_format_named(const char *name) {
+    static const char *const formats[] = {"md", "csv", "json", "jsonl", NULL};
+    return (bench_format)cli_choice("-o", name, formats);
+}
+
+void bench_report_row(bench_report *report, const bench_result *result) {
+    if (report->format == BENCH_MD) {
+        print_markdown(result, !report->rows || result->profile_count);
+    } else {
+        print_record(report, print_test_record, result);
+    }
+    if (result->profile_count && report->format == BENCH_MD) print_profile(stdout, result);
+    if (result->profile_count && report->format == BENCH_CSV) print_profile(stderr, result);
+    report->rows++;
+    fflush(stdout);
+}
+
+void bench_report_kernel(bench_report *report, const bench_kernel *result) {
+    if (report->format == BENCH_MD) {
+        if (!report->rows) {
+            puts("| device    | type    |      m |      k |    n |         µs |     GB/s |    TOP/s |\n"
+                 "| --------- | ------- | -----: | -----: | ---: | ---------: | -------: | -------: |");
+        }
+        printf("| %-9s | %-7s | %6u | %6u | %4u | %10.1f | %8.1f | %8.3f |\n", result->device->id,
+               infer_type_name(result->type), result->rows, result->columns, result->batch, result->seconds * 1e6,
+               kernel_gb_s(result), kernel_top_s(result));
+    } else {
+        print_record(report, print_kernel_record, result);
+    }
+    report->rows++;
     fflush(stdout);
 }
 

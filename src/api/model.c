@@ -111,3 +111,5 @@ INFER_API void infer_model_free(infer_model *model) {
 INFER_API const infer_model_info *infer_model_describe(const infer_model *model) {
     return model ? &model->info : NULL;
 }
+
+#include "api/matrix.c"
