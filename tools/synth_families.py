@@ -376,6 +376,7 @@ def write(base: dict[str, Any], out: BinaryIO, name: str, m: Model) -> None:
     shape = base["Shape"](m.arch, m.layers, m.width, m.ffn, m.heads, m.kv_heads, m.head_size, m.vocabulary)
     pairs = base["metadata"](name, shape, "f16") | {f"{m.arch}.{key}": value for key, value in m.keys.items()}
     pairs |= {"general.file_type": RECIPES[m.recipe][0], "tokenizer.ggml.token_type_count": 2}
+    pairs["tokenizer.ggml.tokens"][-1] = "<|endoftext|>"  # which llama.cpp looks up in a Phi-3
     out.write(b"GGUF" + struct.pack("<IQQ", 3, len(m.tensors), len(pairs)))
     out.writelines(string(key) + encode(base, value) for key, value in pairs.items())
     offset = 0

@@ -4,8 +4,13 @@
 
 #include "cli.h"
 
+/* Families of one layout name their settings and tensors alike. */
+typedef enum model_layout { LAYOUT_LLAMA, LAYOUT_GPT2, LAYOUT_BERT } model_layout;
+
 typedef struct model_shape {
+    model_layout layout;
     uint32_t layers, width, hidden_width, heads, kv_heads, head_size, vocabulary;
+    uint32_t positions, token_types, labels; /* rows of the tensors that only some models have */
     int interleaves_rope; /* GGUF's llama turns neighbouring pairs, where Transformers pairs the halves of a head */
     int has_head_norms;
     int ties_embeddings;

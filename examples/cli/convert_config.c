@@ -15,6 +15,8 @@ typedef struct family {
     uint32_t window;           /* 0: it has no sliding window */
     const char *window_switch; /* the setting that turns the window on, if it needs one */
     int interleaves_rope, has_head_norms;
+    model_layout layout;
+    int classifies;
 } family;
 
 static const family families[] = {
@@ -23,6 +25,9 @@ static const family families[] = {
     {"Qwen2ForCausalLM", "qwen2", .context_length = 32768, .window = 4096, .window_switch = "use_sliding_window"},
     {"Qwen3ForCausalLM", "qwen3", .context_length = 32768, .window = 4096, .window_switch = "use_sliding_window",
      .head_size = 128, .has_head_norms = 1},
+    {"GPT2LMHeadModel", "gpt2", .context_length = 1024, .layout = LAYOUT_GPT2},
+    {"BertModel", "bert", .context_length = 512, .layout = LAYOUT_BERT},
+    {"BertForSequenceClassification", "bert", .context_length = 512, .layout = LAYOUT_BERT, .classifies = 1},
 };
 
 static double positive(const infer_json *object, const char *key, double fallback) {
@@ -50,17 +55,21 @@ static const family *find_family(const infer_json *config) {
     for (size_t i = 0; i < CLI_COUNT(families); i++) {
         if (!strcmp(name, families[i].class_name)) return &families[i];
     }
-    cli_fail("architecture '%s' cannot be converted; Llama, Mistral, Qwen2 and Qwen3 for causal LM can", name);
+    cli_fail("architecture '%s' cannot be converted; Llama, Mistral, Qwen2, Qwen3, GPT-2 and BERT can", name);
+}
+
+static void require_text(const infer_json *config, const char *key, const char *wanted, const char *synonym) {
+    const char *text = json_text(config, key, wanted);
+    if (strcmp(text, wanted) != 0 && strcmp(text, synonym) != 0)
+        cli_fail("config.json: %s '%s' is not supported", key, text);
+}
+
+static void require_flag(const infer_json *config, const char *key, int wanted) {
+    if (json_flag(config, key, wanted) != wanted)
+        cli_fail("config.json: %s must be %s", key, wanted ? "true" : "false");
 }
 
 static void read_shape(model_shape *model, const infer_json *config, const family *kind) {
-    if (json_member(config, "quantization_config", INFER_JSON_OBJECT)) {
-        cli_fail("config.json has a quantization_config; convert the model that it was quantised from");
-    }
-    const char *activation = json_text(config, "hidden_act", "silu");
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0) {
-        cli_fail("config.json: hidden_act '%s' is not supported", activation);
-    }
     model->layers = size_of(config, "num_hidden_layers", REQUIRED);
     model->width = size_of(config, "hidden_size", REQUIRED);
     model->hidden_width = size_of(config, "intermediate_size", REQUIRED);
@@ -72,7 +81,6 @@ static void read_shape(model_shape *model, const infer_json *config, const famil
     model->interleaves_rope = kind->interleaves_rope;
     model->has_head_norms = kind->has_head_norms;
     if (model->heads % model->kv_heads) cli_fail("config.json: num_key_value_heads must divide num_attention_heads");
-    if (model->head_size % 2) cli_fail("config.json: head_dim must be even, not %u", (unsigned)model->head_size);
 }
 
 /* Llama 3 leaves fast pairs alone, slows slow ones by `factor`, and blends between them. */
@@ -154,18 +162,94 @@ static uint32_t limit_to_window(const infer_json *config, const family *kind, ui
     return window;
 }
 
-void convert_config(conversion *job) {
-    const infer_json *config = job->config = convert_json(job, "config.json");
-    const family *kind = find_family(config);
+/* ---- Layouts. Each returns the context length. ---- */
+
+static uint32_t read_llama(conversion *job, const family *kind) {
+    const infer_json *config = job->config;
     const char *prefix = kind->architecture;
+    require_text(config, "hidden_act", "silu", "swish");
     read_shape(&job->model, config, kind);
-    put_text(job, "general.architecture", prefix);
+    if (job->model.head_size % 2)
+        cli_fail("config.json: head_dim must be even, not %u", (unsigned)job->model.head_size);
+    put_float(job, convert_format(job, "%s.attention.layer_norm_rms_epsilon", prefix),
+              positive(config, "rms_norm_eps", 1e-6));
     const uint32_t length = put_rope(job, prefix, size_of(config, "max_position_embeddings", kind->context_length));
+    return limit_to_window(config, kind, length);
+}
+
+static uint32_t read_gpt2(conversion *job, const family *kind) {
+    const infer_json *config = job->config;
+    model_shape *model = &job->model;
+    require_text(config, "activation_function", "gelu_new", "gelu_pytorch_tanh");
+    require_flag(config, "scale_attn_weights", 1);
+    require_flag(config, "scale_attn_by_inverse_layer_idx", 0);
+    model->layers = size_of(config, "n_layer", REQUIRED);
+    model->width = size_of(config, "n_embd", REQUIRED);
+    model->hidden_width = size_of(config, "n_inner", 4 * model->width);
+    model->vocabulary = size_of(config, "vocab_size", REQUIRED);
+    model->heads = model->kv_heads = size_of(config, "n_head", REQUIRED);
+    model->head_size = model->width / model->heads;
+    if (model->width % model->heads) cli_fail("config.json: n_head must divide n_embd");
+    model->ties_embeddings = json_flag(config, "tie_word_embeddings", 1);
+    put_float(job, "gpt2.attention.layer_norm_epsilon", positive(config, "layer_norm_epsilon", 1e-5));
+    return model->positions = size_of(config, "n_positions", kind->context_length);
+}
+
+/* GGUF's number for what a Sentence Transformers folder asks for; without that, the mean. */
+static uint32_t read_pooling(conversion *job) {
+    static const char *const modes[][2] = {{"mean", "pooling_mode_mean_tokens"},
+                                           {"cls", "pooling_mode_cls_token"},
+                                           {"lasttoken", "pooling_mode_lasttoken"}};
+    if (convert_has_file(job, "2_Dense/config.json")) cli_fail("the Dense module after pooling is not supported");
+    if (!convert_has_file(job, "modules.json") && !convert_has_file(job, "1_Pooling/config.json")) return 1;
+    const infer_json *settings = convert_json(job, "1_Pooling/config.json");
+    size_t chosen = 0;
+    for (size_t i = 0; i < settings->count; i++) {
+        const infer_json *item = &settings->items[i];
+        chosen += strstr(item->key.data, "pooling_mode") == item->key.data && (item->integer || item->string.data);
+    }
+    for (uint32_t i = 0; chosen == 1 && i < CLI_COUNT(modes); i++) {
+        if (!strcmp(json_text(settings, "pooling_mode", ""), modes[i][0]) || json_flag(settings, modes[i][1], 0)) {
+            return i + 1;
+        }
+    }
+    cli_fail("1_Pooling/config.json must choose one of the mean, the first token and the last token");
+}
+
+static uint32_t read_bert(conversion *job, const family *kind) {
+    enum { POOLING_RANK = 4 };
+    const infer_json *config = job->config, *labels = json_member(config, "id2label", INFER_JSON_OBJECT);
+    model_shape *model = &job->model;
+    require_text(config, "hidden_act", "gelu", "gelu_python");
+    require_text(config, "position_embedding_type", "absolute", "absolute");
+    require_flag(config, "is_decoder", 0);
+    read_shape(model, config, kind);
+    model->token_types = size_of(config, "type_vocab_size", 2);
+    if (kind->classifies) model->labels = labels && labels->count ? (uint32_t)labels->count : 2;
+    put_float(job, "bert.attention.layer_norm_epsilon", positive(config, "layer_norm_eps", 1e-12));
+    put_flag(job, "bert.attention.causal", 0);
+    put_u32(job, "bert.pooling_type", kind->classifies ? POOLING_RANK : read_pooling(job));
+    put_u32(job, "tokenizer.ggml.token_type_count", model->token_types);
+    return model->positions = size_of(config, "max_position_embeddings", kind->context_length);
+}
+
+void convert_config(conversion *job) {
+    static uint32_t (*const readers[])(conversion *, const family *) = {
+        [LAYOUT_LLAMA] = read_llama, [LAYOUT_GPT2] = read_gpt2, [LAYOUT_BERT] = read_bert};
+    job->config = convert_json(job, "config.json");
+    const family *kind = find_family(job->config);
+    const char *prefix = kind->architecture;
+    if (json_member(job->config, "quantization_config", INFER_JSON_OBJECT)) {
+        cli_fail("config.json has a quantization_config; convert the model that it was quantised from");
+    }
+    put_text(job, "general.architecture", prefix);
+    job->model.layout = kind->layout;
+    const uint32_t context_length = readers[kind->layout](job, kind);
     const struct {
         const char *key;
         uint32_t value;
     } sizes[] = {
-        {"context_length", limit_to_window(config, kind, length)},
+        {"context_length", context_length},
         {"block_count", job->model.layers},
         {"embedding_length", job->model.width},
         {"feed_forward_length", job->model.hidden_width},
@@ -178,6 +262,4 @@ void convert_config(conversion *job) {
     for (size_t i = 0; i < CLI_COUNT(sizes); i++) {
         put_u32(job, convert_format(job, "%s.%s", prefix, sizes[i].key), sizes[i].value);
     }
-    put_float(job, convert_format(job, "%s.attention.layer_norm_rms_epsilon", prefix),
-              positive(config, "rms_norm_eps", 1e-6));
 }

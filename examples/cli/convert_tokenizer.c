@@ -14,6 +14,7 @@ enum { NO_TOKEN = -1 };
 typedef struct vocabulary {
     conversion *job;
     const infer_json *tokenizer, *model, *settings, *special_tokens;
+    int is_wordpiece;
     size_t size;
     infer_string *texts;
     int32_t *types;
@@ -248,6 +249,39 @@ static const char *put_sentencepiece(vocabulary *vocab) {
     return "default";
 }
 
+/* ---- WordPiece ---- */
+
+static const char *put_wordpiece(vocabulary *vocab) {
+    enum { LONGEST_WORD = 100 };
+    const infer_json *normalizer = json_member(vocab->tokenizer, "normalizer", INFER_JSON_OBJECT);
+    const infer_json *pre = json_member(vocab->tokenizer, "pre_tokenizer", INFER_JSON_OBJECT);
+    const infer_json *longest = json_member(vocab->model, "max_input_chars_per_word", INFER_JSON_INTEGER);
+    const int lowers = json_flag(normalizer, "lowercase", 1);
+    if (!has_type(normalizer, "BertNormalizer") || !json_flag(normalizer, "clean_text", 1) ||
+        !json_flag(normalizer, "handle_chinese_chars", 1) || json_flag(normalizer, "strip_accents", lowers) != lowers) {
+        refuse_step("normalizer", normalizer);
+    }
+    if (!has_type(pre, "BertPreTokenizer")) refuse_step("pre_tokenizer", pre);
+    if (strcmp(json_text(vocab->model, "continuing_subword_prefix", "##"), "##") != 0 ||
+        (longest && longest->integer != LONGEST_WORD)) {
+        refuse_step("model", vocab->model);
+    }
+    put_text(vocab->job, "tokenizer.ggml.model", "bert");
+    put_flag(vocab->job, "tokenizer.ggml.normalizer.lowercase", lowers);
+    return "default";
+}
+
+/* GGUF marks the tokens that begin a word, where BERT marks the others. No token can be found by its text after this.
+ */
+static void mark_word_starts(vocabulary *vocab) {
+    for (size_t id = 0; id < vocab->size; id++) {
+        if (vocab->types[id] != TOKEN_NORMAL) continue;
+        const char *text = vocab->texts[id].data;
+        text = strncmp(text, "##", 2) != 0 || !text[2] ? convert_format(vocab->job, WORD_MARK "%s", text) : text + 2;
+        vocab->texts[id] = (infer_string){text, strlen(text)};
+    }
+}
+
 /* ---- Special tokens ---- */
 
 static int is_token(const vocabulary *vocab, int64_t id) {
@@ -320,6 +354,10 @@ static void put_special_tokens(vocabulary *vocab) {
         add_eos = adds_token(vocab, &pieces->items[pieces->count - 1], &eos);
         if (pieces->count != (size_t)add_bos + 1 + (size_t)add_eos) refuse_step("post_processor", step);
     }
+    if (vocab->is_wordpiece) {
+        if (!add_bos || !add_eos) cli_fail("tokenizer.json: the post_processor must put a token at each end");
+        put_token(vocab, "seperator" /* sic */, eos);
+    }
     put_token(vocab, "bos", bos);
     put_stop_tokens(vocab, eos);
     put_token(vocab, "unknown", special_token(vocab, "unk"));
@@ -364,12 +402,16 @@ void convert_tokenizer(conversion *job) {
     vocab.settings = convert_optional_json(job, "tokenizer_config.json");
     vocab.special_tokens = convert_optional_json(job, "special_tokens_map.json");
     vocab.model = json_member(vocab.tokenizer, "model", INFER_JSON_OBJECT);
-    if (strcmp(json_text(vocab.model, "type", "BPE"), "BPE") != 0 ||
-        *json_text(vocab.model, "end_of_word_suffix", "") || *json_text(vocab.model, "continuing_subword_prefix", "")) {
+    vocab.is_wordpiece = job->model.layout == LAYOUT_BERT;
+    const char *type = vocab.is_wordpiece ? "WordPiece" : "BPE";
+    if (strcmp(json_text(vocab.model, "type", type), type) != 0 || *json_text(vocab.model, "end_of_word_suffix", "") ||
+        (!vocab.is_wordpiece && *json_text(vocab.model, "continuing_subword_prefix", ""))) {
         refuse_step("model", vocab.model);
     }
     read_tokens(&vocab);
-    const char *pre = json_flag(vocab.model, "byte_fallback", 0) ? put_sentencepiece(&vocab) : put_byte_level(&vocab);
+    const char *pre = vocab.is_wordpiece                           ? put_wordpiece(&vocab)
+                      : json_flag(vocab.model, "byte_fallback", 0) ? put_sentencepiece(&vocab)
+                                                                   : put_byte_level(&vocab);
     if (json_flag(vocab.model, "ignore_merges", 0) && strcmp(pre, "llama-bpe") != 0) {
         cli_fail("tokenizer.json: ignore_merges is supported only with Llama 3's pre_tokenizer");
     }
@@ -377,5 +419,6 @@ void convert_tokenizer(conversion *job) {
     put_array(job, "tokenizer.ggml.tokens", INFER_VALUE_STRING, vocab.texts, vocab.size);
     put_array(job, "tokenizer.ggml.token_type", INFER_VALUE_I32, vocab.types, vocab.size);
     put_special_tokens(&vocab);
+    if (vocab.is_wordpiece) mark_word_starts(&vocab);
     put_chat_templates(job, vocab.settings);
 }

@@ -74,6 +74,17 @@ static safetensor describe(const infer_json *entry, const char *path, uint64_t d
     return tensor;
 }
 
+/* Transformers saves some caches and masks beside the weights, in any type. */
+static int is_weights(const char *name) {
+    static const char *const ends[] = {"__metadata__", "rotary_emb.inv_freq", "embeddings.position_ids", ".attn.bias",
+                                       ".attn.masked_bias"};
+    for (size_t i = 0; i < CLI_COUNT(ends); i++) {
+        const char *found = strstr(name, ends[i]);
+        if (found && !found[strlen(ends[i])]) return 0;
+    }
+    return 1;
+}
+
 static void list_file(conversion *job, const char *path, safetensors *list) {
     uint64_t header_size = 0;
     const char *problem = read_at(path, 0, &header_size, sizeof header_size);
@@ -87,7 +98,7 @@ static void list_file(conversion *job, const char *path, safetensors *list) {
     const infer_json *header = convert_parse(job, path, text, header_size);
     list->tensors = convert_resize(list->tensors, list->count + header->count, sizeof *list->tensors);
     for (size_t i = 0; i < header->count; i++) {
-        if (!strcmp(header->items[i].key.data, "__metadata__")) continue;
+        if (!is_weights(header->items[i].key.data)) continue;
         list->tensors[list->count++] = describe(&header->items[i], path, sizeof header_size + header_size);
     }
 }
