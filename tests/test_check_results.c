@@ -3,7 +3,7 @@
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
-#include "tiny_model.h"
+#include "fixtures.h"
 
 static tiny_file small_file(void) {
     tiny_spec spec = tiny_default("qwen3");
@@ -35,12 +35,61 @@ static void a_sound_device_passes(void) {
     tiny_on_each_device(sound_device);
 }
 
+/* Nothing is the device's own but the checker's bookkeeping, so the CPU is enough. */
+static void every_architecture_passes(void) {
+    const infer_options options = {.device = "cpu", .threads = 1};
+    for (size_t i = 0; i < FIXTURE_COUNT; i++) {
+        fixture loaded;
+        REQUIRE(fixture_load(&loaded, fixture_names[i], &options));
+        infer_context *context = infer_context_new(loaded.model, &(infer_context_options){.batch_rows = 50}, NULL);
+        infer_error err;
+        infer__clear_error(&err);
+        if (loaded.model->plan.pooling) {
+            const infer__pooled_text texts[] = {{0, 70, 3}, {5, 9, 3}};
+            float results[2];
+            infer__engine_pool(&context->engine, texts, 2, loaded.tokens, results, 1, &err);
+        } else {
+            static char state[1 << 18];
+            infer__engine_read(&context->engine, 0, loaded.tokens, FIXTURE_TOKENS, 1, 0, &err);
+            const size_t size = infer_state_save(context, state, sizeof state, NULL);
+            CHECK(size <= sizeof state && infer_state_load(context, state, size, NULL) &&
+                  infer_sequence_copy(context, 1, 0, NULL));
+            if (!err.code) infer__engine_read(&context->engine, 1, loaded.tokens, 2, 2, 0, &err);
+        }
+        if (!CHECK(!err.code)) printf("    %s: %s\n", fixture_names[i], err.message);
+        infer_context_free(context);
+        infer_model_free(loaded.model);
+    }
+}
+
+static int run_with_wrong_state(infer__runner *runner, const infer__batch *batch, infer__output *outputs,
+                                infer_error *err) {
+    const infer__step *step = &((infer__cpu_runner *)runner)->plan->steps[batch->first_step];
+    const int ok = infer__cpu_run(runner, batch, outputs, err);
+    float *state = (float *)(uintptr_t)batch->sequences[0].new_state; /* NOLINT(performance-no-int-to-ptr) */
+    if (step->kind == INFER__STEP_SCAN && step->layer == 2) state[step->state_at + 5] += 1;
+    return ok;
+}
+
+static void a_wrong_state_is_traced_to_its_step(void) {
+    fixture loaded;
+    REQUIRE(fixture_load(&loaded, "qwen35", &(infer_options){.device = "cpu"}));
+    infer_context *context = infer_context_new(loaded.model, NULL, NULL);
+    ((infer__checker *)context->engine.runner)->device->run = run_with_wrong_state;
+    infer_error err;
+    CHECK(!infer_prompt(context, "abc", &err) && strstr(err.message, "layer 2") && strstr(err.message, "the state") &&
+          strstr(err.message, "value 5"));
+    infer_context_free(context);
+    infer_model_free(loaded.model);
+}
+
 static float fault;
 
 /* Spoils one value in the second layer's gate. */
 static int run_with_fault(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err) {
     const int ok = infer__cpu_run(runner, batch, outputs, err);
-    if (batch->first_step == 9) infer__cpu_row((infer__cpu_runner *)runner, INFER__SLOT_HIDDEN, 1)[7] += fault;
+    infer__cpu_runner *cpu = (infer__cpu_runner *)runner;
+    if (batch->first_step == 9) infer__cpu_row(cpu, cpu->plan->steps[9].output, 1)[7] += fault;
     return ok;
 }
 
@@ -65,6 +114,8 @@ static void a_wrong_value_is_traced_to_its_step(void) {
 
 int main(void) {
     RUN(a_sound_device_passes);
+    RUN(every_architecture_passes);
+    RUN(a_wrong_state_is_traced_to_its_step);
     RUN(a_wrong_value_is_traced_to_its_step);
     return check_summary();
 }

@@ -19,6 +19,9 @@
 #define main batch_main
 #include "../examples/batch.c"
 #undef main
+#define main search_main
+#include "../examples/search.c"
+#undef main
 /* NOLINTEND(bugprone-suspicious-include) */
 
 #include "puppet.h"
@@ -99,7 +102,24 @@ static void example_batch(void) {
     CHECK(strstr(output_of(batch_main, storyteller()), "\n4: eabeabeabeabeabeabeabeab\n"));
 }
 
+static tiny_file embedder;
+
+static void example_search(void) {
+    REQUIRE(embedder.size);
+    CHECK(strstr(output_of(search_main, embedder), "  The Moon's pull causes the tides.\n"));
+}
+
+static tiny_file read_file(const char *path) {
+    tiny_file contents = {NULL, 0};
+    char block[4096];
+    FILE *file = fopen(path, "rb");
+    for (size_t size; file && (size = fread(block, 1, sizeof block, file));) tiny_append(&contents, block, size);
+    if (file) fclose(file);
+    return contents;
+}
+
 int main(void) {
+    embedder = read_file("tests/fixtures/bert-mean.gguf");
     char folder[] = "/tmp/infer-test-XXXXXX";
     if (!mkdtemp(folder) || chdir(folder)) return 1;
     RUN(example_hello);
@@ -108,5 +128,6 @@ int main(void) {
     RUN(example_tools);
     RUN(example_save_state);
     RUN(example_batch);
+    RUN(example_search);
     return rmdir(folder) || check_summary();
 }

@@ -123,6 +123,9 @@ static void infer__sequence_advance(infer__cache *cache, infer__sequence *sequen
 static void infer__sequence_rewind(infer__cache *cache, infer__sequence *sequence, uint32_t length) {
     const uint32_t position = infer__sequence_resume_point(cache, sequence, length);
     const uint32_t count = infer__checkpoints_within(sequence, position);
+    const infer__checkpoint *next = &sequence->checkpoints[count];
+    const int is_near = count < sequence->checkpoint_count && next->position - position <= INFER__SHORT_GAP;
+    const unsigned reasons = is_near ? next->reasons : 0; /* which pass to the one that takes its place */
     while (sequence->checkpoint_count > count) infer__drop_checkpoint(cache, sequence, sequence->checkpoint_count - 1);
     infer__cache_drop_page(cache, INFER__PAGE_STATE, &sequence->next_state);
     for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++) {
@@ -132,6 +135,7 @@ static void infer__sequence_rewind(infer__cache *cache, infer__sequence *sequenc
     }
     sequence->computed = position;
     if (position > infer__checkpoint_before(sequence, count)) infer__sequence_advance(cache, sequence, position);
+    if (sequence->checkpoint_count) sequence->checkpoints[sequence->checkpoint_count - 1].reasons |= reasons;
 }
 
 /* Drops checkpoints of all sequences, the least worth first and none worth more than `most`, until a page is free. */
