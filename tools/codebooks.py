@@ -31,9 +31,9 @@ def main() -> None:
     print_array("int8_t", "iq4_levels", quants.IQ4_NL.kvalues)
     print_array("int8_t", "fp4_levels", quants.MXFP4.kvalues)
     for kind in GRIDS:
-        kind.init_grid()
+        kind.init_grid()  # type: ignore[no-untyped-call]
         assert kind.grid is not None
-        name, levels = kind.__name__.lower(), list(kind.grid_map)
+        name, levels = kind.__name__.lower(), [int(level) for level in kind.grid_map]
         bits = (len(levels) - 1).bit_length()
         points = kind.grid.reshape(kind.grid_shape).tolist()
         print()

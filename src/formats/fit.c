@@ -17,7 +17,7 @@ typedef struct infer__fit_rules {
      * its opposite. Minimums likewise. 0 if each group has its own f16. */
     int scale_limit;
     int trials, weighted_trials; /* without and with importance */
-    float emphasis;
+    float emphasis; /* without importance, a weight counts 1 + emphasis (weight / mean magnitude)^2 times */
     float first_shift, last_shift; /* how far trials put a group's extremes beyond the end codes, in steps */
 } infer__fit_rules;
 
@@ -65,7 +65,7 @@ static inline float infer__reciprocal(float value) {
     return value / (value * value + 1e-30f);
 }
 
-/* `importance` may be NULL. Large weights count a little more, since a model suffers more from their errors. */
+/* `importance` may be NULL. Large weights count more, since in real models they tend to meet large inputs. */
 static void infer__fit_groups_load(infer__fit_groups *__restrict groups, const infer__fit_rules *rules,
                                    const float *__restrict weights, const float *__restrict importance) {
     const size_t count = rules->group_weights;
@@ -86,11 +86,12 @@ static void infer__fit_groups_load(infer__fit_groups *__restrict groups, const i
     }
     float mean = 0;
     INFER__EACH_LANE(lane) mean += magnitude[lane] / (float)(count * INFER__FIT_LANES);
-    const float emphasis = rules->emphasis * infer__reciprocal(mean);
+    const float emphasis = importance ? 0.1f : rules->emphasis, inverse_mean = infer__reciprocal(mean);
     for (size_t i = 0; i < count; i++) {
         if (!importance) infer__fill_groups(groups->importance[i], INFER__FIT_LANES, 1);
         INFER__EACH_LANE(lane) {
-            groups->importance[i][lane] *= 1 + emphasis * fabsf(groups->weights[i][lane]);
+            const float size = groups->weights[i][lane] * inverse_mean;
+            groups->importance[i][lane] *= 1 + emphasis * size * size;
             total[lane] += groups->importance[i][lane];
         }
     }

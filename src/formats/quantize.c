@@ -54,17 +54,17 @@ typedef struct infer__quantizer {
 
 static const infer__quantizer *infer__find_quantizer(infer_type type) {
     static const infer__quantizer quantizers[] = {
-        {INFER_TYPE_Q4_0, {32, -8, 7, 0, NULL, 0, 0, 12, 0.5f, -1.5f, 1.75f}, NULL},
-        {INFER_TYPE_Q4_1, {32, 0, 15, 1, NULL, 0, 0, 24, 0.5f, -1.0f, 1.25f}, NULL},
-        {INFER_TYPE_Q5_0, {32, -16, 15, 0, NULL, 0, 0, 12, 0.5f, -2.25f, 2.0f}, NULL},
-        {INFER_TYPE_Q5_1, {32, 0, 31, 1, NULL, 0, 0, 24, 0.5f, -2.0f, 1.25f}, NULL},
-        {INFER_TYPE_Q2_K, {16, 0, 3, 1, NULL, 15, 10, 24, 0.5f, -0.25f, 1.5f}, infer__pack_q2_k},
-        {INFER_TYPE_Q3_K, {16, -4, 3, 0, NULL, -32, 3, 12, 0.5f, -0.5f, 2.0f}, infer__pack_q3_k},
-        {INFER_TYPE_Q4_K, {32, 0, 15, 1, NULL, 63, 22, 36, 0.5f, -0.75f, 1.25f}, infer__pack_q4_k},
-        {INFER_TYPE_Q5_K, {32, 0, 31, 1, NULL, 63, 20, 36, 0.5f, -1.75f, 1.25f}, infer__pack_q5_k},
-        {INFER_TYPE_Q6_K, {16, -32, 31, 0, NULL, -128, 8, 8, 0.5f, -5.0f, 0.25f}, infer__pack_q6_k},
-        {INFER_TYPE_IQ4_NL, {32, -127, 113, 0, infer__iq4_levels, 0, 11, 11, 0.5f, 0.0f, 21.0f}, NULL},
-        {INFER_TYPE_IQ4_XS, {32, -127, 113, 0, infer__iq4_levels, -32, 8, 8, 0.5f, 0.0f, 24.0f}, infer__pack_iq4_xs},
+        {INFER_TYPE_Q4_0, {32, -8, 7, 0, NULL, 0, 0, 12, 0, -1.5f, 1.75f}, NULL},
+        {INFER_TYPE_Q4_1, {32, 0, 15, 1, NULL, 0, 0, 24, 0, -1.0f, 1.25f}, NULL},
+        {INFER_TYPE_Q5_0, {32, -16, 15, 0, NULL, 0, 0, 12, 0, -2.25f, 2.0f}, NULL},
+        {INFER_TYPE_Q5_1, {32, 0, 31, 1, NULL, 0, 0, 24, 0, -2.0f, 1.25f}, NULL},
+        {INFER_TYPE_Q2_K, {16, 0, 3, 1, NULL, 15, 10, 24, 0.15f, -0.25f, 1.5f}, infer__pack_q2_k},
+        {INFER_TYPE_Q3_K, {16, -4, 3, 0, NULL, -32, 3, 12, 0.35f, -0.5f, 2.0f}, infer__pack_q3_k},
+        {INFER_TYPE_Q4_K, {32, 0, 15, 1, NULL, 63, 22, 36, 0.08f, -0.75f, 1.25f}, infer__pack_q4_k},
+        {INFER_TYPE_Q5_K, {32, 0, 31, 1, NULL, 63, 20, 36, 0.08f, -1.75f, 1.25f}, infer__pack_q5_k},
+        {INFER_TYPE_Q6_K, {16, -32, 31, 0, NULL, -128, 8, 8, 1.0f, -5.0f, 0.25f}, infer__pack_q6_k},
+        {INFER_TYPE_IQ4_NL, {32, -127, 113, 0, infer__iq4_levels, 0, 11, 11, 0.6f, 0.0f, 21.0f}, NULL},
+        {INFER_TYPE_IQ4_XS, {32, -127, 113, 0, infer__iq4_levels, -32, 8, 8, 0.6f, 0.0f, 24.0f}, infer__pack_iq4_xs},
     };
     for (size_t i = 0; i < INFER__COUNT(quantizers); i++) {
         if (quantizers[i].type == type) return &quantizers[i];

@@ -16,6 +16,7 @@ HEADER = Path(__file__).resolve().parents[2] / "infer.h"
 Type = gguf.GGMLQuantizationType
 NOT_WEIGHTS = {"Q8_1", "Q8_K", "I8", "I16", "I32", "I64", "F64"}
 DECODED = [kind.name for kind in Type if kind.name not in NOT_WEIGHTS]
+ENCODED = ["F32", "F16", "BF16", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
 
 
 def load_library(folder):
@@ -77,7 +78,7 @@ def same_encoding(library, kind):
 def main():
     checks = [("type_table", same_table, None)]
     checks += [(f"decodes_{name}", same_decoding, Type[name]) for name in DECODED]
-    checks += [(f"encodes_{name}", same_encoding, Type[name]) for name in ("F32", "F16", "BF16", "Q8_0")]
+    checks += [(f"encodes_{name}", same_encoding, Type[name]) for name in ENCODED]
     failed = False
     with tempfile.TemporaryDirectory() as folder:
         library = load_library(folder)
