@@ -4,8 +4,9 @@ typedef struct infer__cpu_backend {
     infer__backend base;
     infer__heap *heap;
     const infer__plan *plan;
-    const infer__cpu_kernels *kernels;
+    const infer__simd *simd; /* NULL for the reference */
     uint32_t threads;
+    infer_workers workers;
 } infer__cpu_backend;
 
 static int infer__cpu_add_slab(infer__runner *runner, infer__page_kind kind, uint64_t bytes, infer__page *first_page,
@@ -77,14 +78,10 @@ static void infer__cpu_run_step(infer__cpu_runner *cpu, const infer__step *step)
 
 static void infer__cpu_take_batch(infer__cpu_runner *cpu, const infer__batch *batch) {
     cpu->batch = batch;
-    cpu->span_count = 0;
     memset(cpu->sequences, 0, batch->sequence_count * sizeof *cpu->sequences);
     for (uint32_t i = 0; i < batch->row_count; i++) {
         infer__cpu_span *sequence = &cpu->sequences[batch->rows[batch->order[i]].sequence];
-        const infer__cpu_span empty = {i, 0};
-        if (!sequence->count) *sequence = empty;
-        if (sequence->count++ % INFER__CPU_SPAN == 0) cpu->spans[cpu->span_count++] = empty;
-        cpu->spans[cpu->span_count - 1].count++;
+        if (!sequence->count++) sequence->first = i;
     }
 }
 
@@ -98,10 +95,7 @@ static int infer__cpu_run(infer__runner *runner, const infer__batch *batch, infe
         infer__cpu_run_step(cpu, &cpu->plan->steps[i]);
         if (batch->step_seconds) batch->step_seconds[i] += infer__seconds() - start;
     }
-    for (uint32_t i = 0; batch->end_step == cpu->plan->step_count && i < batch->output_count; i++) {
-        INFER__ZERO(outputs[i]);
-        outputs[i].logits = infer__cpu_row(cpu, INFER__SLOT_RESULT, i);
-    }
+    if (batch->end_step == cpu->plan->step_count) infer__cpu_fill_outputs(cpu, outputs);
     return 1;
 }
 
@@ -130,8 +124,9 @@ static void infer__cpu_runner_free(infer__runner *runner) {
         infer__release(cpu->heap, slab);
     }
     for (int slot = 0; slot < INFER__MAX_SLOTS; slot++) infer__release(cpu->heap, cpu->slots[slot]);
-    void *const blocks[] = {cpu->prepared, cpu->hidden, cpu->scratch,   cpu->layer_offsets, cpu->sequences,
-                            cpu->spans,    cpu->by_row, cpu->by_expert, cpu->experts};
+    void *const blocks[] = {cpu->prepared, cpu->hidden,     cpu->scratch,    cpu->layer_offsets, cpu->sequences,
+                            cpu->spans,    cpu->by_row,     cpu->by_expert,  cpu->experts,       cpu->parts,
+                            cpu->rounded,  cpu->candidates, cpu->expert_rows};
     for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(cpu->heap, blocks[i]);
     infer__release(cpu->heap, cpu);
 }
@@ -157,40 +152,47 @@ static int infer__cpu_lay_out_pages(infer__cpu_runner *cpu, infer_error *err) {
     return 1;
 }
 
-/* The most that any step needs: for each row, and `scratch` for each thread. */
+/* The most that any step needs: `scratch` for each thread, `parts` in all, and the rest for each row. */
 typedef struct infer__cpu_needs {
-    size_t prepared, hidden, choices, scratch;
+    size_t prepared, rounded, hidden, choices, scratch, parts;
 } infer__cpu_needs;
 
-static infer__cpu_needs infer__cpu_plan_needs(const infer__plan *plan) {
-    infer__cpu_needs most = {0, 0, 0, 0};
+static void infer__cpu_need(size_t *most, size_t count) {
+    *most = INFER__MAX(*most, count);
+}
+
+static infer__cpu_needs infer__cpu_plan_needs(const infer__plan *plan, const infer__simd *simd, size_t rows) {
+    infer__cpu_needs most = {0, 0, 0, 0, INFER__DIVIDE_UP(plan->widths[INFER__SLOT_RESULT], INFER__LOGIT_BLOCK), 0};
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        const size_t width = plan->widths[step->input];
-        infer__cpu_needs needs = {0, 0, 0, width};
+        const infer__attention *attention = &step->attention;
+        const infer__experts *experts = &step->experts;
         if (step->kind == INFER__STEP_PRODUCT || step->kind == INFER__STEP_EXPERTS) {
-            const size_t hidden = step->kind == INFER__STEP_EXPERTS ? infer__segment_outputs(step->segments) : 0;
-            needs.prepared = step->norm.kind ? width : 0;
-            needs.choices = step->experts.used;
-            needs.hidden = needs.choices * hidden;
-            needs.scratch = INFER__MAX(2 * (size_t)infer__segment_inputs(step->segments), hidden) * INFER__CPU_TILE;
-            needs.scratch = INFER__MAX(needs.scratch, 3 * (size_t)step->experts.count);
+            infer__cpu_need(&most.prepared, step->norm.kind ? plan->widths[step->input] : 0);
+            infer__cpu_need(&most.rounded, infer__cpu_step_spans(simd, step) * infer__step_inputs(step));
+            infer__cpu_need(&most.scratch, infer__cpu_room_floats(simd, step->segments) + 2 * infer__sum_floats(rows));
         } else if (step->kind == INFER__STEP_ATTENTION) {
-            needs.prepared = (size_t)step->attention.heads * step->attention.head_size;
-            needs.scratch = infer__attention_scratch(&step->attention);
-        } else if (step->kind == INFER__STEP_EMBED) {
-            needs.scratch = plan->widths[step->output];
+            infer__attender attender;
+            const size_t queries = (size_t)infer__span_rows(attention) * (attention->heads / attention->kv_heads);
+            infer__cpu_need(&most.prepared, (size_t)attention->heads * attention->head_size);
+            infer__cpu_need(&most.parts, (size_t)INFER__CPU_PARTS * attention->heads * (2 + attention->head_size));
+            infer__cpu_need(&most.scratch,
+                            infer__attender_init(&attender, attention->head_size, attention->head_size, queries, NULL));
+        } else {
+            infer__cpu_need(&most.scratch, plan->widths[step->output]);
         }
-        most.prepared = INFER__MAX(most.prepared, needs.prepared);
-        most.hidden = INFER__MAX(most.hidden, needs.hidden);
-        most.choices = INFER__MAX(most.choices, needs.choices);
-        most.scratch = INFER__MAX(most.scratch, needs.scratch);
+        if (step->kind != INFER__STEP_EXPERTS) continue;
+        infer__cpu_need(&most.choices, experts->used);
+        infer__cpu_need(&most.hidden, (size_t)experts->used * infer__segment_inputs(&experts->down));
+        infer__cpu_need(&most.rounded, experts->used * infer__cpu_segment_spans(simd, &experts->down));
+        infer__cpu_need(&most.scratch, infer__cpu_room_floats(simd, &experts->down) + infer__sum_floats(rows));
+        infer__cpu_need(&most.scratch, 3 * (size_t)experts->count);
     }
     return most;
 }
 
 static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runner_options *options, infer_error *err) {
     const infer__plan *plan = cpu->plan;
-    const infer__cpu_needs needs = infer__cpu_plan_needs(plan);
+    const infer__cpu_needs needs = infer__cpu_plan_needs(plan, cpu->simd, options->max_rows);
     const size_t rows = options->max_rows, choices = rows * needs.choices;
     infer__heap *heap = cpu->heap;
     for (uint32_t slot = 0; slot < plan->slot_count; slot++) {
@@ -202,7 +204,13 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
         if (!cpu->slots[slot]) return 0;
     }
     cpu->scratch_floats = INFER__ROUND_UP(needs.scratch, INFER__ALIGNMENT);
-    cpu->scratch = infer__allocate_rows(heap, cpu->pool->thread_count, cpu->scratch_floats, err);
+    cpu->scratch = INFER__NEW(heap, float, cpu->pool->thread_count * cpu->scratch_floats, "activations", err);
+    cpu->parts = infer__allocate_rows(heap, 1, needs.parts, err);
+    cpu->rounded =
+        (infer__input_span *)infer__allocate_raw(heap, rows, needs.rounded * sizeof *cpu->rounded, "activations", err);
+    cpu->candidates = (infer__candidate *)infer__allocate_raw(
+        heap, options->max_outputs, INFER__CPU_CANDIDATES * sizeof *cpu->candidates, "candidates", err);
+    cpu->expert_rows = INFER__NEW(heap, uint32_t, choices, "batch", err);
     cpu->prepared = infer__allocate_rows(heap, rows, needs.prepared, err);
     cpu->hidden = infer__allocate_rows(heap, rows, needs.hidden, err);
     cpu->sequences = INFER__NEW(heap, infer__cpu_span, rows, "batch", err);
@@ -211,19 +219,21 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
     cpu->by_expert = INFER__NEW(heap, infer__cpu_choice, choices, "batch", err);
     cpu->experts = INFER__NEW(heap, infer__cpu_span, choices, "batch", err);
     cpu->sequence_capacity = rows;
-    return cpu->scratch && cpu->prepared && cpu->hidden && cpu->sequences && cpu->spans && cpu->by_row &&
-           cpu->by_expert && cpu->experts && infer__cpu_lay_out_pages(cpu, err);
+    return cpu->scratch && cpu->parts && cpu->rounded && cpu->candidates && cpu->expert_rows && cpu->prepared &&
+           cpu->hidden && cpu->sequences && cpu->spans && cpu->by_row && cpu->by_expert && cpu->experts &&
+           infer__cpu_lay_out_pages(cpu, err);
 }
 
 static infer__runner *infer__cpu_runner_new(infer__backend *base, infer__heap *heap,
                                             const infer__runner_options *options, infer_error *err) {
     const infer__cpu_backend *backend = (const infer__cpu_backend *)base;
     infer__cpu_runner *cpu = INFER__NEW(heap, infer__cpu_runner, 1, "runner", err);
+    const infer_type unquantised = backend->simd ? INFER_TYPE_F16 : INFER_TYPE_F32;
     if (!cpu) return NULL;
     cpu->base.add_slab = infer__cpu_add_slab;
     cpu->base.copy_page = infer__cpu_copy_page;
-    cpu->base.cell_types[INFER__KEYS] = infer__cell_type(options->key_type, backend->kernels->cell_type);
-    cpu->base.cell_types[INFER__VALUES] = infer__cell_type(options->value_type, backend->kernels->cell_type);
+    cpu->base.cell_types[INFER__KEYS] = infer__cell_type(options->key_type, unquantised);
+    cpu->base.cell_types[INFER__VALUES] = infer__cell_type(options->value_type, unquantised);
     cpu->base.read_page = infer__cpu_read_page;
     cpu->base.write_page = infer__cpu_write_page;
     cpu->base.read_logits = infer__cpu_read_logits;
@@ -233,17 +243,25 @@ static infer__runner *infer__cpu_runner_new(infer__backend *base, infer__heap *h
     cpu->base.destroy = infer__cpu_runner_free;
     cpu->heap = heap;
     cpu->plan = backend->plan;
-    cpu->kernels = backend->kernels;
-    cpu->pool = infer__pool_new(heap, backend->threads, err);
+    cpu->simd = backend->simd;
+    cpu->math = cpu->simd ? cpu->simd->arithmetic : &infer__reference_arithmetic;
+    cpu->pool = infer__pool_new_for(heap, backend->threads, &backend->workers, err);
     if (cpu->pool && infer__cpu_runner_allocate(cpu, options, err)) return &cpu->base;
     infer__cpu_runner_free(&cpu->base);
     return NULL;
 }
 
-static void infer__cpu_describe(const infer__cpu_kernels *kernels, uint32_t threads, infer_device_info *device) {
+/* "reference", "cpu", or a level that this processor has. */
+static int infer__is_cpu_device(const char *id) {
+    return !strcmp(id, "reference") || infer__simd_named(id);
+}
+
+static void infer__cpu_describe(const char *id, uint32_t threads, infer_device_info *device) {
+    const infer__simd *simd = infer__simd_named(id);
     INFER__ZERO(*device);
-    snprintf(device->id, sizeof device->id, "%s", kernels->id);
-    snprintf(device->name, sizeof device->name, "%s, %u thread%s", kernels->name, threads, threads == 1 ? "" : "s");
+    snprintf(device->id, sizeof device->id, "%.15s", id);
+    snprintf(device->name, sizeof device->name, "%s, %u thread%s", simd ? simd->name : "Scalar reference", threads,
+             threads == 1 ? "" : "s");
     device->kind = INFER_DEVICE_CPU;
 }
 
@@ -251,17 +269,27 @@ static void infer__cpu_backend_free(infer__backend *backend) {
     infer__release(((infer__cpu_backend *)backend)->heap, backend);
 }
 
-static infer__backend *infer__cpu_backend_new(infer__heap *heap, const infer__plan *plan,
-                                              const infer__cpu_kernels *kernels, uint32_t threads, infer_error *err) {
+/* Enough rows for each matrix to repay unpacking it, and few enough for them to stay in the processor's caches. */
+static uint32_t infer__cpu_best_rows(const infer__plan *plan) {
+    for (uint32_t i = 0; i < plan->step_count; i++) {
+        if (plan->steps[i].kind == INFER__STEP_EXPERTS) return 512;
+    }
+    return 128;
+}
+
+/* `id` has passed infer__is_cpu_device. `workers` may be NULL. */
+static infer__backend *infer__cpu_backend_for(infer__heap *heap, const infer__plan *plan, const char *id,
+                                              uint32_t threads, const infer_workers *workers, infer_error *err) {
     infer__cpu_backend *backend = INFER__NEW(heap, infer__cpu_backend, 1, "back end", err);
     if (!backend) return NULL;
-    infer__cpu_describe(kernels, threads, &backend->base.device);
-    backend->base.best_rows = 128; /* enough to repay unpacking, and few enough to stay in the processor's caches */
+    infer__cpu_describe(id, threads, &backend->base.device);
+    if (workers) backend->workers = *workers;
+    backend->base.best_rows = infer__cpu_best_rows(plan);
     backend->base.new_runner = infer__cpu_runner_new;
     backend->base.destroy = infer__cpu_backend_free;
     backend->heap = heap;
     backend->plan = plan;
-    backend->kernels = kernels;
+    backend->simd = infer__simd_named(id);
     backend->threads = threads;
     return &backend->base;
 }

@@ -41,7 +41,7 @@ static void infer__cpu_route_task(void *user, uint32_t row, uint32_t thread) {
     const infer__experts *experts = &cpu->step->experts;
     infer__cpu_choice *choices = cpu->by_row + (size_t)row * experts->used;
     float *scores = infer__cpu_scratch(cpu, thread), *merits = scores + experts->count, total = 0;
-    if (cpu->step->norm.kind) infer__cpu_prepare_task(user, row, thread);
+    infer__cpu_prepare_task(user, row, thread);
     infer__score_experts(experts, infer__cpu_row(cpu, cpu->step->second, row), scores);
     for (uint32_t i = 0; i < experts->count; i++) {
         merits[i] = scores[i] + (experts->choice_bias ? experts->choice_bias[i] : 0);
@@ -72,49 +72,68 @@ static void infer__cpu_sort_choices(infer__cpu_runner *cpu) {
         first += span.count;
     }
     for (size_t i = 0; i < choices; i++) cpu->by_expert[next[cpu->by_row[i].expert]++] = cpu->by_row[i];
+    for (size_t i = 0; i < choices; i++) cpu->expert_rows[i] = cpu->by_expert[i].row;
 }
 
 static void infer__cpu_expert_up_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
-    const infer__step *step = cpu->step;
-    const uint32_t tiles = infer__matrix_tiles(step->segments), size = infer__segment_outputs(step->segments);
+    const infer__segment *up = cpu->step->segments;
+    const uint32_t tiles = infer__cpu_matrix_tiles(cpu, up);
     const infer__cpu_span span = cpu->experts[index / tiles];
-    const infer__cpu_tile tile =
-        infer__cpu_unpack_tile(step->segments, step->is_gated, cpu->by_expert[span.first].expert, index % tiles,
-                               infer__cpu_scratch(cpu, thread));
-    for (size_t i = span.first; i < span.first + span.count; i++) {
-        infer__cpu_activate_tile(cpu, &tile, infer__cpu_operand(cpu, cpu->by_expert[i].row),
-                                 cpu->hidden + i * size + tile.first);
+    const infer__cpu_tile tile = infer__cpu_tile_at(cpu, up, cpu->by_expert[span.first].expert, index % tiles);
+    infer__inputs inputs = infer__cpu_inputs(cpu, 0);
+    inputs.chosen = cpu->expert_rows + span.first;
+    inputs.count = span.count;
+    const float *results = infer__cpu_activate_tile(cpu, tile, &inputs, infer__cpu_scratch(cpu, thread));
+    for (size_t i = span.first; i < span.first + span.count; i++, results += INFER__TILE_ROWS) {
+        memcpy(cpu->hidden + i * infer__segment_outputs(up) + tile.first, results, tile.count * sizeof *results);
     }
+}
+
+/* A range of `by_expert`, as inputs to the experts' last matrices. */
+static infer__inputs infer__cpu_hidden(const infer__cpu_runner *cpu, size_t first, uint32_t count) {
+    const infer__experts *experts = &cpu->step->experts;
+    const size_t size = infer__segment_inputs(&experts->down), choices = (size_t)cpu->row_count * experts->used;
+    infer__input_span *spans = infer__cpu_segment_spans(cpu->simd, &experts->down) ? cpu->rounded + first : NULL;
+    const infer__inputs inputs = {cpu->hidden + first * size, size, spans, choices, NULL, count};
+    return inputs;
+}
+
+static void infer__cpu_round_hidden_task(void *user, uint32_t index, uint32_t thread) {
+    const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
+    const uint32_t used = cpu->step->experts.used;
+    const infer__inputs inputs = infer__cpu_hidden(cpu, (size_t)index * used, used);
+    (void)thread;
+    for (size_t i = 0; inputs.spans && i < used; i++) infer__round_input(&inputs, i, inputs.stride);
 }
 
 /* One tile of the output from every expert in turn, so that sums have the same order in any batch. */
 static void infer__cpu_expert_down_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const infer__step *step = cpu->step;
-    const infer__segment *down = &step->experts.down;
-    const uint32_t first = index * INFER__CPU_TILE;
-    const uint32_t count = INFER__MIN(infer__segment_outputs(down) - first, (uint32_t)INFER__CPU_TILE);
+    infer__cpu_tile tile = infer__cpu_tile_at(cpu, &step->experts.down, 0, index);
     for (uint32_t row = 0; !step->adds && row < cpu->row_count; row++) {
-        memset(infer__cpu_row(cpu, step->output, row) + first, 0, count * sizeof(float));
+        memset(infer__cpu_row(cpu, step->output, row) + tile.first, 0, tile.count * sizeof(float));
     }
     for (const infer__cpu_span *span = cpu->experts; span < cpu->experts + cpu->expert_count; span++) {
-        const infer__cpu_tile tile =
-            infer__cpu_unpack_tile(down, 0, cpu->by_expert[span->first].expert, index, infer__cpu_scratch(cpu, thread));
-        for (size_t i = span->first; i < span->first + span->count; i++) {
-            const infer__cpu_choice choice = cpu->by_expert[i];
-            float sums[INFER__CPU_TILE];
-            infer__cpu_multiply_tile(cpu, &tile, cpu->hidden + i * infer__segment_inputs(down), sums);
-            infer__add_scaled(infer__cpu_row(cpu, step->output, choice.row) + first, sums, step->scale * choice.weight,
-                              tile.count);
+        const infer__cpu_choice *choices = cpu->by_expert + span->first;
+        const infer__inputs inputs = infer__cpu_hidden(cpu, span->first, span->count);
+        tile.matrix = choices[0].expert;
+        const float *sums = infer__cpu_multiply_tile(cpu, tile, 0, &inputs, infer__cpu_scratch(cpu, thread));
+        for (size_t i = 0; i < span->count; i++, sums += INFER__TILE_ROWS) {
+            float *output = infer__cpu_row(cpu, step->output, choices[i].row) + tile.first;
+            cpu->math->combine(output, sums, step->scale * choices[i].weight, NULL, output, tile.count);
         }
     }
 }
 
 static void infer__cpu_experts(infer__cpu_runner *cpu) {
-    const infer__step *step = cpu->step;
+    const infer__segment *up = cpu->step->segments, *down = &cpu->step->experts.down;
     infer__pool_run(cpu->pool, infer__cpu_route_task, cpu, cpu->row_count);
     infer__cpu_sort_choices(cpu);
-    infer__pool_run(cpu->pool, infer__cpu_expert_up_task, cpu, cpu->expert_count * infer__matrix_tiles(step->segments));
-    infer__pool_run(cpu->pool, infer__cpu_expert_down_task, cpu, infer__matrix_tiles(&step->experts.down));
+    infer__cpu_choose_tiles(cpu, cpu->expert_count * infer__segment_outputs(up));
+    infer__pool_run(cpu->pool, infer__cpu_expert_up_task, cpu, cpu->expert_count * infer__cpu_matrix_tiles(cpu, up));
+    infer__pool_run(cpu->pool, infer__cpu_round_hidden_task, cpu, cpu->row_count);
+    infer__cpu_choose_tiles(cpu, infer__segment_outputs(down));
+    infer__pool_run(cpu->pool, infer__cpu_expert_down_task, cpu, infer__cpu_matrix_tiles(cpu, down));
 }

@@ -16,21 +16,24 @@ static float *infer__cpu_resume_state(const infer__cpu_runner *cpu, uint32_t seq
     return state;
 }
 
-/* One channel of one row. Moves the state on by one position. */
-static float infer__convolve_channel(const infer__step *step, const float *input, size_t channel, float *state) {
+/* `count` channels of one row. Moves the state on by one position. */
+static void infer__cpu_convolve_row(const infer__cpu_runner *cpu, uint32_t row, size_t first, size_t count,
+                                    float *state) {
+    const infer__step *step = cpu->step;
     const infer__convolution *convolution = &step->convolution;
-    const size_t channels = convolution->channels;
-    const float *weights = convolution->weights + channel;
-    float x = input[convolution->input_at + channel];
-    if (convolution->is_gated) x *= input[convolution->before_at + channel];
-    float sum = (convolution->bias ? convolution->bias[channel] : 0) + weights[(convolution->taps - 1) * channels] * x;
-    for (size_t tap = convolution->taps - 1; tap--;) {
-        const float older = state[tap * channels];
-        sum += weights[tap * channels] * older;
-        state[tap * channels] = x;
-        x = older;
+    const size_t channels = convolution->channels, taps = convolution->taps;
+    const float *input = infer__cpu_row(cpu, step->input, row) + first, *weights = convolution->weights + first;
+    float *output = infer__cpu_row(cpu, step->output, row) + first, x[INFER__CPU_CHANNELS];
+    cpu->math->combine(x, input + convolution->input_at, 1,
+                       convolution->is_gated ? input + convolution->before_at : NULL, NULL, count);
+    cpu->math->combine(output, x, 1, weights + (taps - 1) * channels,
+                       convolution->bias ? convolution->bias + first : NULL, count);
+    for (size_t tap = 0; tap + 1 < taps; tap++, state += channels) {
+        cpu->math->combine(output, state, 1, weights + tap * channels, output, count);
+        memcpy(state, tap + 2 < taps ? state + channels : x, count * sizeof *state);
     }
-    return infer__activate(step, sum, convolution->is_gated ? input[convolution->after_at + channel] : 1);
+    cpu->math->activate(step->activation, step->limit, output,
+                        convolution->is_gated ? input + convolution->after_at : NULL, count);
 }
 
 static void infer__cpu_convolve_task(void *user, uint32_t index, uint32_t thread) {
@@ -46,9 +49,7 @@ static void infer__cpu_convolve_task(void *user, uint32_t index, uint32_t thread
         state = infer__cpu_resume_state(cpu, sequence, tap * channels + first, count);
     }
     for (uint32_t at = span.first; state && at < span.first + span.count; at++) {
-        const float *input = infer__cpu_row(cpu, step->input, cpu->batch->order[at]);
-        float *output = infer__cpu_row(cpu, step->output, cpu->batch->order[at]) + first;
-        for (uint32_t i = 0; i < count; i++) output[i] = infer__convolve_channel(step, input, first + i, state + i);
+        infer__cpu_convolve_row(cpu, cpu->batch->order[at], first, count, state);
     }
 }
 
@@ -61,8 +62,19 @@ static float infer__softplus(float x) {
     return x > 20 ? x : log1pf(expf(x));
 }
 
-static float infer__inverse_length(const float *values, uint32_t count, float epsilon) {
-    return (float)(1 / sqrt(infer__reference_dot(values, values, count) + epsilon));
+static float infer__cpu_inverse_length(const infer__cpu_runner *cpu, const float *values, uint32_t count) {
+    return 1 / sqrtf(cpu->math->dot(values, values, count) + cpu->step->epsilon);
+}
+
+/* result = state * vector */
+static void infer__cpu_read_state(const infer__cpu_runner *cpu, const float *state, const float *vector,
+                                  float *result) {
+    const size_t width = cpu->step->scan.key_size, height = cpu->step->scan.value_size;
+    if (cpu->simd && width % 16 == 0 && height % 4 == 0) {
+        cpu->simd->dot_floats(infer__float_rows(state, width, height, width), &vector, 1, result, 0);
+        return;
+    }
+    for (size_t i = 0; i < height; i++) result[i] = cpu->math->dot(state + i * width, vector, width);
 }
 
 /* One head of one row, up to its gate and norm. */
@@ -78,23 +90,23 @@ static void infer__cpu_scan_row(const infer__cpu_runner *cpu, uint32_t row, uint
 
     const float time = infer__softplus(second[scan->a_at + head] + scan->time_bias[head]);
     const float decay = expf(time * scan->decay[head]);
-    for (size_t i = 0; i < (size_t)value_size * key_size; i++) state[i] *= decay;
     if (scan->is_delta_rule) {
-        const float key_scale = infer__inverse_length(key, key_size, step->epsilon);
+        const float key_scale = infer__cpu_inverse_length(cpu, key, key_size);
         const float rate = infer__sigmoid(second[scan->b_at + head]) * key_scale;
-        cpu->kernels->multiply(state, value_size, key, key_size, result);
-        for (size_t i = 0; i < value_size; i++) result[i] = rate * (value[i] - result[i] * key_scale);
+        infer__cpu_read_state(cpu, state, key, result);
+        cpu->math->combine(result, result, -decay * key_scale, NULL, value, value_size);
+        cpu->math->combine(result, result, rate, NULL, NULL, value_size);
     } else {
-        for (size_t i = 0; i < value_size; i++) result[i] = time * value[i];
+        cpu->math->combine(result, value, time, NULL, NULL, value_size);
     }
-    for (size_t i = 0; i < value_size; i++) infer__add_scaled(state + i * key_size, key, result[i], key_size);
+    cpu->math->add_outer(state, decay, result, value_size, key, key_size);
 
-    cpu->kernels->multiply(state, value_size, query, key_size, result);
+    infer__cpu_read_state(cpu, state, query, result);
     if (scan->is_delta_rule) {
-        const float scale = infer__inverse_length(query, key_size, step->epsilon) / sqrtf((float)key_size);
-        for (size_t i = 0; i < value_size; i++) result[i] *= scale;
+        const float scale = infer__cpu_inverse_length(cpu, query, key_size) / sqrtf((float)key_size);
+        cpu->math->combine(result, result, scale, NULL, NULL, value_size);
     } else {
-        infer__add_scaled(result, value, scan->skip[head], value_size);
+        cpu->math->combine(result, value, scan->skip[head], NULL, result, value_size);
     }
 }
 
@@ -114,12 +126,12 @@ static void infer__cpu_gate_scan_task(void *user, uint32_t row, uint32_t thread)
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const infer__step *step = cpu->step;
     const uint32_t width = cpu->plan->widths[step->output];
-    const float *gates = infer__cpu_row(cpu, step->second, row) + step->scan.gate_at;
-    float *values = infer__cpu_row(cpu, step->output, row);
-    (void)thread;
-    if (step->scan.is_delta_rule) infer__cpu_norm(step, values, width, values);
-    for (uint32_t i = 0; i < width; i++) values[i] *= gates[i] * infer__sigmoid(gates[i]);
-    if (!step->scan.is_delta_rule) infer__cpu_norm(step, values, width, values);
+    float *gates = infer__cpu_scratch(cpu, thread), *values = infer__cpu_row(cpu, step->output, row);
+    memcpy(gates, infer__cpu_row(cpu, step->second, row) + step->scan.gate_at, width * sizeof *gates);
+    if (step->scan.is_delta_rule) infer__cpu_norm(cpu, values, width, values);
+    cpu->math->activate(INFER__ACTIVATION_SILU, 0, gates, values, width);
+    memcpy(values, gates, width * sizeof *gates);
+    if (!step->scan.is_delta_rule) infer__cpu_norm(cpu, values, width, values);
 }
 
 static void infer__cpu_scan(infer__cpu_runner *cpu) {

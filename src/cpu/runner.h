@@ -2,8 +2,8 @@
  * in their kernels. */
 
 enum {
-    INFER__CPU_TILE = 16, /* weight rows that one task unpacks and multiplies */
-    INFER__CPU_SPAN = 8   /* rows that attend together, so that each page is unpacked once for them all */
+    INFER__CPU_QUERIES = 64, /* that attend together, so that each page is unpacked once for them all */
+    INFER__CPU_PARTS = 16    /* that the keys of a batch's rows are cut into at most, all rows together */
 };
 
 typedef struct infer__cpu_runner infer__cpu_runner;
@@ -12,15 +12,6 @@ typedef struct infer__cpu_runner infer__cpu_runner;
 typedef struct infer__cpu_span {
     uint32_t first, count;
 } infer__cpu_span;
-
-typedef struct infer__cpu_kernels {
-    const char *id, *name;
-    infer_type cell_type; /* of a cache that is not quantised */
-    /* sums[i] = weights[i] . input, for `count` rows of `width` weights */
-    void (*multiply)(const float *weights, uint32_t count, const float *input, uint32_t width, float *sums);
-    /* Fills the span's results for the query heads that share one key head. */
-    void (*attend)(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t kv_head, float *scratch);
-} infer__cpu_kernels;
 
 /* One row's use of one expert. */
 typedef struct infer__cpu_choice {
@@ -32,12 +23,16 @@ struct infer__cpu_runner {
     infer__runner base;
     infer__heap *heap;
     const infer__plan *plan;
-    const infer__cpu_kernels *kernels;
+    const infer__simd *simd; /* NULL for the reference */
+    const infer__arithmetic *math;
     infer__pool *pool;
     float *slots[INFER__MAX_SLOTS];
-    float *prepared; /* a product's input after its norm, or queries after their rotation */
-    float *hidden;   /* between an expert's matrices, for each of `by_expert` */
-    float *scratch;  /* `scratch_floats` for each thread */
+    float *prepared;            /* a product's input after its norm, or queries after their rotation */
+    float *hidden;              /* between an expert's matrices, for each of `by_expert` */
+    float *parts;               /* of attention, before they are merged */
+    infer__input_span *rounded; /* a product's inputs, if a matrix takes them so */
+    infer__candidate *candidates;
+    float *scratch; /* `scratch_floats` for each thread */
     size_t scratch_floats;
     size_t *layer_offsets; /* where each cache layer starts in a page of its kind */
     void *slabs;           /* each starts with a pointer to the one before */
@@ -47,9 +42,11 @@ struct infer__cpu_runner {
     uint32_t row_count;
     infer__cpu_span *sequences, *spans; /* all the rows of each sequence, by its index; and those cut short */
     size_t sequence_capacity;
-    uint32_t span_count;
+    uint32_t span_count, part_count;
+    uint32_t tile_rows; /* of weights, in one task */
     size_t cell_bytes[2];
     infer__cpu_choice *by_row, *by_expert;
+    uint32_t *expert_rows;    /* the row of each of `by_expert` */
     infer__cpu_span *experts; /* for each expert in use, a range of `by_expert` */
     uint32_t expert_count;
 };
@@ -78,13 +75,6 @@ static void *infer__cpu_cell(const infer__cpu_runner *cpu, uint32_t sequence, ui
     const size_t cell = (size_t)kv_head * INFER__PAGE_TOKENS + position % INFER__PAGE_TOKENS;
     return page + cpu->layer_offsets[attention->cache_layer] + (side == INFER__VALUES ? all_keys : 0) +
            cell * cpu->cell_bytes[side];
-}
-
-/* Unpacks `count` cells of one page. */
-static void infer__cpu_load(const infer__cpu_runner *cpu, uint32_t sequence, uint32_t position, infer__cache_side side,
-                            uint32_t kv_head, uint32_t count, float *values) {
-    infer__load_cells(cpu->base.cell_types[side], infer__cpu_cell(cpu, sequence, position, side, kv_head), count,
-                      cpu->step->attention.head_size, values);
 }
 
 /* Normed, rotated and scaled. */

@@ -1,0 +1,14 @@
+#include "simd/simd.h"
+#include "simd/portable.c"
+#ifdef INFER__X86
+#include "simd/x86.c"
+#endif
+#ifdef INFER__ARM
+#include "simd/arm.c"
+#endif
+#ifdef INFER__CODE_KERNELS
+#include "simd/spans.c"
+#endif
+#include "simd/levels.c"
+#include "simd/product.c"
+#include "simd/attention.c"

@@ -1,0 +1,141 @@
+/* Arithmetic on runs of floats, of any length. levels.c includes this for the portable layer and for v8. */
+
+INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(load_some)(const float *from, size_t count, float rest) {
+    float padded[INFER__LANES];
+    return INFER__V(load)(count >= INFER__LANES ? from : infer__pad(padded, INFER__LANES, from, count, rest));
+}
+
+INFER__TARGET INFER__INLINE void INFER__V(store_some)(float *to, size_t count, INFER__FLOATS values) {
+    float padded[INFER__LANES];
+    INFER__V(store)(count >= INFER__LANES ? to : padded, values);
+    if (count < INFER__LANES) infer__pad(to, count, padded, count, 0);
+}
+
+INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(within)(INFER__FLOATS x, float limit) {
+    return INFER__V(lesser)(INFER__V(splat)(limit), INFER__V(greater)(INFER__V(splat)(-limit), x));
+}
+
+INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(line)(INFER__FLOATS x, float slope, float offset) {
+    return INFER__V(fma)(x, INFER__V(splat)(slope), INFER__V(splat)(offset));
+}
+
+/* 2^n times a series in what is left of x. From -88 down it is exactly 0. The relative error is below 4e-7. */
+INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(exp)(INFER__FLOATS x) {
+    static const float series[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1, 1};
+    const float rounder = 12582912 + 127; /* adding it leaves n + 127 in the low bits */
+    x = INFER__V(within)(x, 88);
+    const INFER__FLOATS power = INFER__V(to_exponent)(INFER__V(line)(x, 1.44269504f, rounder));
+    const INFER__FLOATS n = INFER__V(exponent_of)(power);
+    x = INFER__V(fma)(n, INFER__V(splat)(2.12194440e-4f), INFER__V(fma)(n, INFER__V(splat)(-0.693359375f), x));
+    INFER__FLOATS sum = INFER__V(splat)(1.0f / 720);
+    INFER__EACH(i, 6) sum = INFER__V(fma)(sum, x, INFER__V(splat)(series[i]));
+    return INFER__V(mul)(sum, power);
+}
+
+INFER__TARGET static float INFER__V(dot_product)(const float *a, const float *b, size_t count) {
+    INFER__FLOATS sums[2] = {INFER__V(splat)(0), INFER__V(splat)(0)};
+    size_t at = 0;
+    for (; at + 2 * INFER__LANES <= count; at += 2 * INFER__LANES) {
+        INFER__EACH(i, 2)
+        sums[i] = INFER__V(fma)(INFER__V(load)(a + at + i * INFER__LANES), INFER__V(load)(b + at + i * INFER__LANES),
+                                sums[i]);
+    }
+    float sum = INFER__V(sum)(INFER__V(add)(sums[0], sums[1]));
+    for (; at < count; at++) sum += a[at] * b[at];
+    return sum;
+}
+
+INFER__TARGET static void INFER__V(combine)(float *to, const float *from, float factor, const float *times,
+                                            const float *plus, size_t count) {
+    size_t at = 0;
+    for (; at + INFER__LANES <= count; at += INFER__LANES) {
+        INFER__FLOATS values = INFER__V(mul)(INFER__V(load)(from + at), INFER__V(splat)(factor));
+        if (times) values = INFER__V(mul)(values, INFER__V(load)(times + at));
+        INFER__V(store)(to + at, plus ? INFER__V(add)(values, INFER__V(load)(plus + at)) : values);
+    }
+    for (; at < count; at++) to[at] = from[at] * factor * (times ? times[at] : 1) + (plus ? plus[at] : 0);
+}
+
+INFER__TARGET static float INFER__V(find_greatest)(const float *values, size_t count) {
+    INFER__FLOATS greatest = INFER__V(splat)(-FLT_MAX);
+    for (size_t at = 0; at < count; at += INFER__LANES) {
+        greatest = INFER__V(greater)(INFER__V(load_some)(values + at, count - at, -FLT_MAX), greatest);
+    }
+    return INFER__V(greatest)(greatest);
+}
+
+INFER__TARGET static float INFER__V(exponentiate)(float *values, size_t count, float greatest) {
+    INFER__FLOATS total = INFER__V(splat)(0);
+    for (size_t at = 0; at < count; at += INFER__LANES) {
+        const INFER__FLOATS scores = INFER__V(load_some)(values + at, count - at, greatest - fabsf(greatest) - 100);
+        const INFER__FLOATS weights = INFER__V(exp)(INFER__V(sub)(scores, INFER__V(splat)(greatest)));
+        INFER__V(store_some)(values + at, count - at, weights);
+        total = INFER__V(add)(total, weights);
+    }
+    return INFER__V(sum)(total);
+}
+
+/* Abramowitz and Stegun's 7.1.26 gives the normal distribution's tail to 1e-7. */
+INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(gelu)(INFER__FLOATS x) {
+    static const float series[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0};
+    const INFER__FLOATS size = INFER__V(greater)(INFER__V(line)(x, -1, 0), x), half = INFER__V(line)(size, -0.5f, 0);
+    const INFER__FLOATS t = INFER__V(div)(INFER__V(splat)(1), INFER__V(line)(size, 0.23164189f, 1));
+    INFER__FLOATS tail = INFER__V(splat)(1.061405429f);
+    INFER__EACH(i, 5) tail = INFER__V(fma)(tail, t, INFER__V(splat)(series[i]));
+    tail = INFER__V(mul)(tail, INFER__V(exp)(INFER__V(mul)(half, size)));
+    return INFER__V(fma)(half, tail, INFER__V(greater)(INFER__V(splat)(0), x));
+}
+
+/* Most activations are top / (1 + exp(power)) + rest. */
+INFER__TARGET static void INFER__V(activate)(infer__activation kind, float limit, float *values, const float *gated,
+                                             size_t count) {
+    const float slope = kind == INFER__ACTIVATION_TANH           ? -2 / limit
+                        : kind == INFER__ACTIVATION_CLAMPED_SILU ? -1.702f
+                                                                 : -1;
+    for (size_t at = 0; at < count; at += INFER__LANES) {
+        INFER__FLOATS x = INFER__V(load_some)(values + at, count - at, 0);
+        INFER__FLOATS y = gated ? INFER__V(load_some)(gated + at, count - at, 0) : INFER__V(splat)(1);
+        if (kind == INFER__ACTIVATION_GELU) {
+            x = INFER__V(gelu)(x);
+        } else if (kind == INFER__ACTIVATION_RELU_SQUARED) {
+            x = INFER__V(greater)(INFER__V(splat)(0), x);
+            x = INFER__V(mul)(x, x);
+        } else if (kind != INFER__ACTIVATION_NONE) {
+            if (kind == INFER__ACTIVATION_CLAMPED_SILU) {
+                x = INFER__V(lesser)(INFER__V(splat)(limit), x);
+                y = INFER__V(line)(INFER__V(within)(y, limit), 1, 1);
+            }
+            const INFER__FLOATS rate = kind == INFER__ACTIVATION_GELU_TANH
+                                           ? INFER__V(line)(INFER__V(mul)(x, x), -0.0713548163f, -1.59576912f)
+                                           : INFER__V(splat)(slope);
+            const INFER__FLOATS bottom = INFER__V(add)(INFER__V(exp)(INFER__V(mul)(x, rate)), INFER__V(splat)(1));
+            x = INFER__V(div)(kind == INFER__ACTIVATION_TANH ? INFER__V(line)(bottom, -limit, 2 * limit) : x, bottom);
+        }
+        INFER__V(store_some)(values + at, count - at, INFER__V(mul)(x, y));
+    }
+}
+
+INFER__TARGET static void INFER__V(to_halves)(void *to, const float *from, size_t count) {
+    size_t at = 0;
+    for (; at + INFER__LANES <= count; at += INFER__LANES) {
+        INFER__V(store_f16)((uint8_t *)to + 2 * at, INFER__V(within)(INFER__V(load)(from + at), 65504));
+    }
+    for (; at < count; at++) infer__store_half((uint8_t *)to + 2 * at, from[at]);
+}
+
+INFER__TARGET static void INFER__V(add_outer)(float *matrix, float decay, const float *column, size_t height,
+                                              const float *row, size_t width) {
+    for (size_t i = 0; i < height; i++, matrix += width) {
+        const INFER__FLOATS factor = INFER__V(splat)(column[i]);
+        size_t at = 0;
+        for (; at + INFER__LANES <= width; at += INFER__LANES) {
+            const INFER__FLOATS kept = INFER__V(mul)(INFER__V(load)(matrix + at), INFER__V(splat)(decay));
+            INFER__V(store)(matrix + at, INFER__V(fma)(factor, INFER__V(load)(row + at), kept));
+        }
+        for (; at < width; at++) matrix[at] = matrix[at] * decay + column[i] * row[at];
+    }
+}
+
+static const infer__arithmetic INFER__V(arithmetic) = {
+    INFER__V(dot_product), INFER__V(combine),   INFER__V(find_greatest), INFER__V(exponentiate),
+    INFER__V(activate),    INFER__V(to_halves), INFER__V(add_outer)};

@@ -1,0 +1,308 @@
+/* The layers for AVX2 and for AVX-512 with VNNI. portable.c says what the operations on floats do. */
+
+#include <immintrin.h>
+
+#if defined(__GNUC__) || defined(__clang__)
+#include <cpuid.h>
+#define INFER__V8_TARGET __attribute__((target("avx2,fma,f16c")))
+#define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
+#define INFER__CPUID(leaf, registers)                                                                                  \
+    __cpuid_count(leaf, 0, (registers)[0], (registers)[1], (registers)[2], (registers)[3])
+/* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
+#define INFER__PIN(vector) __asm__("" : "+v"(vector))
+/* Keeps an array in memory, from where a value is spread over a vector for free. */
+#define INFER__SPILL(array) __asm__("" : "+m"(array))
+static uint32_t infer__saved_registers(void) {
+    uint32_t low, high;
+    __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+    return low;
+}
+#else
+#define INFER__V8_TARGET
+#define INFER__V16_TARGET
+#define INFER__CPUID(leaf, registers) __cpuidex((int *)(registers), leaf, 0)
+#define INFER__PIN(vector) ((void)0)
+#define INFER__SPILL(array) ((void)0)
+#define infer__saved_registers() ((uint32_t)_xgetbv(0))
+#endif
+
+/* How many of the two levels both the processor and the system support. */
+static uint32_t infer__simd_support(void) {
+    const uint32_t fma_xsave_avx_f16c = 1u << 12 | 1u << 27 | 1u << 28 | 1u << 29, avx2 = 1u << 5;
+    const uint32_t f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31, vnni = 1u << 11;
+    uint32_t basic[4], extended[4];
+    INFER__CPUID(1, basic);
+    if (~basic[2] & fma_xsave_avx_f16c) return 0;
+    INFER__CPUID(7, extended);
+    const uint32_t unsaved = ~infer__saved_registers();
+    if (unsaved & 0x06 || ~extended[1] & avx2) return 0;
+    return unsaved & 0xe0 || ~extended[1] & f_dq_bw_vl || ~extended[2] & vnni ? 1 : 2;
+}
+
+#define INFER__V8 INFER__V8_TARGET INFER__INLINE
+#define INFER__V16 INFER__V16_TARGET INFER__INLINE
+
+/* ---- Eight floats ---- */
+
+typedef __m256 infer__v8_floats;
+typedef __m256i infer__v8_ints; /* eight of 32 bits, or 32 bytes */
+enum { infer__v8_lanes = 8 };
+
+/* clang-format off */
+INFER__V8 __m128i infer__load_8_bytes(const void *from) { return _mm_loadl_epi64((const __m128i *)from); }
+INFER__V8 __m128i infer__load_16_bytes(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
+INFER__V8 __m256i infer__v8_load_ints(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
+INFER__V8 __m256 infer__v8_to_floats(__m256i a) { return _mm256_cvtepi32_ps(a); }
+INFER__V8 __m256 infer__v8_load(const void *from) { return _mm256_loadu_ps((const float *)from); }
+INFER__V8 void infer__v8_store(float *to, __m256 a) { _mm256_storeu_ps(to, a); }
+INFER__V8 __m256 infer__v8_splat(float value) { return _mm256_set1_ps(value); }
+INFER__V8 __m256 infer__v8_add(__m256 a, __m256 b) { return _mm256_add_ps(a, b); }
+INFER__V8 __m256 infer__v8_sub(__m256 a, __m256 b) { return _mm256_sub_ps(a, b); }
+INFER__V8 __m256 infer__v8_mul(__m256 a, __m256 b) { return _mm256_mul_ps(a, b); }
+INFER__V8 __m256 infer__v8_div(__m256 a, __m256 b) { return _mm256_div_ps(a, b); }
+INFER__V8 __m256 infer__v8_fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
+INFER__V8 __m256 infer__v8_greater(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
+INFER__V8 __m256 infer__v8_lesser(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
+INFER__V8 __m256 infer__v8_load_f16(const void *from) { return _mm256_cvtph_ps(infer__load_16_bytes(from)); }
+INFER__V8 void infer__v8_store_f16(void *to, __m256 a) { _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(a, 0)); }
+/* clang-format on */
+
+INFER__V8 __m256 infer__v8_load_bf16(const uint8_t *from) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(infer__load_16_bytes(from)), 16));
+}
+
+INFER__V8 __m256 infer__v8_load_i8(const void *from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(infer__load_8_bytes(from)));
+}
+
+INFER__V8 __m256 infer__v8_load_u4(const uint8_t *from, int shift) {
+    const __m256i bytes = _mm256_cvtepu8_epi32(infer__load_8_bytes(from));
+    return _mm256_cvtepi32_ps(_mm256_and_si256(_mm256_srli_epi32(bytes, shift), _mm256_set1_epi32(15)));
+}
+
+INFER__V8 __m256 infer__v8_to_exponent(__m256 a) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(a), 23));
+}
+
+INFER__V8 __m256 infer__v8_exponent_of(__m256 a) {
+    return _mm256_fmsub_ps(_mm256_cvtepi32_ps(_mm256_castps_si256(a)), _mm256_set1_ps(1.0f / (1 << 23)),
+                           _mm256_set1_ps(127));
+}
+
+INFER__V8 float infer__v8_sum(__m256 a) {
+    __m128 half = _mm_add_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+    half = _mm_add_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_add_ss(half, _mm_movehdup_ps(half)));
+}
+
+INFER__V8 float infer__v8_greatest(__m256 a) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+}
+
+INFER__V8 void infer__v8_sum_four(const __m256 *vectors, float *sums) {
+    const __m256 all = _mm256_hadd_ps(_mm256_hadd_ps(vectors[0], vectors[1]), _mm256_hadd_ps(vectors[2], vectors[3]));
+    _mm_storeu_ps(sums, _mm_add_ps(_mm256_castps256_ps128(all), _mm256_extractf128_ps(all, 1)));
+}
+
+/* Halves are exchanged by the loads, which spares the port that shuffles. */
+INFER__V8 void infer__v8_transpose(const float *from, size_t from_stride, float *to, size_t to_stride) {
+    INFER__EACH(half, 2) {
+        __m256 rows[4];
+        INFER__EACH(i, 4) {
+            const float *low = from + i * from_stride + 4 * half;
+            rows[i] =
+                _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)), _mm_loadu_ps(low + 4 * from_stride), 1);
+        }
+        const __m256 low_01 = _mm256_unpacklo_ps(rows[0], rows[1]), high_01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+        const __m256 low_23 = _mm256_unpacklo_ps(rows[2], rows[3]), high_23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+        _mm256_storeu_ps(to + (4 * half + 0) * to_stride, _mm256_shuffle_ps(low_01, low_23, 0x44));
+        _mm256_storeu_ps(to + (4 * half + 1) * to_stride, _mm256_shuffle_ps(low_01, low_23, 0xee));
+        _mm256_storeu_ps(to + (4 * half + 2) * to_stride, _mm256_shuffle_ps(high_01, high_23, 0x44));
+        _mm256_storeu_ps(to + (4 * half + 3) * to_stride, _mm256_shuffle_ps(high_01, high_23, 0xee));
+    }
+}
+
+/* ---- 32 bytes, for spans.c ---- */
+
+/* clang-format off */
+INFER__V8 void infer__v8_store_ints(void *to, __m256i a) { _mm256_storeu_si256((__m256i *)to, a); }
+INFER__V8 __m256i infer__v8_splat_int(uint32_t value) { return _mm256_set1_epi32((int)value); }
+INFER__V8 __m256i infer__v8_load_twice(const void *from) { return _mm256_broadcastsi128_si256(infer__load_16_bytes(from)); }
+INFER__V8 __m256i infer__v8_and(__m256i a, __m256i b) { return _mm256_and_si256(a, b); }
+INFER__V8 __m256i infer__v8_or(__m256i a, __m256i b) { return _mm256_or_si256(a, b); }
+INFER__V8 __m256i infer__v8_xor(__m256i a, __m256i b) { return _mm256_xor_si256(a, b); }
+INFER__V8 __m256i infer__v8_add_bytes(__m256i a, __m256i b) { return _mm256_add_epi8(a, b); }
+INFER__V8 __m256i infer__v8_sub_bytes(__m256i a, __m256i b) { return _mm256_sub_epi8(a, b); }
+INFER__V8 __m256i infer__v8_equal_bytes(__m256i a, __m256i b) { return _mm256_cmpeq_epi8(a, b); }
+INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256_srlv_epi32(a, right); }
+/* Each half looks in its own half of the table. An index of -1 gives 0. */
+INFER__V8 __m256i infer__v8_look_up(__m256i table, __m256i indices) { return _mm256_shuffle_epi8(table, indices); }
+INFER__V8 __m256 infer__v8_from_bits(__m256i a) { return _mm256_castsi256_ps(a); }
+/* clang-format on */
+
+/* Shifts words to the right, or to the left by a negative count. */
+INFER__V8 __m256i infer__v8_shift(__m256i a, int right) {
+    return right > 0 ? _mm256_srli_epi32(a, right) : right < 0 ? _mm256_slli_epi32(a, -right) : a;
+}
+
+INFER__V8 __m256i infer__v8_from_quarters(uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
+    return _mm256_set_epi64x((int64_t)d, (int64_t)c, (int64_t)b, (int64_t)a);
+}
+
+INFER__V8 __m256 infer__v8_splat_f16(const uint8_t *from) {
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)infer__load_u16(from)));
+}
+
+INFER__V8 __m256 infer__v8_gather_f16(const uint8_t *from, size_t stride) {
+    short halves[8];
+    INFER__EACH(i, 8) halves[i] = (short)infer__load_u16(from + i * stride);
+    return _mm256_cvtph_ps(
+        _mm_setr_epi16(halves[0], halves[1], halves[2], halves[3], halves[4], halves[5], halves[6], halves[7]));
+}
+
+/* Four times one lane, then four times the next. */
+INFER__V8 __m256 infer__v8_spread(__m256 a, int low) {
+    const int high = low + 1;
+    return _mm256_permutevar8x32_ps(a, _mm256_setr_epi32(low, low, low, low, high, high, high, high));
+}
+
+/* The greater magnitude, or NaN if either is. `a` is not negative. */
+INFER__V8 __m256 infer__v8_wider(__m256 a, __m256 b) {
+    const __m256i magnitude = _mm256_and_si256(_mm256_castps_si256(b), _mm256_set1_epi32(INT32_MAX));
+    return _mm256_castsi256_ps(_mm256_max_epi32(_mm256_castps_si256(a), magnitude));
+}
+
+/* Rounds four vectors to bytes. */
+INFER__V8 __m256i infer__v8_to_bytes(const __m256 *vectors) {
+    const __m256i low = _mm256_packs_epi32(_mm256_cvtps_epi32(vectors[0]), _mm256_cvtps_epi32(vectors[1]));
+    const __m256i high = _mm256_packs_epi32(_mm256_cvtps_epi32(vectors[2]), _mm256_cvtps_epi32(vectors[3]));
+    return _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+/* Each lane is the sum of four codes times four inputs, which are above -128. */
+INFER__V8 __m256i infer__v8_dot(infer__code_range range, __m256i codes, __m256i inputs) {
+    const __m256i pairs = range == INFER__CODES_SIGNED
+                              ? _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(inputs, codes))
+                              : _mm256_maddubs_epi16(codes, inputs);
+    return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+
+/* ---- Sixteen floats ---- */
+
+typedef __m512 infer__v16_floats;
+typedef __m512i infer__v16_ints;
+enum { infer__v16_lanes = 16 };
+
+/* Some forms take a mask of all lanes, since g++ 12 warns inside those that take none. */
+#define INFER__ALL ((__mmask16)0xffff)
+
+/* clang-format off */
+INFER__V16 __m512i infer__v16_load_ints(const void *from) { return _mm512_loadu_si512(from); }
+INFER__V16 __m512i infer__v16_splat_int(uint32_t value) { return _mm512_set1_epi32((int)value); }
+INFER__V16 __m512 infer__v16_to_floats(__m512i a) { return _mm512_maskz_cvtepi32_ps(INFER__ALL, a); }
+INFER__V16 __m512 infer__v16_load(const void *from) { return _mm512_loadu_ps(from); }
+INFER__V16 void infer__v16_store(float *to, __m512 a) { _mm512_storeu_ps(to, a); }
+INFER__V16 __m512 infer__v16_splat(float value) { return _mm512_set1_ps(value); }
+INFER__V16 __m512 infer__v16_sub(__m512 a, __m512 b) { return _mm512_sub_ps(a, b); }
+INFER__V16 __m512 infer__v16_mul(__m512 a, __m512 b) { return _mm512_mul_ps(a, b); }
+INFER__V16 __m512 infer__v16_fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
+INFER__V16 __m256 infer__v16_low(__m512 a) { return _mm512_maskz_extractf32x8_ps(0xff, a, 0); }
+INFER__V16 __m256 infer__v16_high(__m512 a) { return _mm512_maskz_extractf32x8_ps(0xff, a, 1); }
+INFER__V16 __m256 infer__v16_fold(__m512 a) { return _mm256_add_ps(infer__v16_low(a), infer__v16_high(a)); }
+/* clang-format on */
+
+INFER__V16 __m512 infer__v16_load_f16(const uint8_t *from) {
+    return _mm512_maskz_cvtph_ps(INFER__ALL, infer__v8_load_ints(from));
+}
+
+INFER__V16 __m512 infer__v16_load_bf16(const uint8_t *from) {
+    const __m512i words = _mm512_maskz_cvtepu16_epi32(INFER__ALL, infer__v8_load_ints(from));
+    return _mm512_castsi512_ps(_mm512_maskz_slli_epi32(INFER__ALL, words, 16));
+}
+
+INFER__V16 __m512 infer__v16_load_i8(const uint8_t *from) {
+    return infer__v16_to_floats(_mm512_maskz_cvtepi8_epi32(INFER__ALL, infer__load_16_bytes(from)));
+}
+
+INFER__V16 __m512 infer__v16_load_u4(const uint8_t *from, int shift) {
+    const __m128i bytes = _mm_and_si128(_mm_srli_epi32(infer__load_16_bytes(from), shift), _mm_set1_epi8(15));
+    return infer__v16_to_floats(_mm512_maskz_cvtepi8_epi32(INFER__ALL, bytes));
+}
+
+INFER__V16 void infer__v16_sum_four(const __m512 *vectors, float *sums) {
+    __m256 folded[4];
+    INFER__EACH(i, 4) folded[i] = infer__v16_fold(vectors[i]);
+    infer__v8_sum_four(folded, sums);
+}
+
+INFER__V16 __m512 infer__v16_splat_f16(const uint8_t *from) {
+    return _mm512_maskz_cvtph_ps(INFER__ALL, _mm256_set1_epi16((short)infer__load_u16(from)));
+}
+
+INFER__V16 void infer__v16_transpose(const float *from, size_t from_stride, float *to, size_t to_stride) {
+    infer__v8_transpose(from, from_stride, to, to_stride);
+}
+
+/* ---- Tiles of codes. A step takes two words from each of two vectors' worth of rows, and adds their products with
+ * four inputs to the sums. After a group's steps, the sums are settled into one 32-bit integer a row. ---- */
+
+INFER__V8 void infer__avx2_step(infer__code_range range, __m256i sums[][2], const float *tile,
+                                const infer__input_span *const *inputs, size_t at) {
+    const __m256i ones = _mm256_set1_epi16(1);
+    const size_t together = range == INFER__CODES_TO_63 ? 2 : 1;
+    INFER__EACH(word, 2) {
+        if (word % together) continue;
+        INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 2) {
+            const float *codes = tile + word * INFER__TILE_ROWS + 8 * i;
+            const uint8_t *input = (const uint8_t *)inputs[j]->codes + at + 4 * word;
+            const __m256i first = infer__v8_splat_int(infer__load_u32(input));
+            if (range == INFER__CODES_SIGNED) {
+                sums[j][i] = _mm256_add_epi32(sums[j][i], infer__v8_dot(range, infer__v8_load_ints(codes), first));
+            } else if (range == INFER__CODES_TO_15) {
+                sums[j][i] = _mm256_add_epi16(sums[j][i], _mm256_maddubs_epi16(infer__v8_load_ints(codes), first));
+            } else {
+                const __m256i second = infer__v8_splat_int(infer__load_u32(input + 4));
+                const __m256i pairs =
+                    _mm256_add_epi16(_mm256_maddubs_epi16(infer__v8_load_ints(codes), first),
+                                     _mm256_maddubs_epi16(infer__v8_load_ints(codes + INFER__TILE_ROWS), second));
+                sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
+            }
+            INFER__PIN(sums[j][i]);
+        }
+    }
+}
+
+INFER__V8 __m256i infer__avx2_settle(infer__code_range range, __m256i sums[][2], size_t input, size_t vector) {
+    return range == INFER__CODES_TO_15 ? _mm256_madd_epi16(sums[input][vector], _mm256_set1_epi16(1))
+                                       : sums[input][vector];
+}
+
+INFER__V16 void infer__avx512_step(infer__code_range range, __m512i sums[][2], const float *tile,
+                                   const infer__input_span *const *inputs, size_t at) {
+    (void)range;
+    INFER__EACH(word, 2) INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 2) {
+        const __m512i input = infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j]->codes + at + 4 * word));
+        sums[j][i] =
+            _mm512_dpbusd_epi32(sums[j][i], infer__v16_load_ints(tile + word * INFER__TILE_ROWS + 16 * i), input);
+    }
+}
+
+INFER__V16 __m512i infer__avx512_settle(infer__code_range range, __m512i sums[][2], size_t input, size_t vector) {
+    (void)range;
+    return sums[input][vector];
+}
+
+/* VNNI takes codes without a sign, so 128 moves from the offsets to the codes. */
+INFER__V16_TARGET static void infer__avx512_arrange_codes(infer__span_form form, float *tile) {
+    float *scales = tile + (size_t)INFER__SPAN / 4 * INFER__TILE_ROWS;
+    const size_t scale_count = (size_t)form.groups * INFER__TILE_ROWS;
+    if (form.range != INFER__CODES_SIGNED) return;
+    for (; tile < scales; tile += 16) {
+        _mm512_storeu_si512(tile, _mm512_xor_si512(infer__v16_load_ints(tile), infer__v16_splat_int(0x80808080)));
+    }
+    for (size_t i = 0; i < scale_count; i += 16) {
+        infer__v16_store(scales + scale_count + i, infer__v16_mul(infer__v16_load(scales + i), infer__v16_splat(-128)));
+    }
+}
