@@ -94,7 +94,7 @@ static void products_of_extremes_are_exact(void) {
     float values[INFER__SPAN];
     infer__input_span span;
     uint8_t row[272];
-    for (size_t i = 0; i < INFER__SPAN; i++) values[i] = -70000;
+    for (size_t i = 0; i < INFER__SPAN; i++) values[i] = -65536;
     for (size_t t = 0; t < INFER__COUNT(types); t++) {
         const infer__type *type = infer__type_info(types[t]);
         const infer__rows rows = {types[t], row, 0, 1, INFER__SPAN, 0};

@@ -7,6 +7,8 @@
 #include "simd/arm.c"
 #endif
 #ifdef INFER__CODE_KERNELS
+#include "simd/read.c"
+#include "simd/read_codebook.c"
 #include "simd/spans.c"
 #endif
 #include "simd/levels.c"

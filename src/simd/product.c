@@ -27,11 +27,6 @@ static infer__rows infer__float_rows(const float *values, size_t stride, size_t 
     return rows;
 }
 
-/* Whether a product reads its inputs' `spans`, and not their `values`. */
-static int infer__takes_spans(const infer__simd *simd, infer_type type) {
-    return simd->multiply_codes && infer__type_info(type)->unpack;
-}
-
 /* Inputs past the last repeat it. */
 static size_t infer__input_index(const infer__inputs *inputs, size_t i) {
     i = INFER__MIN(i, inputs->count - 1);
@@ -81,6 +76,11 @@ static void infer__multiply_as_floats(const infer__simd *simd, infer__rows rows,
 
 #ifdef INFER__CODE_KERNELS
 
+/* Whether a product reads its inputs' `spans`, and not their `values`. */
+static int infer__takes_spans(const infer__simd *simd, infer_type type) {
+    return simd->multiply_codes && infer__span_kernels_for(type);
+}
+
 /* Fills an input's spans from its values. */
 static void infer__round_input(const infer__inputs *inputs, size_t index, size_t width) {
     const float *values = inputs->values + index * inputs->stride;
@@ -112,7 +112,7 @@ static void infer__dot_codes(const infer__span_kernels *kernels, infer__rows row
                              size_t input_stride, float *sums, infer__product_room *room) {
     const uint32_t whole = rows.width / INFER__SPAN * INFER__SPAN;
     if (whole == rows.width) {
-        kernels->dot(rows, input, input_stride, sums);
+        kernels->dot(kernels, rows, input, input_stride, sums);
         return;
     }
     /* The last rows have too little after them to read on into. */
@@ -120,12 +120,13 @@ static void infer__dot_codes(const infer__span_kernels *kernels, infer__rows row
     infer__rows last = rows;
     float tails[INFER__SPAN / 32];
     rows.count -= last_count;
-    kernels->dot(rows, input, input_stride, sums);
+    kernels->dot(kernels, rows, input, input_stride, sums);
     last.data += rows.count * rows.stride;
     last.count = last_count;
-    kernels->dot(infer__whole_spans(last, whole, room->tile), input + whole / INFER__SPAN * input_stride, 0, tails);
+    kernels->dot(kernels, infer__whole_spans(last, whole, room->tile), input + whole / INFER__SPAN * input_stride, 0,
+                 tails);
     last.width = whole;
-    kernels->dot(last, input, input_stride, sums + rows.count);
+    kernels->dot(kernels, last, input, input_stride, sums + rows.count);
     for (size_t i = 0; i < last_count; i++) sums[rows.count + i] += tails[i];
 }
 
@@ -133,7 +134,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
                                      float *sums, infer__product_room *room) {
     const infer__span_kernels *kernels = infer__span_kernels_for(rows.type);
     const infer__type *type = infer__type_info(rows.type);
-    if (inputs->count <= INFER__FEW_INPUTS && kernels->dot) {
+    if (inputs->count <= INFER__FEW_INPUTS) {
         rows.ahead = INFER__READ_AHEAD;
         for (size_t j = 0; j < inputs->count; j++) {
             infer__dot_codes(kernels, rows, inputs->spans + infer__input_index(inputs, j), inputs->span_stride,
@@ -158,6 +159,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
 }
 
 #else
+#define infer__takes_spans(simd, type) 0
 #define infer__round_input(inputs, index, width) ((void)(inputs))
 #define infer__multiply_as_codes infer__multiply_as_floats
 #endif

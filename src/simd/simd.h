@@ -41,7 +41,7 @@
 #if defined(__clang__) && defined(__OPTIMIZE__)
 #define INFER__EACH(i, count) _Pragma("unroll") for (size_t i = 0; i < (count); i++) /* NOLINT */
 #elif __GNUC__ >= 8
-#define INFER__EACH(i, count) _Pragma("GCC unroll 16") for (size_t i = 0; i < (count); i++)
+#define INFER__EACH(i, count) _Pragma("GCC unroll 32") for (size_t i = 0; i < (count); i++)
 #else
 #define INFER__EACH(i, count) for (size_t i = 0; i < (count); i++) /* NOLINT */
 #endif

@@ -109,7 +109,8 @@ INFER__TARGET static void INFER__V(activate)(infer__activation kind, float limit
                                            ? INFER__V(line)(INFER__V(mul)(x, x), -0.0713548163f, -1.59576912f)
                                            : INFER__V(splat)(slope);
             const INFER__FLOATS bottom = INFER__V(add)(INFER__V(exp)(INFER__V(mul)(x, rate)), INFER__V(splat)(1));
-            x = INFER__V(div)(kind == INFER__ACTIVATION_TANH ? INFER__V(line)(bottom, -limit, 2 * limit) : x, bottom);
+            x = INFER__V(div)(kind == INFER__ACTIVATION_TANH ? INFER__V(splat)(2 * limit) : x, bottom);
+            if (kind == INFER__ACTIVATION_TANH) x = INFER__V(line)(x, 1, -limit);
         }
         INFER__V(store_some)(values + at, count - at, INFER__V(mul)(x, y));
     }
