@@ -345,7 +345,8 @@ static size_t count_run(char byte) {
 
 /* Quadratic time or recursion would not come back from these. */
 static void long_runs_of_one_character_are_cut(void) {
-    static const char *const names[] = {"gpt-2", "llama-bpe", "gpt-4o", "deepseek-v3", "deepseek-coder"};
+    static const char *const names[] = {"gpt-2",          "llama-bpe",    "gpt-4o", "deepseek-v3",
+                                        "deepseek-coder", "deepseek-llm", "kimi-k2"};
     for (size_t i = 0; i < INFER__COUNT(names); i++) {
         start_byte_level(names[i]);
         CHECK(count_run('a') == LONG_RUN && count_run(' ') == LONG_RUN && count_run('.') == 0 && count_run('A') == 0);

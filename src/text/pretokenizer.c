@@ -67,19 +67,33 @@ static const char *infer__match_gpt4_style(const char *at, const char *end, unsi
     return stop > at ? stop : infer__match_non_word(at, end, digits, INFER__SIGNS & ~letters, "\r\n");
 }
 
+static const char *infer__match_han(const char *at, const char *end) {
+    static const infer__character_range han[] = {{0x2e80, 0x2fd5}, {0x3005, 0x3005}, {0x3007, 0x3007},
+                                                 {0x3021, 0x3029}, {0x3038, 0x303b}, {0x3400, 0x4dbf},
+                                                 {0x4e00, 0x9fff}, {0xf900, 0xfad9}, {0x20000, 0x323af}};
+    return infer__skip_ranges(at, end, han, INFER__COUNT(han));
+}
+
+static infer__character infer__word_character_at(const char *at, const char *end, int without_han) {
+    infer__character character = infer__character_at(at, end);
+    if (without_han && infer__match_han(at, character.next) > at) character.class_bit = 0;
+    return character;
+}
+
 /* [^\r\nLN]?[upper]*[lower]+|[^\r\nLN]?[upper]+[lower]*, where caseless letters and marks count as both. */
-static const char *infer__match_cased_word(const char *at, const char *end) {
+static const char *infer__match_cased_word(const char *at, const char *end, int without_han) {
     const unsigned both = INFER__CLASS_CASELESS | INFER__CLASS_MARK;
     const char *start = infer__skip_some(at, end, INFER__WORD_PREFIX & ~both, 1);
-    const char *stop = start, *after_both = NULL;
+    const char *stop = start, *after_lower = NULL;
+    unsigned letters = INFER__CLASS_UPPER | INFER__CLASS_LOWER | both;
     for (;;) {
-        const infer__character character = infer__character_at(stop, end);
-        if (character.class_bit == INFER__CLASS_LOWER) return infer__skip_all(stop, end, INFER__CLASS_LOWER | both);
-        if (!(character.class_bit & (INFER__CLASS_UPPER | both))) break;
+        const infer__character character = infer__word_character_at(stop, end, without_han);
+        if (!(character.class_bit & letters)) break;
         stop = character.next;
-        if (character.class_bit & both) after_both = stop;
+        if (character.class_bit == INFER__CLASS_LOWER) letters = INFER__CLASS_LOWER | both;
+        if (character.class_bit != INFER__CLASS_UPPER) after_lower = stop;
     }
-    if (after_both) return after_both;
+    if (after_lower) return after_lower;
     return stop > start ? stop : at;
 }
 
@@ -108,14 +122,23 @@ static const char *infer__match_qwen35(const char *at, const char *end) {
 
 /* cased-word(?i:contraction)?|non-word */
 static const char *infer__match_gpt4o(const char *at, const char *end) {
-    const char *stop = infer__match_cased_word(at, end);
+    const char *stop = infer__match_cased_word(at, end, 0);
     if (stop > at) return infer__match_contraction(stop, end, 1);
     return infer__match_non_word(at, end, 3, INFER__SIGNS, "\r\n/");
 }
 
+/* Han+|cased-word-without-Han(?i:contraction)?|non-word */
+static const char *infer__match_kimi(const char *at, const char *end) {
+    const char *stop = infer__match_han(at, end);
+    if (stop > at) return stop;
+    stop = infer__match_cased_word(at, end, 1);
+    if (stop > at) return infer__match_contraction(stop, end, 1);
+    return infer__match_non_word(at, end, 3, INFER__SIGNS, "\r\n");
+}
+
 /* cased-word|non-word */
 static const char *infer__match_tekken(const char *at, const char *end) {
-    const char *stop = infer__match_cased_word(at, end);
+    const char *stop = infer__match_cased_word(at, end, 0);
     return stop > at ? stop : infer__match_non_word(at, end, 1, INFER__SIGNS, "\r\n/");
 }
 
@@ -169,9 +192,60 @@ static const char *infer__match_asian_scripts(const char *at, const char *end) {
     return infer__skip_ranges(at, end, ranges, INFER__COUNT(ranges));
 }
 
+/* \s?[ranges]+ */
+static const char *infer__match_spaced_ranges(const char *at, const char *end, const infer__character_range *ranges,
+                                              size_t count) {
+    const char *start = infer__skip_some(at, end, INFER__CLASS_SPACE, 1);
+    const char *stop = infer__skip_ranges(start, end, ranges, count);
+    return stop > start || start == at ? stop : infer__skip_ranges(at, start, ranges, count);
+}
+
+/* DeepSeek's list of the letters that have case. */
+static const char *infer__match_listed_letters(const char *at, const char *end) {
+    static const infer__character_range ranges[] = {
+        {0x41, 0x5a},       {0x61, 0x7a},       {0xb5, 0xb5},       {0xc0, 0xd6},       {0xd8, 0xf6},
+        {0xf8, 0x1ba},      {0x1bc, 0x1bf},     {0x1c4, 0x293},     {0x295, 0x2af},     {0x370, 0x373},
+        {0x376, 0x377},     {0x37b, 0x37d},     {0x37f, 0x37f},     {0x386, 0x386},     {0x388, 0x38a},
+        {0x38c, 0x38c},     {0x38e, 0x3a1},     {0x3a3, 0x3f5},     {0x3f7, 0x481},     {0x48a, 0x52f},
+        {0x531, 0x556},     {0x10a0, 0x10c5},   {0x13a0, 0x13f5},   {0x13f8, 0x13fd},   {0x1c90, 0x1cba},
+        {0x1cbd, 0x1cbf},   {0x1d00, 0x1d2b},   {0x1d6b, 0x1d77},   {0x1d79, 0x1d9a},   {0x1e00, 0x1f15},
+        {0x1f18, 0x1f1d},   {0x1f20, 0x1f45},   {0x1f48, 0x1f4d},   {0x1f50, 0x1f57},   {0x1f59, 0x1f59},
+        {0x1f5b, 0x1f5b},   {0x1f5d, 0x1f5d},   {0x1f5f, 0x1f7d},   {0x1f80, 0x1fb4},   {0x1fb6, 0x1fbc},
+        {0x1fbe, 0x1fbe},   {0x1fc2, 0x1fc4},   {0x1fc6, 0x1fcc},   {0x1fd0, 0x1fd3},   {0x1fd6, 0x1fdb},
+        {0x1fe0, 0x1fec},   {0x1ff2, 0x1ff4},   {0x1ff6, 0x1ffc},   {0x2102, 0x2102},   {0x2107, 0x2107},
+        {0x210a, 0x2113},   {0x2115, 0x2115},   {0x2119, 0x211d},   {0x2124, 0x2124},   {0x2126, 0x2126},
+        {0x2128, 0x2128},   {0x212a, 0x212d},   {0x212f, 0x2134},   {0x2139, 0x2139},   {0x213c, 0x213f},
+        {0x2145, 0x2149},   {0x214e, 0x214e},   {0x2183, 0x2184},   {0x2c00, 0x2c7b},   {0x2c7e, 0x2ce4},
+        {0x2ceb, 0x2cee},   {0x2cf2, 0x2cf3},   {0xa640, 0xa66d},   {0xa680, 0xa69b},   {0xa722, 0xa76f},
+        {0xa771, 0xa787},   {0xa78b, 0xa78e},   {0xab70, 0xabbf},   {0xfb00, 0xfb06},   {0xfb13, 0xfb17},
+        {0xff21, 0xff3a},   {0xff41, 0xff5a},   {0x10400, 0x1044f}, {0x104b0, 0x104d3}, {0x104d8, 0x104fb},
+        {0x10c80, 0x10cb2}, {0x10cc0, 0x10cf2}, {0x118a0, 0x118df}, {0x1e900, 0x1e943}};
+    return infer__match_spaced_ranges(at, end, ranges, INFER__COUNT(ranges));
+}
+
+static const char *infer__match_listed_signs(const char *at, const char *end) {
+    static const infer__character_range ranges[] = {{'!', '/'},       {':', '~'},       {0x2018, 0x201f},
+                                                    {0x3000, 0x3002}, {0xff01, 0xff0f}, {0xff1a, 0xff5e}};
+    return infer__match_spaced_ranges(at, end, ranges, INFER__COUNT(ranges));
+}
+
+/* Cuts as \s+$ does, in linear time: by matching all that comes before those spaces. */
+static const char *infer__match_trimmed(const char *at, const char *end) {
+    for (const char *stop = at;;) {
+        const char *next = infer__skip_all(stop, end, INFER__CLASS_SPACE);
+        if (next == end) return stop > at ? stop : end;
+        stop = infer__character_at(next, end).next;
+    }
+}
+
+/* N+ */
+static const char *infer__match_number(const char *at, const char *end) {
+    return infer__skip_all(at, end, INFER__CLASS_NUMBER);
+}
+
 /* ---- The table ---- */
 
-enum { INFER__MAX_PATTERNS = 5 };
+enum { INFER__MAX_PATTERNS = 6 };
 
 enum {
     INFER__WHOLE_WORDS = 1, /* a word that is a token is taken as it is, whatever the merges would make of it */
@@ -188,19 +262,25 @@ typedef struct infer__pretokenizer {
 static const infer__pretokenizer infer__pretokenizers[] = {
     {"gpt-2 phi-2 mpt olmo jais gigachat a.x-4.0 mellum exaone4 trillion granite-docling", 0, {infer__match_gpt2}},
     {"smollm starcoder refact command-r codeshell exaone minerva-7b", 0, {infer__match_digit, infer__match_gpt2}},
-    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2",
+    {"llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2",
      INFER__WHOLE_WORDS | INFER__ADDS_BOS,
      {infer__match_llama3}},
-    {"dbrx smaug-bpe glm4 chatglm-bpe", 0, {infer__match_llama3}},
+    {"dbrx smaug-bpe chatglm-bpe", 0, {infer__match_llama3}},
+    {"glm4", INFER__WHOLE_WORDS, {infer__match_llama3}},
     {"qwen2 deepseek-r1-qwen stablelm2 megrez hunyuan kormo solar-open grok-2", 0, {infer__match_qwen2}},
     {"qwen35", 0, {infer__match_qwen35}},
     {"gpt-4o llama4 minimax-m2", 0, {infer__match_gpt4o}},
-    {"tekken", INFER__WHOLE_WORDS | INFER__ADDS_BOS, {infer__match_tekken}},
+    {"kimi-k2", 0, {infer__match_kimi}},
+    {"tekken pixtral", INFER__WHOLE_WORDS | INFER__ADDS_BOS, {infer__match_tekken}},
     {"deepseek-v3 hunyuan-dense", 0, {infer__match_three_digits, infer__match_han_and_kana, infer__match_deepseek3}},
     {"deepseek-coder",
      0,
      {infer__match_newline, infer__match_letters, infer__match_punctuation, infer__match_asian_scripts,
       infer__match_digit}},
+    {"deepseek-llm",
+     0,
+     {infer__match_newline, infer__match_listed_letters, infer__match_listed_signs, infer__match_trimmed,
+      infer__match_asian_scripts, infer__match_number}},
 };
 
 /* NULL if the name is unknown. */

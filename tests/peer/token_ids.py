@@ -19,13 +19,15 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, tr
 INFER = Path(__file__).resolve().parents[2] / "build" / "infer"
 
 # gpt-4o, pixtral and bert-bge are left to the other checks: llama.cpp departs from those models on combining marks.
-VOCABULARIES = ["llama-spm", "gpt-2", "llama-bpe", "qwen2", "starcoder", "deepseek-coder", "deepseek-v3", "glm4"]
+# So is glm4, whose whole words b9222 does not take as they are.
+VOCABULARIES = ["llama-spm", "gpt-2", "llama-bpe", "qwen2", "starcoder", "deepseek-coder", "deepseek-v3"]
 
 # The expressions in the models' own tokenizer.json files.
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 PREFIX = r"[^\r\n\p{L}\p{N}]?"
 UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
 LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+NOT_HAN = r"[^\p{Han}]"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 EXPRESSIONS = {
@@ -38,6 +40,12 @@ EXPRESSIONS = {
         f"{PREFIX}{UPPER}*{LOWER}+{CONTRACTION}?|{PREFIX}{UPPER}+{LOWER}*{CONTRACTION}?|"
         r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
     ],
+    "kimi-k2": [
+        r"\p{Han}+|"
+        f"{PREFIX}[{UPPER}&&{NOT_HAN}]*[{LOWER}&&{NOT_HAN}]+{CONTRACTION}?|"
+        f"{PREFIX}[{UPPER}&&{NOT_HAN}]+[{LOWER}&&{NOT_HAN}]*{CONTRACTION}?|"
+        r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
+    ],
     "tekken": [f"{PREFIX}{UPPER}*{LOWER}+|{PREFIX}{UPPER}+{LOWER}*|" r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES],
     "deepseek-v3": [
         r"\p{N}{1,3}",
@@ -45,7 +53,16 @@ EXPRESSIONS = {
         r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + SPACES,
     ],
     "deepseek-coder": [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", r"[\x{800}-\x{9fa5}\x{ac00}-\x{d7ff}]+", r"\p{N}"],
+    "deepseek-llm": [
+        r"[\r\n]",
+        r"\s?[\p{Lu}\p{Ll}\p{Lt}]+",  # which the model spells out as ranges
+        r"\s?[!-/:-~\x{ff01}-\x{ff0f}\x{ff1a}-\x{ff5e}\x{2018}-\x{201f}\x{3000}-\x{3002}]+",
+        r"\s+$",
+        r"[\x{800}-\x{9fa5}\x{ac00}-\x{d7ff}]+",
+        r"\p{N}+",
+    ],
 }
+EXPRESSIONS["glm4"] = EXPRESSIONS["llama-bpe"]
 
 # A character of every class, and each string that some expression singles out.
 ATOMS = [
@@ -122,7 +139,7 @@ def same_as_expression(name, model):
     """The merges are learnt from uncut text, so a cut in the wrong place changes the ids."""
     text = random_text()
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    peer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "tekken")))
+    peer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "glm4", "tekken")))
     peer.pre_tokenizer = to_bytes
     trainer = trainers.BpeTrainer(vocab_size=6000, initial_alphabet=to_bytes.alphabet(), show_progress=False)
     trained = train(peer, trainer, text)
