@@ -74,9 +74,11 @@ typedef struct infer__runner infer__runner;
 struct infer__runner {
     uint64_t page_bytes[INFER__PAGE_KINDS]; /* 0 for a kind that the plan has no use for */
     uint64_t max_slab_bytes;                /* never less than one page */
-    /* Gives `bytes` of adjacent room for pages, which lasts as long as the runner. */
+    /* Gives `bytes` of adjacent room for pages. */
     int (*add_slab)(infer__runner *runner, infer__page_kind kind, uint64_t bytes, infer__page *first_page,
                     infer_error *err);
+    /* Takes back a slab that no batch will use again. The others last as long as the runner. */
+    void (*free_slab)(infer__runner *runner, infer__page first_page);
     int (*copy_page)(infer__runner *runner, infer__page_kind kind, infer__page to, infer__page from, infer_error *err);
     /* A whole page in the portable form of cells.c, with these types for keys and values. Neither disturbs outputs. */
     infer_type cell_types[2];
