@@ -6,10 +6,11 @@
 #include "tiny_model.h"
 
 static const char *const fixture_names[] = {
-    "qwen35",         "qwen35moe", "qwen3moe",   "llama-experts", "gemma3",       "gemma4",        "gemma4-shared",
-    "gemma4-experts", "gpt-oss",   "phi3",       "phi3-long",     "mistral3",     "granite",       "smollm3",
-    "gpt2",           "lfm2",      "lfm2moe",    "deepseek2",     "deepseek2-v3", "deepseek2-old", "nemotron_h",
-    "nemotron_h_moe", "bert-mean", "bert-first", "bert-rank",     "nomic-bert",   "qwen3-last",    "qwen3-rank"};
+    "qwen35",     "qwen35moe",     "qwen3moe",       "llama-experts", "gemma2",         "gemma3",
+    "gemma4",     "gemma4-shared", "gemma4-experts", "gpt-oss",       "phi3",           "phi3-long",
+    "mistral3",   "granite",       "smollm3",        "gpt2",          "lfm2",           "lfm2moe",
+    "deepseek2",  "deepseek2-v3",  "deepseek2-old",  "nemotron_h",    "nemotron_h_moe", "bert-mean",
+    "bert-first", "bert-rank",     "nomic-bert",     "qwen3-last",    "qwen3-rank"};
 
 enum {
     FIXTURE_COUNT = sizeof fixture_names / sizeof fixture_names[0],

@@ -120,6 +120,9 @@ static void missing_parts_are_named(void) {
 static void unsupported_parts_are_named(void) {
     tiny_spec spec = odd_spec("mamba");
     CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, "'mamba'"));
+    spec = odd_spec("a-long-name-leaves-room-for-the-list");
+    CHECK(
+        is_refused(&spec, INFER_ERROR_UNSUPPORTED, infer__architectures[INFER__COUNT(infer__architectures) - 1].name));
     spec = odd_spec("llama");
     spec.extra_tensor = "blk.0.time_mix_key.weight";
     CHECK(is_refused(&spec, INFER_ERROR_UNSUPPORTED, spec.extra_tensor));

@@ -100,6 +100,10 @@ FIXTURES = {
     "llama-experts": Fixture(
         "MixtralForCausalLM", DECODER | {"num_local_experts": 4, "intermediate_size": 32, "tie_word_embeddings": False}
     ),
+    "gemma2": Fixture(
+        "Gemma2ForCausalLM",
+        DECODER | {"sliding_window": 12, "query_pre_attn_scalar": 16, "attn_logit_softcapping": 2.0},
+    ),
     "gemma3": Fixture(
         "Gemma3ForCausalLM",
         DECODER

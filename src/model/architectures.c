@@ -37,6 +37,7 @@ typedef struct infer__architecture {
 static const infer__architecture infer__architectures[] = {
     {"bert", INFER__GPT2 | INFER__ENCODER, INFER__ACTIVATION_GELU, 0, 0},
     {"deepseek2", INFER__RAW_ROUTING, INFER__ACTIVATION_SILU, 0, 0},
+    {"gemma2", INFER__SPLIT_HALVES | INFER__SANDWICH_NORMS, INFER__ACTIVATION_GELU_TANH, 2, 0},
     {"gemma3", INFER__GEMMA, INFER__ACTIVATION_GELU_TANH, 6, 0},
     {"gemma4", INFER__GEMMA | INFER__VALUE_NORM, INFER__ACTIVATION_GELU_TANH, 6, 0},
     {"gpt-oss", INFER__SPLIT_HALVES | INFER__SMOOTH_YARN, INFER__ACTIVATION_CLAMPED_SILU, 2, 0},
@@ -67,6 +68,6 @@ static const infer__architecture *infer__find_architecture(const infer_gguf *ggu
         const size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, " %s", infer__architectures[i].name);
     }
-    infer__fail(err, INFER_ERROR_UNSUPPORTED, "architecture '%.32s' is not supported; these are:%s", name, known);
+    infer__fail(err, INFER_ERROR_UNSUPPORTED, "architecture '%.24s' is not supported; these are:%s", name, known);
     return NULL;
 }

@@ -45,12 +45,16 @@ static uint32_t infer__read_expanded_size(infer__builder *builder, const char *n
 }
 
 static float infer__standard_score_scale(infer__planner *planner, uint32_t head_size) {
+    enum { GEMMA2_27B_LAYERS = 46, GEMMA3_27B_LAYERS = 62 }; /* whose files leave out that their scale differs */
     infer__builder *builder = planner->builder;
-    enum { GEMMA3_27B_LAYERS = 62, GEMMA3_27B_DIVISOR = 168 }; /* which its files leave out */
+    const uint32_t layers = planner->plan->layer_count;
     if (infer__has_trait(builder, INFER__VALUE_NORM)) return 1;
-    const int is_27b =
-        infer__has_trait(builder, INFER__SANDWICH_NORMS) && planner->plan->layer_count == GEMMA3_27B_LAYERS;
-    return 1 / sqrtf((float)(is_27b ? (uint32_t)GEMMA3_27B_DIVISOR : head_size));
+    if (infer__has_trait(builder, INFER__SANDWICH_NORMS) &&
+        (layers == GEMMA2_27B_LAYERS || layers == GEMMA3_27B_LAYERS)) {
+        return sqrtf((float)infer__read_count(builder, "attention.head_count", 0, INFER__MAX_HEADS) /
+                     (float)planner->width);
+    }
+    return 1 / sqrtf((float)head_size);
 }
 
 /* What all the layers with this window have in common. */
@@ -73,6 +77,7 @@ static void infer__read_attention(infer__planner *planner, infer__attention *att
     const float scale =
         infer__standard_score_scale(planner, attention->latent_size ? attention->rotated_stride : attention->head_size);
     attention->scale = infer__read_number(builder, "attention.scale", INFER__OPTIONAL, scale);
+    attention->score_limit = infer__read_number(builder, "attn_logit_softcapping", INFER__OPTIONAL, 0);
     attention->heat = infer__read_number(builder, "attention.temperature_scale", INFER__OPTIONAL, 0);
     if (attention->heat > 0) {
         attention->heat_period =

@@ -142,6 +142,10 @@ static void infer__plan_classifier(infer__planner *planner, infer__norm norm) {
     infer__builder *builder = planner->builder;
     infer__slot input = INFER__SLOT_RESIDUAL;
     if (planner->plan->is_bidirectional) {
+        if (!infer__has_weights(builder, "token_types")) {
+            INFER__REFUSE(builder, INFER_ERROR_UNSUPPORTED,
+                          "a classifier without token types, as DistilBERT's, is not supported");
+        }
         if (!infer__has_weights(builder, "cls")) {
             INFER__REFUSE(builder, INFER_ERROR_CORRUPT,
                           "the file lacks the classifier's pooler 'cls.weight', which some converters drop; its scores "
