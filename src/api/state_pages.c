@@ -156,7 +156,7 @@ static int infer__read_run(infer__cache *cache, infer__sequence *sequence, const
         uint32_t *state = &sequence->checkpoints[run.first].state;
         memcpy(page, *data, cache->plan->state_floats * sizeof(float));
         *data += cache->plan->state_floats * sizeof(float);
-        return infer__cache_take_page(cache, run.kind, 1, state, err) &&
+        return infer__cache_take_page(cache, sequence, run.kind, 1, state, err) &&
                runner->write_page(runner, run.kind, cache->pages[*state].address, page, err);
     }
     int ok = infer__sequence_own_pages(cache, sequence, run.kind, run.first * INFER__PAGE_TOKENS, run.end, err);

@@ -22,17 +22,31 @@ INFER__MAYBE_UNUSED static uint64_t infer__cache_bytes_for(const infer__cache *c
            2 * cache->pools[INFER__PAGE_STATE].page_bytes;
 }
 
-/* `wanted` counts this page and those that the caller will ask for next. */
-static int infer__cache_take_page(infer__cache *cache, infer__page_kind kind, uint32_t wanted, uint32_t *index,
-                                  infer_error *err) {
-    infer_error failure;
-    if (infer__pool_is_tight(cache, kind)) infer__evict_checkpoints(cache, kind, INFER__KEPT_SPARE);
-    if (!cache->pools[kind].free_count && !infer__cache_grow(cache, kind, wanted, &failure) &&
-        (failure.code != INFER_ERROR_OUT_OF_MEMORY ||
-         !infer__evict_checkpoints(cache, kind, 2 * INFER__KEPT_PROMPT - 1))) {
-        return infer__fail(err, failure.code, "%s", failure.message);
+/* Finds a free page when the pool could not grow: from other pools' idle slabs, or from checkpoints. */
+static int infer__cache_reclaim(infer__cache *cache, const infer__sequence *sequence, infer__page_kind kind,
+                                uint32_t wanted, infer_error *failure) {
+    const unsigned most = infer__expendable_worth(cache, sequence);
+    for (unsigned worth = 0; worth <= most && failure->code == INFER_ERROR_OUT_OF_MEMORY; worth = 2 * worth + 1) {
+        infer__evict_checkpoints(cache, &cache->pools[kind], worth);
+        if (cache->pools[kind].free_count) return 1;
+        const uint64_t held = infer__cache_bytes(cache, 0);
+        for (int other = 0; other < INFER__PAGE_KINDS; other++) infer__free_idle_slabs(cache, (infer__page_kind)other);
+        if (infer__cache_bytes(cache, 0) < held && infer__cache_grow(cache, kind, wanted, failure)) return 1;
     }
-    *index = infer__pool_take(cache, kind);
+    return 0;
+}
+
+/* `wanted` counts this page and those that the caller will ask for next. */
+static int infer__cache_take_page(infer__cache *cache, const infer__sequence *sequence, infer__page_kind kind,
+                                  uint32_t wanted, uint32_t *index, infer_error *err) {
+    const infer__page_pool *pool = &cache->pools[kind];
+    infer_error failure;
+    if (kind != INFER__PAGE_FULL && infer__pool_is_tight(cache, kind))
+        infer__evict_checkpoints(cache, pool, INFER__KEPT_SPARE);
+    if (!pool->free_count && !infer__cache_grow(cache, kind, wanted, &failure) &&
+        !infer__cache_reclaim(cache, sequence, kind, wanted, &failure))
+        return infer__fail(err, failure.code, "%s", failure.message);
+    *index = infer__cache_use_page(cache, kind);
     return 1;
 }
 
@@ -126,7 +140,7 @@ static int infer__sequence_own_page(infer__cache *cache, infer__sequence *sequen
     uint32_t page;
     while (list->count <= at) list->pages[list->count++] = INFER__NO_PAGE;
     if (list->pages[at] != INFER__NO_PAGE && cache->pages[list->pages[at]].references == 1) return 1;
-    if (!infer__cache_take_page(cache, kind, wanted, &page, err)) return 0;
+    if (!infer__cache_take_page(cache, sequence, kind, wanted, &page, err)) return 0;
     const infer__page address = cache->pages[page].address;
     if (list->pages[at] != INFER__NO_PAGE &&
         !cache->runner->copy_page(cache->runner, kind, address, list->addresses[at], err)) {
@@ -155,12 +169,14 @@ static int infer__sequence_find_state(infer__cache *cache, infer__sequence *sequ
     if (!infer__cache_has(cache, INFER__PAGE_STATE) || sequence->next_state != INFER__NO_PAGE) return 1;
     const infer__checkpoint *last = sequence->computed ? &sequence->checkpoints[sequence->checkpoint_count - 1] : NULL;
     const int is_own = last && cache->pages[last->state].references == 1;
-    if (is_own && count == 1 && last->reasons <= INFER__KEPT_SPARE && infer__pool_is_tight(cache, INFER__PAGE_STATE))
+    const unsigned reasons = last ? last->reasons : 0;
+    if (is_own && count == 1 && reasons <= INFER__KEPT_SPARE && infer__pool_is_tight(cache, INFER__PAGE_STATE))
         return 1;
     infer_error failure;
-    if (infer__cache_take_page(cache, INFER__PAGE_STATE, 1, &sequence->next_state, &failure)) return 1;
-    return (is_own && failure.code == INFER_ERROR_OUT_OF_MEMORY) ||
-           infer__fail(err, failure.code, "%s", failure.message);
+    if (infer__cache_take_page(cache, sequence, INFER__PAGE_STATE, 1, &sequence->next_state, &failure)) return 1;
+    const int overwrites =
+        is_own && failure.code == INFER_ERROR_OUT_OF_MEMORY && reasons <= infer__expendable_worth(cache, sequence);
+    return overwrites || infer__fail(err, failure.code, "%s", failure.message);
 }
 
 /* Finds the window pages and the state for a batch that computes `count` more positions. */
@@ -216,5 +232,6 @@ static void infer__cache_release(infer__cache *cache) {
         infer__release(cache->heap, sequence->tokens);
     }
     infer__release(cache->heap, cache->sequences);
+    infer__release(cache->heap, cache->slabs);
     infer__release(cache->heap, cache->pages);
 }

@@ -7,8 +7,14 @@
 typedef struct infer__cache_page {
     infer__page address;
     uint32_t references;
-    uint32_t next_free;
+    uint32_t next_free, slab;
 } infer__cache_page;
+
+typedef struct infer__slab {
+    infer__page address;
+    uint32_t page_count; /* 0 once it has been given back */
+    uint32_t free_count;
+} infer__slab;
 
 typedef struct infer__page_pool {
     uint64_t page_bytes; /* 0 if the plan has no use for the kind */
@@ -69,12 +75,14 @@ typedef struct infer__cache {
     const infer__plan *plan;
     infer__runner *runner;
     uint32_t max_length, batch_rows;
-    uint64_t max_bytes;          /* that its slabs may take in all; 0 for no limit */
+    uint64_t max_bytes;          /* of all slabs; 0 for no limit. Whoever sets it makes room by emptying sequences */
     uint64_t ample_bytes;        /* a pool this large gives up spare checkpoints sooner than grow */
     uint32_t checkpoint_spacing; /* of those left along a long prompt or reply */
     infer__page_pool pools[INFER__PAGE_KINDS];
     infer__cache_page *pages; /* of all kinds */
+    infer__page_pool retired; /* the entries of pages whose slabs were given back */
+    infer__slab *slabs;
     infer__sequence *sequences;
-    size_t page_capacity, sequence_capacity;
+    size_t page_capacity, slab_capacity, sequence_capacity;
     uint32_t page_count, free_count;
 } infer__cache;

@@ -53,6 +53,15 @@ static int infer__checker_add_slab(infer__runner *runner, infer__page_kind kind,
     return 1;
 }
 
+static void infer__checker_free_slab(infer__runner *runner, infer__page first_page) {
+    infer__checker *checker = (infer__checker *)runner;
+    infer__shadow_slab *slab = checker->slabs;
+    while (slab->device != first_page) slab++;
+    checker->device->free_slab(checker->device, slab->device);
+    checker->shadow->free_slab(checker->shadow, slab->shadow);
+    *slab = checker->slabs[--checker->slab_count];
+}
+
 static int infer__checker_copy_page(infer__runner *runner, infer__page_kind kind, infer__page to, infer__page from,
                                     infer_error *err) {
     const infer__checker *checker = (const infer__checker *)runner;
@@ -278,6 +287,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
     memcpy(checker->base.page_bytes, device->page_bytes, sizeof device->page_bytes);
     checker->base.max_slab_bytes = device->max_slab_bytes;
     checker->base.add_slab = infer__checker_add_slab;
+    checker->base.free_slab = device->free_slab ? infer__checker_free_slab : NULL;
     checker->base.copy_page = infer__checker_copy_page;
     memcpy(checker->base.cell_types, device->cell_types, sizeof device->cell_types);
     checker->base.read_page = infer__checker_read_page;
@@ -291,7 +301,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
     checker->plan = plan;
     checker->device = device;
     options.key_type = options.value_type = INFER_CACHE_F16;
-    infer__backend *reference = infer__cpu_backend_new(heap, plan, &infer__reference_kernels, threads, err);
+    infer__backend *reference = infer__cpu_backend_for(heap, plan, "reference", threads, NULL, err);
     if (reference) {
         checker->shadow = reference->new_runner(reference, heap, &options, err);
         reference->destroy(reference); /* a CPU runner keeps nothing of its back end's */

@@ -138,19 +138,24 @@ static void infer__sequence_rewind(infer__cache *cache, infer__sequence *sequenc
     if (sequence->checkpoint_count) sequence->checkpoints[sequence->checkpoint_count - 1].reasons |= reasons;
 }
 
-/* Drops checkpoints of all sequences, the least worth first and none worth more than `most`, until a page is free. */
-static int infer__evict_checkpoints(infer__cache *cache, infer__page_kind kind, unsigned most) {
-    const infer__page_pool *pool = &cache->pools[kind];
-    for (unsigned worth = 0; kind != INFER__PAGE_FULL && worth <= most; worth = 2 * worth + 1) {
-        for (size_t id = 0; id < cache->sequence_capacity; id++) {
-            infer__sequence *sequence = &cache->sequences[id];
-            for (uint32_t i = sequence->checkpoint_count; i-- > 0 && !pool->free_count;) {
-                if (sequence->checkpoints[i].reasons <= worth && !infer__checkpoint_is_live(sequence, i))
-                    infer__drop_checkpoint(cache, sequence, i);
-            }
+/* Drops checkpoints that are worth at most `worth`, of all sequences, until the pool has a free page. */
+static void infer__evict_checkpoints(infer__cache *cache, const infer__page_pool *pool, unsigned worth) {
+    for (size_t id = 0; id < cache->sequence_capacity; id++) {
+        infer__sequence *sequence = &cache->sequences[id];
+        for (uint32_t i = sequence->checkpoint_count; i-- > 0 && !pool->free_count;) {
+            if (sequence->checkpoints[i].reasons <= worth && !infer__checkpoint_is_live(sequence, i))
+                infer__drop_checkpoint(cache, sequence, i);
         }
     }
-    return pool->free_count != 0;
+}
+
+/* The most that a checkpoint may be worth and still go, when `sequence` lacks memory. Under a limit, the caller would
+ * sooner empty an old sequence than have every one lose its next turn. */
+static unsigned infer__expendable_worth(const infer__cache *cache, const infer__sequence *sequence) {
+    for (size_t id = 0; cache->max_bytes && id < cache->sequence_capacity; id++) {
+        if (cache->sequences[id].length && &cache->sequences[id] != sequence) return INFER__KEPT_SPARE;
+    }
+    return 2 * INFER__KEPT_PROMPT - 1;
 }
 
 /* How many of a prompt's `count` remaining tokens to read in one call, so that checkpoints fall where they will be

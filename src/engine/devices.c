@@ -17,7 +17,7 @@ INFER_API size_t infer_devices(infer_device_info *devices, size_t capacity, cons
     infer__describe_missing_vulkan(found, INFER__NO_VULKAN_REASON);
 #endif
     infer_device_info *cpu = &found[count];
-    infer__cpu_describe(&infer__portable_kernels, infer__core_count(), cpu);
+    infer__cpu_describe("cpu", infer__core_count(), cpu);
     cpu->is_default = 1;
     for (size_t i = 0; i < count; i++) cpu->is_default &= !found[i].is_default;
     count++;
@@ -26,9 +26,9 @@ INFER_API size_t infer_devices(infer_device_info *devices, size_t capacity, cons
 }
 
 static infer__backend *infer__place_on_cpu(infer__heap *heap, const infer__plan *plan, const infer_options *options,
-                                           const infer__cpu_kernels *kernels, infer_error *err) {
+                                           const char *id, infer_error *err) {
     if (!infer__report_progress(options, 1, err)) return NULL;
-    return infer__cpu_backend_new(heap, plan, kernels, options->threads, err);
+    return infer__cpu_backend_for(heap, plan, id, options->threads, &options->workers, err);
 }
 
 /* `options` has its device and threads filled in. Only "auto" falls back to the CPU. */
@@ -36,8 +36,7 @@ static infer__backend *infer__place(infer__heap *heap, const infer__plan *plan, 
                                     infer_error *err) {
     const char *device = options->device;
     const int is_auto = !strcmp(device, "auto");
-    if (!strcmp(device, "cpu")) return infer__place_on_cpu(heap, plan, options, &infer__portable_kernels, err);
-    if (!strcmp(device, "reference")) return infer__place_on_cpu(heap, plan, options, &infer__reference_kernels, err);
+    if (infer__is_cpu_device(device)) return infer__place_on_cpu(heap, plan, options, device, err);
     if (!is_auto && strncmp(device, "vulkan", strlen("vulkan")) != 0) {
         infer__fail(err, INFER_ERROR_ARGUMENT, "there is no device '%.32s'; use auto, cpu, reference or vulkanN",
                     device);
@@ -57,5 +56,5 @@ static infer__backend *infer__place(infer__heap *heap, const infer__plan *plan, 
         return NULL;
     }
     infer__log(&heap->host, INFER_LOG_WARNING, "running on the CPU: %s", failure.message);
-    return infer__place_on_cpu(heap, plan, options, &infer__portable_kernels, err);
+    return infer__place_on_cpu(heap, plan, options, "cpu", err);
 }

@@ -24,13 +24,33 @@ static void infer__cache_share_page(infer__cache *cache, uint32_t index) {
     if (index != INFER__NO_PAGE) cache->pages[index].references++;
 }
 
+static void infer__pool_push(infer__cache *cache, infer__page_pool *pool, uint32_t index) {
+    cache->pages[index].next_free = pool->first_free;
+    pool->first_free = index;
+    pool->free_count++;
+}
+
+/* The pool must have a free page. */
+static uint32_t infer__pool_pop(infer__cache *cache, infer__page_pool *pool) {
+    const uint32_t index = pool->first_free;
+    pool->first_free = cache->pages[index].next_free;
+    pool->free_count--;
+    return index;
+}
+
+static uint32_t infer__cache_use_page(infer__cache *cache, infer__page_kind kind) {
+    const uint32_t index = infer__pool_pop(cache, &cache->pools[kind]);
+    cache->pages[index].references = 1;
+    cache->slabs[cache->pages[index].slab].free_count--;
+    cache->free_count--;
+    return index;
+}
+
 /* Leaves INFER__NO_PAGE in `*index`, and accepts that too. */
 static void infer__cache_drop_page(infer__cache *cache, infer__page_kind kind, uint32_t *index) {
     if (*index != INFER__NO_PAGE && !--cache->pages[*index].references) {
-        infer__page_pool *pool = &cache->pools[kind];
-        cache->pages[*index].next_free = pool->first_free;
-        pool->first_free = *index;
-        pool->free_count++;
+        infer__pool_push(cache, &cache->pools[kind], *index);
+        cache->slabs[cache->pages[*index].slab].free_count++;
         cache->free_count++;
     }
     *index = INFER__NO_PAGE;
@@ -40,7 +60,7 @@ static void infer__cache_drop_page(infer__cache *cache, infer__page_kind kind, u
 static uint64_t infer__slab_pages(const infer__cache *cache, const infer__page_pool *pool, uint32_t wanted) {
     const uint64_t held = infer__cache_bytes(cache, 0);
     const uint64_t left = !cache->max_bytes ? UINT64_MAX : cache->max_bytes - INFER__MIN(held, cache->max_bytes);
-    /* Slabs never change pools, so what one holds in reserve must leave room for the others. */
+    /* One page in use pins its slab, so near the limit slabs are small. */
     const uint64_t spare = INFER__MIN((uint64_t)INFER__MAX_SPARE_BYTES, left / 8) / pool->page_bytes;
     const uint64_t doubled = INFER__MAX(pool->count, (uint32_t)INFER__FIRST_SLAB_PAGES);
     const uint64_t count = INFER__MAX(INFER__MIN(doubled, spare), wanted);
@@ -56,7 +76,11 @@ static int infer__cache_grow(infer__cache *cache, infer__page_kind kind, uint32_
                            (unsigned long long)cache->max_bytes);
     }
     const size_t total = (size_t)(cache->page_count + count);
-    if (!INFER__RESERVE(cache->heap, cache->pages, cache->page_capacity, total, "cache pages", err)) return 0;
+    size_t slab = 0;
+    while (slab < cache->slab_capacity && cache->slabs[slab].page_count) slab++;
+    if (!INFER__RESERVE(cache->heap, cache->pages, cache->page_capacity, total, "cache pages", err) ||
+        !INFER__RESERVE(cache->heap, cache->slabs, cache->slab_capacity, INFER__MAX(slab + 1, 16u), "cache pages", err))
+        return 0;
 
     infer__page first;
     infer_error failure;
@@ -65,15 +89,37 @@ static int infer__cache_grow(infer__cache *cache, infer__page_kind kind, uint32_
             return infer__fail(err, failure.code, "%s", failure.message);
         }
     }
-    for (uint32_t i = (uint32_t)count; i-- > 0;) { /* backwards, so that pages are taken in order */
-        uint32_t index = cache->page_count + i;
-        cache->pages[index].address = first + i * pool->page_bytes;
+    cache->slabs[slab].address = first;
+    cache->slabs[slab].page_count = (uint32_t)count;
+    cache->slabs[slab].free_count = 0;
+    pool->count += (uint32_t)count;
+    while (count--) { /* backwards, so that pages are taken in the order of their addresses */
+        uint32_t index = cache->retired.free_count ? infer__pool_pop(cache, &cache->retired) : cache->page_count++;
+        cache->pages[index].address = first + count * pool->page_bytes;
         cache->pages[index].references = 1;
+        cache->pages[index].slab = (uint32_t)slab;
         infer__cache_drop_page(cache, kind, &index);
     }
-    cache->page_count += (uint32_t)count;
-    pool->count += (uint32_t)count;
     return 1;
+}
+
+/* Gives back the slabs of a kind that have no page in use, so that another kind can have their room. */
+static void infer__free_idle_slabs(infer__cache *cache, infer__page_kind kind) {
+    infer__page_pool *pool = &cache->pools[kind], listed = *pool;
+    if (!cache->runner->free_slab) return;
+    pool->free_count = 0;
+    while (listed.free_count) {
+        const uint32_t index = infer__pool_pop(cache, &listed);
+        infer__slab *slab = &cache->slabs[cache->pages[index].slab];
+        if (slab->free_count < slab->page_count) {
+            infer__pool_push(cache, pool, index);
+            continue;
+        }
+        infer__pool_push(cache, &cache->retired, index);
+        pool->count--;
+        slab->free_count = --slab->page_count;
+        if (!slab->page_count) cache->runner->free_slab(cache->runner, slab->address);
+    }
 }
 
 /* Whether the pool could give another page only by growing, and is too large to do that for a mere convenience. */
@@ -81,15 +127,4 @@ static int infer__pool_is_tight(const infer__cache *cache, infer__page_kind kind
     const infer__page_pool *pool = &cache->pools[kind];
     const uint64_t ample = cache->max_bytes ? INFER__MIN(cache->ample_bytes, cache->max_bytes / 4) : cache->ample_bytes;
     return !pool->free_count && pool->count * pool->page_bytes >= ample;
-}
-
-/* The pool must have a free page. */
-static uint32_t infer__pool_take(infer__cache *cache, infer__page_kind kind) {
-    infer__page_pool *pool = &cache->pools[kind];
-    const uint32_t index = pool->first_free;
-    pool->first_free = cache->pages[index].next_free;
-    pool->free_count--;
-    cache->free_count--;
-    cache->pages[index].references = 1;
-    return index;
 }
