@@ -1,5 +1,6 @@
 # make         builds build/infer
 # make run     chats with a small model that it downloads, or with MODEL=file.gguf
+# make server  builds build/infer-server
 # make test    runs the tests
 #
 # docs/building.md has the other targets and the variables.
@@ -12,19 +13,16 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 SETUP = tools/setup.sh
 CLANG_FORMAT = clang-format-14
 
-HF_ENDPOINT ?= https://huggingface.co
 SAMPLE = HuggingFaceTB/SmolLM2-135M-Instruct
-SAMPLE_FOLDER = models/$(notdir $(SAMPLE))
-SAMPLE_FILES = $(addprefix $(SAMPLE_FOLDER)/,config.json generation_config.json tokenizer.json tokenizer_config.json \
-                                             model.safetensors)
-SAMPLE_MODEL = $(SAMPLE_FOLDER)-Q8_0.gguf
-MODEL = $(SAMPLE_MODEL)
+MODEL =
 PROMPT =
 # These two reach the shell as variables, so any character in them stays text.
 override PROMPT := $(value PROMPT)
 export MODEL PROMPT CC CPPFLAGS JOBS
 
 CLI_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c))
+SERVER_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/server/*.c)) $(BUILD)/server/page.o
+SERVER_LIBS = -lmicrohttpd -ljansson -pthread
 EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 # The longest start first.
@@ -37,7 +35,7 @@ COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: all examples run test test-programs sample shaders format check-format clean FORCE
+.PHONY: all examples run server test test-programs shaders format check-format clean FORCE
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
@@ -46,12 +44,16 @@ all: $(BUILD)/infer
 examples: $(EXAMPLES)
 
 run:
-	@$(SETUP) compiler vulkan $(if $(filter $(SAMPLE_MODEL),$(MODEL)),curl)
+	@$(SETUP) compiler vulkan $(if $(MODEL),,curl)
 	@$(MAKE) $(PARALLEL) all
-	@$(if $(filter $(SAMPLE_MODEL),$(MODEL)),$(MAKE) --no-print-directory sample)
-	@if [ -z "$$PROMPT" ] && [ -t 0 ] && [ -t 1 ]; then exec $(BUILD)/infer chat -m "$$MODEL" --drop-turns; fi; \
+	@[ -n "$$MODEL" ] || MODEL=$$($(BUILD)/infer pull $(SAMPLE)) || exit; \
+	    if [ -z "$$PROMPT" ] && [ -t 0 ] && [ -t 1 ]; then exec $(BUILD)/infer chat -m "$$MODEL" --drop-turns; fi; \
 	    printf '\nContinuing "%s":\n' "$${PROMPT:=Once upon a time}" >&2; \
 	    $(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 128
+
+server:
+	@$(SETUP) compiler vulkan xxd server
+	@$(MAKE) $(PARALLEL) $(BUILD)/infer-server
 
 test:
 	@$(SETUP) compiler vulkan driver
@@ -84,7 +86,7 @@ infer.h: $(shell ./amalgamate.sh --is-current || echo FORCE)
 # Changes when the compiler or the flags do, and when Vulkan's headers arrive.
 $(BUILD)/settings: export SETTINGS = $(COMPILE) $(CFLAGS) $(TEST_CFLAGS) $(LDFLAGS) $(LDLIBS)
 $(BUILD)/settings: FORCE
-	@mkdir -p $(BUILD)/cli
+	@mkdir -p $(BUILD)/cli $(BUILD)/server
 	@{ echo "$$SETTINGS"; $(CC) $(CPPFLAGS) -E -include vulkan/vulkan_core.h -xc /dev/null 2>&1 | cksum; } >$@.part
 	@if cmp -s $@.part $@; then rm $@.part; else mv $@.part $@; fi
 
@@ -96,21 +98,18 @@ $(EXAMPLES): %: %.o
 $(BUILD)/infer $(EXAMPLES):
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm $(LDLIBS)
 
+# It shares the command line's options, and so its downloading and converting too.
+$(BUILD)/infer-server: $(SERVER_OBJECTS) $(filter-out $(BUILD)/cli/main.o,$(CLI_OBJECTS))
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(SERVER_LIBS) -lm $(LDLIBS)
+
+$(BUILD)/server/page.o: $(wildcard examples/server/page/*) $(BUILD)/settings
+	cd examples/server && for file in page/*; do \
+	    echo "const unsigned char $$(echo $$file | tr /. __)[] = {$$(xxd -i <$$file), 0};"; \
+	done >$(abspath $(@:.o=.c))
+	$(CC) $(CFLAGS) -c $(@:.o=.c) -o $@
+
 # With internal linkage, each compiles only the part of the header that it calls.
 $(BUILD)/test_%: tests/test_%.c infer.h $(BUILD)/settings
 	$(COMPILE) -DINFER_STATIC $(TEST_CFLAGS) $(LDFLAGS) $< -o $@ -lm $(LDLIBS)
 
 -include $(wildcard $(BUILD)/*.d $(BUILD)/*/*.d)
-
-# ---- The sample model ----
-
-sample: $(SAMPLE_MODEL)
-
-$(SAMPLE_MODEL): $(SAMPLE_FILES) | $(BUILD)/infer
-	$(BUILD)/infer convert $(SAMPLE_FOLDER) $@ --outtype q8_0
-
-$(SAMPLE_FILES):
-	@echo "Downloading $(SAMPLE)/$(@F)" >&2
-	@curl --fail --location --retry 3 --progress-bar --create-dirs --output $@.part \
-	    "$(HF_ENDPOINT:%/=%)/$(SAMPLE)/resolve/main/$(@F)"
-	@mv $@.part $@

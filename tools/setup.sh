@@ -1,7 +1,7 @@
 #!/bin/sh
 # Installs what is missing of the named needs, and says so. Silent if nothing is.
 #
-#     tools/setup.sh compiler vulkan curl xxd driver [DEBIAN_PACKAGE...]
+#     tools/setup.sh compiler vulkan curl xxd driver server [DEBIAN_PACKAGE...]
 set -eu
 
 has() {
@@ -38,8 +38,12 @@ for need; do
     compiler) has_header stdio.h || lacks 'gcc libc6-dev' 'a C compiler' ;;
     vulkan) has_header vulkan/vulkan_core.h || lacks libvulkan-dev "Vulkan's headers and loader" ;;
     curl) has curl || lacks 'curl ca-certificates' 'to download the model' ;;
-    xxd) has xxd || lacks xxd 'to embed the shaders in infer.h' ;;
+    xxd) has xxd || lacks xxd 'to embed files in C' ;;
     driver) has_software_driver || lacks mesa-vulkan-drivers 'lavapipe, a software Vulkan driver, for the tests' ;;
+    server)
+        has_header microhttpd.h || lacks libmicrohttpd-dev "the server's HTTP"
+        has_header jansson.h || lacks libjansson-dev "the server's JSON"
+        ;;
     *) has_package "$need" || lacks "$need" ;;
     esac
 done

@@ -1,6 +1,7 @@
 /* infer chat: a conversation, a line a turn. */
 #define _POSIX_C_SOURCE 200809L
 #include "generation.h"
+#include "chat_line.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -15,6 +16,7 @@ typedef struct chat {
     infer_context *context;
     const char *history_path;
     int is_interactive, has_failed;
+    line_editor editor;
 } chat;
 
 static volatile sig_atomic_t was_interrupted;
@@ -44,6 +46,17 @@ static void complain(chat *session, const char *message) {
     session->has_failed = 1;
 }
 
+/* As getline. */
+static ssize_t read_line(const chat *session, const char *prompt, char **line, size_t *capacity) {
+    if (session->editor.read) {
+        free(*line);
+        *line = line_editor_read(&session->editor, prompt);
+        return *line ? (ssize_t)strlen(*line) : -1;
+    }
+    if (session->is_interactive) show(stderr, bold_green, prompt);
+    return getline(line, capacity, stdin);
+}
+
 /* A line that ends in a backslash goes on in the next. Returns NULL at the end of input, or else text to free. */
 static char *read_turn(const chat *session, const char *prompt) {
     char *text = NULL, *line = NULL;
@@ -54,8 +67,7 @@ static char *read_turn(const chat *session, const char *prompt) {
     clearerr(stdin);
     was_interrupted = 0;
     for (int goes_on = 1; goes_on; lines++) {
-        if (session->is_interactive) show(stderr, bold_green, lines ? "  " : prompt);
-        ssize_t length = getline(&line, &capacity, stdin);
+        ssize_t length = read_line(session, lines ? "  " : prompt, &line, &capacity);
         if (length < 0) break;
         if (strlen(line) != (size_t)length) cli_fail("the input holds a NUL byte, so it is not UTF-8 text");
         while (length && (line[length - 1] == '\n' || line[length - 1] == '\r')) line[--length] = '\0';
@@ -270,11 +282,15 @@ static int obey(chat *session, const char *line) {
 static void converse(chat *session) {
     const infer_model_info *info = infer_model_describe(session->generation.model);
     if (session->is_interactive) {
+        session->editor = line_editor_open();
         show(stderr, plain, info->name[0] ? info->name : info->architecture);
         fprintf(stderr, " on %s. /help lists the commands.\n", info->device.name);
     }
     char *line;
-    while ((line = read_turn(session, "\n> ")) && strcmp(line, "/exit") != 0) {
+    for (;;) {
+        if (session->is_interactive) fputc('\n', stderr);
+        line = read_turn(session, "> ");
+        if (!line || !strcmp(line, "/exit")) break;
         if (line[0] && !obey(session, line)) take_turn(session, line, 1);
         if (line[0] && session->history_path) save_messages(session, session->history_path);
         free(line);
@@ -286,9 +302,10 @@ static void converse(chat *session) {
 
 int command_chat(int argc, char **argv) {
     static const char *const reasoning_names[] = {"off", "auto", "on", NULL};
+    static const char *const tool_uses[] = {"free", "checked", "required", NULL};
     chat session = {.is_interactive = isatty(STDIN_FILENO)};
     infer_chat_options chat_options = {0};
-    const char *message = NULL, *system_prompt = NULL, *reasoning = "auto";
+    const char *message = NULL, *system_prompt = NULL, *reasoning = "auto", *tool_choice = "free";
     struct {
         const char *path, **text;
         char *read;
@@ -307,6 +324,8 @@ int command_chat(int argc, char **argv) {
         {"--history", "FILE", CLI_TEXT, &session.history_path,
          "Go on from the messages in this JSON file, and keep it up to date"},
         {"--tools", "FILE", CLI_TEXT, &files[2].path, "A JSON array of tools; you type the results of calls"},
+        {"--tool-choice", "MODE", CLI_TEXT, &tool_choice,
+         "free (the default), checked against the schemas, or required"},
         {"-rea --reasoning", "MODE", CLI_TEXT, &reasoning, "on, off or auto (the default)"},
         {"--chat-template-file", "FILE", CLI_TEXT, &files[3].path, "A Jinja template in place of the model's"},
         {"--chat-template-kwargs", "JSON", CLI_TEXT, &chat_options.variables, "Further variables for the template"},
@@ -320,6 +339,7 @@ int command_chat(int argc, char **argv) {
         if (files[i].path) *files[i].text = files[i].read = cli_read_text(files[i].path);
     }
     chat_options.thinking = cli_choice("--reasoning", reasoning, reasoning_names) - 1;
+    chat_options.tool_use = (infer_tool_use)cli_choice("--tool-choice", tool_choice, tool_uses);
     if (drops_turns) session.generation.setup.context.when_full = INFER_FULL_DROP_TURNS;
     if (session.history_path) cli_check_writable(session.history_path);
 

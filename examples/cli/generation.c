@@ -6,13 +6,17 @@
 #include <time.h>
 #include <unistd.h>
 
-cli_option *cli_generation_options(cli_generation *all) {
+cli_option *cli_sampling_options(cli_generation *all) {
     *all = (cli_generation){.limit = -1, .seed = -1, .top_k = 40, .penalty_last_n = 64, .dry_last_n = -1};
     infer_sampling *sampling = &all->sampling;
     infer_context_options *context = &all->setup.context;
     *sampling = (infer_sampling){.temperature = 0.8f,
                                  .top_p = 0.95f,
                                  .min_p = 0.05f,
+                                 .typical_p = 1,
+                                 .tail_free_z = 1,
+                                 .repeat_penalty = 1,
+                                 .dry_allowed_length = 2,
                                  .xtc_threshold = 0.1f,
                                  .dynamic_exponent = 1,
                                  .dry_base = 1.75f,
@@ -51,17 +55,27 @@ cli_option *cli_generation_options(cli_generation *all) {
         {"--grammar-file", "FILE", CLI_TEXT, &all->grammar_path, "The same from a file"},
         {"-j --json-schema", "JSON", CLI_TEXT, &all->schema, "Keep the reply to a JSON Schema"},
         {"-jf --json-schema-file", "FILE", CLI_TEXT, &all->schema_path, "The same from a file"},
-        {"--context-shift", NULL, CLI_FLAG, &all->shifts, "When the context is full, forget its oldest part and go on"},
-        {"--keep", "N", CLI_UINT, &context->keep_tokens, "Tokens at the start that are never forgotten"},
         {"--cache-reuse", "N", CLI_UINT, &context->cache_reuse,
          "Move cached runs of N or more tokens (default 0: off)"},
+        {0}};
+    memcpy(all->options, options, sizeof options);
+    return all->options;
+}
+
+cli_option *cli_generation_options(cli_generation *all) {
+    cli_option *end = cli_sampling_options(all);
+    infer_context_options *context = &all->setup.context;
+    const cli_option more[] = {
+        {"--context-shift", NULL, CLI_FLAG, &all->shifts, "When the context is full, forget its oldest part and go on"},
+        {"--keep", "N", CLI_UINT, &context->keep_tokens, "Tokens at the start that are never forgotten"},
         {"--draft-ngram", NULL, CLI_FLAG, &context->draft_from_context, "Guess ahead from repeats in the context"},
         {"-md --model-draft", "FILE", CLI_TEXT, &all->draft_path, "Guess ahead with this smaller model"},
         {"--draft-max", "N", CLI_UINT, &context->max_draft, "The most tokens guessed at once (default 7)"},
         {"--load-state", "FILE", CLI_TEXT, &all->load_path, "Go on from saved state"},
         {"--save-state", "FILE", CLI_TEXT, &all->save_path, "Save the state at the end"},
         {0}};
-    memcpy(all->options, options, sizeof options);
+    while (end->kind) end++;
+    memcpy(end, more, sizeof more);
     return all->options;
 }
 
@@ -97,7 +111,7 @@ static uint32_t window(int64_t tokens) {
 }
 
 /* As in llama.cpp, 0 on the command line means 0. To the library it means the default. */
-static infer_sampling library_sampling(const cli_generation *all, infer_bias *biases) {
+infer_sampling cli_sampling(const cli_generation *all, infer_bias *biases) {
     static const char *const no_breakers[] = {NULL};
     infer_sampling sampling = all->sampling;
     float *const off_at_zero[] = {&sampling.temperature, &sampling.min_p,        &sampling.dynamic_exponent,
@@ -130,9 +144,9 @@ void cli_generation_start(cli_generation *all) {
     if (all->save_path && !cli_may_replace(all->save_path, "infer.st")) {
         cli_fail("'%s' is not saved state, so --save-state will not replace it", all->save_path);
     }
-    infer_bias *biases = cli_allocate(all->biases.count, sizeof *biases);
+    all->parsed_biases = cli_allocate(all->biases.count, sizeof(infer_bias));
     all->constraint = compile_constraint(all);
-    all->sampling = all->setup.context.sampling = library_sampling(all, biases);
+    all->setup.context.sampling = cli_sampling(all, all->parsed_biases);
     if (all->shifts) all->setup.context.when_full = INFER_FULL_SHIFT;
     all->model = cli_load(&all->setup);
     if (all->draft_path) {
@@ -155,7 +169,7 @@ void cli_generation_end(cli_generation *all) {
     infer_model_free(all->draft);
     infer_model_free(all->model);
     infer_constraint_free(all->constraint);
-    free((void *)all->sampling.biases);
+    free(all->parsed_biases);
     free((void *)all->biases.items);
     free((void *)all->stops.items);
     free((void *)all->breakers.items);

@@ -1,4 +1,4 @@
-/* What `run` and `chat` share: the options that steer generation, and a context made from them. */
+/* What `run`, `chat` and the server share: the options that steer generation, and a context made from them. */
 #ifndef GENERATION_H
 #define GENERATION_H
 
@@ -14,6 +14,7 @@ typedef struct cli_generation {
     int shifts;
     cli_option options[48];
     /* Made by cli_generation_start. */
+    infer_bias *parsed_biases;
     infer_constraint *constraint;
     infer_model *model, *draft;
     infer_context *context;
@@ -21,6 +22,12 @@ typedef struct cli_generation {
 
 /* Sets the defaults and returns the options, for a CLI_TABLE row. */
 cli_option *cli_generation_options(cli_generation *generation);
+
+/* The same without the options that steer one sequence: shifting, drafts and saved state. */
+cli_option *cli_sampling_options(cli_generation *generation);
+
+/* The settings as the library takes them. `biases` has room for those of the command line. */
+infer_sampling cli_sampling(const cli_generation *generation, infer_bias *biases);
 
 /* Both succeed or fail the program. The first loads any saved state, and the second saves it and frees everything. */
 void cli_generation_start(cli_generation *generation);

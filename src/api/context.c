@@ -81,7 +81,9 @@ static int infer__context_init(infer_context *context, infer_context_options opt
                               model->info.threads, err) &&
            infer__stream_init(&context->stream, &context->heap, model->tokenizer, err) &&
            infer__stream_attach(&context->stream, &context->engine, 0, &context->stats, err) &&
-           infer_set_sampling(context, &options.sampling, err) && infer__context_init_drafter(context, err);
+           infer_set_sampling(context, &options.sampling, err) && infer__context_init_drafter(context, err) &&
+           infer__drafter_attach(&context->stream.drafter, &context->engine, &model->info,
+                                 context->stream.sampler.top_k, err);
 }
 
 static int infer__is_given(const void *pointer, const char *name, infer_error *err) {
@@ -209,15 +211,7 @@ INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t 
 INFER_API size_t infer_sequence_pages(const infer_context *context, uint32_t sequence, infer_page_info *pages,
                                       size_t capacity) {
     const infer__sequence *found = context ? infer__cache_find(&context->engine.cache, sequence) : NULL;
-    const uint32_t count = found ? infer__pages_for(found->length) : 0;
-    for (uint32_t i = 0; pages && i < count && i < capacity; i++) {
-        const uint32_t first = i * INFER__PAGE_TOKENS;
-        pages[i].id = found->pages[i];
-        pages[i].sharers = context->engine.cache.pages[found->pages[i]].references;
-        pages[i].token_count = INFER__MIN(found->length - first, (uint32_t)INFER__PAGE_TOKENS);
-        pages[i].tokens = found->tokens + first;
-    }
-    return count;
+    return found ? infer__sequence_describe(&context->engine.cache, found, pages, capacity) : 0;
 }
 
 INFER_API infer_stats infer_context_stats(const infer_context *context) {

@@ -68,6 +68,7 @@ static int infer__write_messages(infer__text_buffer *json, infer__heap *heap, co
 static int infer__render_conversation(const infer__conversation *conversation, size_t hidden,
                                       infer__chat_settings *settings, const infer_model *model, infer__heap *heap,
                                       infer__chat_prompt *prompt, infer_error *err) {
+    if (model->plan.pooling) return infer__fail_other_work(&model->plan, "chat", err);
     if (!conversation->count) return infer__fail(err, INFER_ERROR_ARGUMENT, "there is no message to reply to");
     if (!settings->chat_template)
         settings->chat_template = infer__chat_template_new(model->gguf, NULL, 0, &heap->host, err);

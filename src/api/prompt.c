@@ -22,6 +22,13 @@ static int infer__keep_reply(infer_context *context, infer_error *err) {
 #endif
 }
 
+/* How many of a prompt's tokens need not be computed in a copy of the sequence. */
+static uint32_t infer__reusable_start(const infer__cache *cache, const infer__sequence *sequence,
+                                      const infer__token_list *prompt) {
+    const size_t shared = infer__shared_start(sequence->tokens, sequence->length, prompt->at, prompt->count - 1);
+    return shared ? infer__sequence_reusable(cache, sequence, (uint32_t)shared, prompt->count) : 0;
+}
+
 /* Makes sequence 0 hold `tokens`, which fit and are not none. Sets `*reused` to how many were not computed. */
 static int infer__replace_tokens(infer_context *context, const infer__token_list *tokens, uint32_t least_run,
                                  uint32_t *reused, infer_error *err) {
@@ -30,13 +37,12 @@ static int infer__replace_tokens(infer_context *context, const infer__token_list
     infer__sequence *own = infer__stream_sequence(stream);
     const infer__sequence *best = own;
     const size_t reusable = tokens->count - 1; /* the last is read for its output */
-    size_t most = infer__shared_start(own->tokens, own->length, tokens->at, reusable);
+    uint32_t most = infer__reusable_start(cache, own, tokens);
     for (const infer__sequence *other = cache->sequences; other < cache->sequences + cache->sequence_capacity;
          other++) {
-        const size_t shared =
-            other == own ? 0 : infer__shared_start(other->tokens, other->length, tokens->at, reusable);
-        if (shared <= most) continue;
-        most = shared;
+        const uint32_t count = other == own ? 0 : infer__reusable_start(cache, other, tokens);
+        if (count <= most) continue;
+        most = count;
         best = other;
     }
     const float drift = own->mirostat_drift;
@@ -101,11 +107,12 @@ static int infer__append_prompt(infer_context *context, const infer__token_list 
         forgotten = INFER__MAX((uint32_t)(total - most), (length - kept) / 2);
     }
     if (!infer__check_prompt_length(&context->options, total - forgotten, err) || !infer__keep_reply(context, err) ||
-        (forgotten && !infer__stream_forget(stream, kept, forgotten, err)) ||
-        (tokens->count && !infer__stream_read(stream, tokens->at, tokens->count, err))) {
+        (forgotten && !infer__stream_forget(stream, kept, forgotten, err)))
         return 0;
-    }
-    infer__stream_start(stream, length - forgotten);
+    const uint32_t reused = infer__sequence_reusable(&context->engine.cache, infer__stream_sequence(stream),
+                                                     length - forgotten, total - forgotten);
+    if (tokens->count && !infer__stream_read(stream, tokens->at, tokens->count, err)) return 0;
+    infer__stream_start(stream, reused);
     stream->writer.view.forgotten_tokens = forgotten;
     return 1;
 }

@@ -382,7 +382,9 @@ INFER_API infer_scheduler *infer_scheduler_new(infer_context *context, const inf
     infer_scheduler_options options;
     INFER__ZERO(options);
     if (given) options = *given;
-    if (!infer__is_given(context, "context", err)) return NULL;
+    if (!infer__is_given(context, "context", err) ||
+        (context->model->plan.pooling && !infer__fail_other_work(&context->model->plan, "generate", err)))
+        return NULL;
     infer_scheduler *scheduler =
         (infer_scheduler *)infer__handle_new(&context->heap.host, sizeof(infer_scheduler), "scheduler", err);
     if (!scheduler) return NULL;

@@ -81,6 +81,7 @@ INFER_API void infer_sequence_truncate(infer_context *context, uint32_t sequence
 /* Replaces sequence `to` with `from`. The two share their common part's memory, so this is cheap. */
 INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t from, infer_error *err);
 
+/* A stretch with no page, as behind a sliding window or in a recurrent model, has the id UINT32_MAX and no sharers. */
 typedef struct infer_page_info {
     uint32_t id;      /* the same in each sequence that shares the page */
     uint32_t sharers; /* sequences that hold it, this one too */
