@@ -18,7 +18,7 @@ static infer_options infer__complete_options(const infer_options *given) {
 #ifdef INFER_NO_THREADS
     options.threads = 1;
 #endif
-    if (!options.threads) options.threads = infer__core_count();
+    if (!options.threads) options.threads = infer__cores_for(&options.workers);
     options.threads = INFER__MIN(options.threads, (uint32_t)INFER__MAX_THREADS);
     return options;
 }

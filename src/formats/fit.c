@@ -5,7 +5,7 @@ enum { INFER__FIT_LANES = 4, INFER__MOST_GROUP_WEIGHTS = 32, INFER__MOST_GROUPS 
 
 enum { INFER__FEW_TRIALS = 3 }; /* a search this short is not worth refining */
 
-#define INFER__EACH_LANE(lane) for (size_t lane = 0; lane < INFER__FIT_LANES; lane++)
+#define INFER__EACH_LANE(lane) for (size_t lane = 0; (lane) < INFER__FIT_LANES; (lane)++)
 
 /* What a type can store, and how hard to search it. */
 typedef struct infer__fit_rules {
@@ -321,7 +321,7 @@ static int infer__fit_block(const infer__fit_rules *rules, const infer__level_ta
         INFER__EACH_LANE(lane) {
             uint8_t *indices = fitted->indices + set * set_weights + lane * count;
             for (size_t i = 0; i < count; i++) {
-                const int place = (int)groups[set].codes[i][lane] - rules->lowest;
+                const size_t place = (size_t)((int)groups[set].codes[i][lane] - rules->lowest);
                 indices[i] = rules->levels ? levels->indices[2 * place] : (uint8_t)place;
             }
         }
