@@ -4,11 +4,11 @@
 
 #include "tiny_model.h"
 
-static void check_cpu_matches_reference(const tiny_spec *spec, size_t count) {
+static void check_matches_reference(const char *device, const tiny_spec *spec, size_t count) {
     int32_t tokens[128];
     tiny_tokens(tokens, count, spec->vocabulary, 7);
     tiny_file file = tiny_build(spec);
-    infer_model *reference = tiny_load(&file, "reference", NULL), *cpu = tiny_load(&file, "cpu", NULL);
+    infer_model *reference = tiny_load(&file, "reference", NULL), *cpu = tiny_load(&file, device, NULL);
     float *expected = tiny_logits(reference, tokens, count, 64);
     for (uint32_t batch_rows = 1; batch_rows < 64; batch_rows += 36) {
         float *found = tiny_logits(cpu, tokens, count, batch_rows);
@@ -28,7 +28,7 @@ static void cpu_matches_reference_for_each_type(void) {
         tiny_spec spec = tiny_default("llama");
         spec.layers = 1;
         for (int part = 0; part < TINY_PARTS; part++) spec.types[part] = tiny_types[(i + part) % TINY_TYPE_COUNT];
-        check_cpu_matches_reference(&spec, 5);
+        check_matches_reference("cpu-portable", &spec, 5); /* which does not round its inputs to 8 bits */
     }
 }
 
@@ -44,16 +44,16 @@ static tiny_spec odd_spec(const char *architecture) {
 static void cpu_matches_reference_for_each_architecture(void) {
     tiny_spec spec = odd_spec("llama");
     spec.rope_freqs = spec.all_biases = 1;
-    check_cpu_matches_reference(&spec, 100);
+    check_matches_reference("cpu", &spec, 100);
     spec = odd_spec("qwen2");
     spec.rope_scaling = "yarn";
     spec.rope_factor = 4;
     spec.tied = 1;
-    check_cpu_matches_reference(&spec, 100);
+    check_matches_reference("cpu", &spec, 100);
     spec = odd_spec("qwen3");
     spec.rope_dimensions = 6;
     spec.kv_heads = 1;
-    check_cpu_matches_reference(&spec, 100);
+    check_matches_reference("cpu", &spec, 100);
 }
 
 static void tiny_weights_are_centred_and_scaled(void) {

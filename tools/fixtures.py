@@ -225,7 +225,7 @@ def build(name: str, fixture: Fixture) -> Any:
     return model
 
 
-def result(model: Any, pooling: int, tokens: torch.Tensor) -> torch.Tensor:
+def result(model: Any, pooling: int, tokens: torch.Tensor) -> Any:
     is_encoder = not hasattr(model, "lm_head")
     if pooling == RANK and is_encoder:
         types = (torch.arange(len(tokens)) >= SECOND_TEXT_AT).long()
