@@ -11,22 +11,19 @@
 
 #define INFER__V8_TARGET
 #define INFER__V8 INFER__INLINE
-#define INFER__SPILL(array) ((void)0)
 
-/* Compilers disagree on how one function may use a later processor's instructions, and their assemblers less so. */
-#if defined(__clang__)
-#define INFER__EXTENSION(name) ".arch armv8.6-a\n"
-#elif defined(__GNUC__)
-#define INFER__EXTENSION(name) ".arch_extension " name "\n"
-#endif
-
-#ifdef INFER__EXTENSION
-#define INFER__DOT(sums, a, b)                                                                                         \
-    __asm__(INFER__EXTENSION("dotprod") "sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b))
-#define INFER__DOT_BY_WORD(sums, a, b, word)                                                                           \
-    __asm__(INFER__EXTENSION("dotprod") "sdot %0.4s, %1.16b, %2.4b[" #word "]" : "+w"(sums) : "w"(a), "w"(b))
-#define INFER__MULTIPLY_SQUARE(sums, a, b)                                                                             \
-    __asm__(INFER__EXTENSION("i8mm") "smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b))
+/* Compilers and assemblers disagree on how one function may use a later processor's instructions, so these three are
+ * given by their encodings. The assembler's loop names the number of each register. */
+#if defined(__GNUC__) || defined(__clang__)
+#define INFER__ENCODED(opcode, sums, a, b)                                                                             \
+    __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"           \
+            ".set .Linfer_v\\n, \\n\n.endr\n"                                                                          \
+            ".inst (" opcode ") + .Linfer_%0 + .Linfer_%1 * 32 + .Linfer_%2 * 65536"                                   \
+            : "+w"(sums)                                                                                               \
+            : "w"(a), "w"(b))
+#define INFER__DOT(sums, a, b) INFER__ENCODED("0x4e809400", sums, a, b) /* sdot */
+#define INFER__DOT_BY_WORD(sums, a, b, word) INFER__ENCODED("0x4f80e000 + 0x200000 * " #word, sums, a, b)
+#define INFER__MULTIPLY_SQUARE(sums, a, b) INFER__ENCODED("0x4e80a400", sums, a, b) /* smmla */
 #else
 #define INFER__DOT(sums, a, b) ((sums) = vdotq_s32(sums, a, b))
 #define INFER__DOT_BY_WORD(sums, a, b, word) ((sums) = vdotq_lane_s32(sums, a, b, word))
@@ -140,13 +137,6 @@ INFER__V8 infer__v8_floats infer__v8_gather_f16(const uint8_t *from, size_t stri
     return infer__v8_load_f16((const uint8_t *)halves);
 }
 
-INFER__V8 infer__v8_floats infer__v8_spread(infer__v8_floats a, int low) {
-    float lanes[8];
-    infer__v8_store(lanes, a);
-    INFER__EACH(h, 2) a.half[h] = vdupq_n_f32(lanes[low + h]);
-    return a;
-}
-
 INFER__V8 void infer__v8_sum_four(const infer__v8_floats *vectors, float *sums) {
     float32x4_t folded[4];
     INFER__EACH(i, 4) folded[i] = vaddq_f32(vectors[i].half[0], vectors[i].half[1]);
@@ -178,12 +168,25 @@ INFER__V8 infer__v8_ints infer__v8_to_bytes(const infer__v8_floats *vectors) {
     return result;
 }
 
-INFER__V8 infer__v8_ints infer__v8_dot(infer__code_range range, infer__v8_ints codes, infer__v8_ints inputs) {
-    infer__v8_ints sums = infer__v8_splat_int(0);
+INFER__V8 infer__v8_ints infer__v8_dot_runs(infer__code_range range, const infer__v8_ints *codes,
+                                            const int8_t *inputs) {
+    infer__v8_ints result;
     (void)range;
-    INFER__EACH(h, 2) INFER__DOT(sums.half[h], codes.half[h], inputs.half[h]);
-    return sums;
+    INFER__EACH(h, 2) {
+        uint32x4_t sums[4];
+        INFER__EACH(i, 4) {
+            sums[i] = vdupq_n_u32(0);
+            INFER__DOT(sums[i], codes[i].half[h], infer__load_16_bytes(inputs + 32 * i + 16 * h));
+        }
+        result.half[h] = vpaddq_u32(vpaddq_u32(sums[0], sums[1]), vpaddq_u32(sums[2], sums[3]));
+    }
+    return result;
 }
+
+/* clang-format off */
+INFER__BY_HALF(ints, half_runs, (infer__v8_ints a), h ? vzip2q_u32(a.half[0], a.half[1]) : vzip1q_u32(a.half[0], a.half[1]))
+INFER__OF_TWO(ints, whole_runs, h ? vaddq_u32(b.half[0], b.half[1]) : vaddq_u32(a.half[0], a.half[1]))
+/* clang-format on */
 
 /* ---- Tiles of codes ---- */
 

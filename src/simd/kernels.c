@@ -117,7 +117,12 @@ INFER__TARGET INFER__INLINE void INFER__K(multiply_group)(infer__code_range rang
     const float *scales = tile + (INFER__SPAN / 4 + group) * INFER__TILE_ROWS,
                 *offsets = scales + groups * INFER__TILE_ROWS;
     INFER__V(ints) dots[INFER__TILE_INPUTS][2];
-    INFER__EACH(j, INFER__TILE_INPUTS) dots[j][0] = dots[j][1] = INFER__V(splat_int)(0);
+    INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 2) {
+        dots[j][i] = INFER__V(splat_int)(0);
+#ifdef INFER__HAS_STARTS
+        if (range == INFER__CODES_SIGNED) dots[j][i] = INFER__V(load_ints)(offsets + i * INFER__LANES);
+#endif
+    }
     INFER__EACH(step, 4) {
         const size_t at = group * size + 8 * step;
         if (8 * step < size) INFER__K(step)(range, dots, tile + at * (INFER__TILE_ROWS / 4), inputs, at);
@@ -138,22 +143,25 @@ INFER__TARGET INFER__INLINE void INFER__K(multiply_group)(infer__code_range rang
 
 INFER__TARGET INFER__INLINE void INFER__K(multiply_groups)(infer__code_range range, size_t groups, const float *tile,
                                                            size_t width, const infer__input_span *const *inputs,
-                                                           float *sums) {
+                                                           float *sums, infer__fetch fetch) {
     const infer__input_span *const four[INFER__TILE_INPUTS] = {inputs[0], inputs[1], inputs[2], inputs[3]};
+    const size_t lines = INFER__DIVIDE_UP(fetch.lines, groups * (INFER__TILE_ROWS / 2 / INFER__LANES));
     for (size_t row = 0; row < INFER__TILE_ROWS; row += 2 * INFER__LANES) {
         for (size_t group = 0; group < width * groups / INFER__SPAN; group++) {
             INFER__K(multiply_group)(range, groups, group, tile + row, four, sums + row);
+            for (size_t i = 0; i < lines; i++, fetch.at += 64) INFER__PREFETCH(fetch.at);
             INFER__FORGET_MEMORY();
         }
     }
 }
 
 INFER__TARGET static void INFER__K(multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
-                                                   const infer__input_span *const *inputs, float *sums) {
+                                                   const infer__input_span *const *inputs, float *sums,
+                                                   infer__fetch fetch) {
     const infer__code_range range = INFER__RANGES(form.range);
     INFER__EACH(i, 6) {
         if (range != (infer__code_range)(i / 2) || form.groups != 8u << i % 2) continue;
-        INFER__K(multiply_groups)((infer__code_range)(i / 2), 8u << i % 2, tile, width, inputs, sums);
+        INFER__K(multiply_groups)((infer__code_range)(i / 2), 8u << i % 2, tile, width, inputs, sums, fetch);
     }
 }
 
@@ -175,3 +183,4 @@ static const infer__simd INFER__K(level) = {INFER__LEVEL_NAMES,       &INFER__AR
 #undef INFER__LEVEL_NAMES
 #undef INFER__RANGES
 #undef INFER__ARRANGE
+#undef INFER__HAS_STARTS

@@ -15,19 +15,22 @@
 
 #ifdef INFER__CODE_KERNELS
 
-/* INFER__RANGES gives the range that the level's kernel treats another as. */
+/* INFER__RANGES gives the range that the level's kernel treats another as. With INFER__HAS_STARTS, the sums of
+ * signed codes start from integers that are in the offsets' place. */
 #define INFER__V(name) infer__v8_##name
 #define INFER__TARGET INFER__V8_TARGET
 #ifdef INFER__X86
 #define INFER__K(name) infer__avx2_##name
 #define INFER__LEVEL_NAMES "cpu-avx2", "CPU with AVX2"
 #define INFER__RANGES(range) (range)
+#define INFER__ARRANGE infer__avx2_arrange_codes
+#define INFER__HAS_STARTS
 #else
 #define INFER__K(name) infer__dotprod_##name
 #define INFER__LEVEL_NAMES "cpu-dotprod", "CPU with NEON dot products"
 #define INFER__RANGES(range) ((range) == INFER__CODES_SIGNED ? INFER__CODES_SIGNED : INFER__CODES_TO_63)
-#endif
 #define INFER__ARRANGE NULL
+#endif
 #define INFER__ARITHMETIC infer__v8_arithmetic
 #include "simd/vectors.c"
 #include "simd/kernels.c"

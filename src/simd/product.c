@@ -37,12 +37,6 @@ static size_t infer__bytes_before(const infer__type *type, size_t weights) {
     return weights / type->block_weights * type->block_bytes;
 }
 
-/* Asks for the part of the next 32 rows that is as far into them as `part` is into these. */
-static void infer__prefetch_next_rows(infer__rows rows, size_t from_byte, size_t to_byte) {
-    const uintptr_t next = (uintptr_t)rows.data + rows.count * rows.stride;
-    for (size_t at = from_byte * rows.count; at < to_byte * rows.count; at += 64) INFER__PREFETCH(next + at);
-}
-
 static void infer__multiply_as_floats(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                       float *sums, infer__product_room *room) {
     const infer__type *type = infer__type_info(rows.type);
@@ -143,6 +137,11 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
         return;
     }
     const size_t words = INFER__SPAN / 4 + kernels->form.groups * (kernels->form.range == INFER__CODES_SIGNED ? 1 : 2);
+    const size_t calls = INFER__DIVIDE_UP((size_t)inputs->count, INFER__TILE_INPUTS);
+    const size_t lines_a_call =
+        INFER__ROUND_UP(INFER__DIVIDE_UP(rows.count * infer__bytes_before(type, INFER__SPAN), 64 * calls), 16);
+    const uintptr_t next_rows = (uintptr_t)rows.data + rows.count * rows.stride; /* most likely this thread's next */
+    infer__fetch fetch = {next_rows, 0};
     const infer__input_span *spans = inputs->spans, *four[INFER__TILE_INPUTS];
     memset(sums, 0, INFER__ROUND_UP((size_t)inputs->count, INFER__TILE_INPUTS) * INFER__TILE_ROWS * sizeof *sums);
     for (size_t at = 0; at < rows.width; at += INFER__SPAN, spans += inputs->span_stride) {
@@ -150,10 +149,12 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
         kernels->unpack(part, (infer__span *)(void *)room->rows);
         simd->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
         if (simd->arrange_codes) simd->arrange_codes(kernels->form, room->tile);
-        infer__prefetch_next_rows(rows, infer__bytes_before(type, at), infer__bytes_before(type, at + part.width));
+        const uintptr_t fetch_end = next_rows + rows.count * infer__bytes_before(type, at + part.width);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
             for (size_t j = 0; j < INFER__TILE_INPUTS; j++) four[j] = spans + infer__input_index(inputs, first + j);
-            simd->multiply_codes(kernels->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS);
+            fetch.lines = fetch.at < fetch_end ? lines_a_call : 0;
+            simd->multiply_codes(kernels->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS, fetch);
+            fetch.at += 64 * fetch.lines;
         }
     }
 }

@@ -50,7 +50,7 @@ enum {
     INFER__SPAN = 256,       /* weights of a row that are unpacked at once */
     INFER__TILE_ROWS = 32,   /* rows of weights that lie side by side in a tile */
     INFER__TILE_INPUTS = 4,  /* inputs that meet a tile at once */
-    INFER__READ_AHEAD = 2048 /* bytes; a processor's own prefetcher stops at the end of each page */
+    INFER__READ_AHEAD = 4096 /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
 /* 256 weights: each is its group's scale times its code, plus the group's offset. */
@@ -87,6 +87,12 @@ typedef struct infer__rows {
     uintptr_t ahead; /* added to each address that is read, modulo the range, it gives one to prefetch */
 } infer__rows;
 
+/* Cache lines for a kernel to prefetch a few at a time, as a burst would make it wait. */
+typedef struct infer__fetch {
+    uintptr_t at;
+    size_t lines;
+} infer__fetch;
+
 typedef struct infer__arithmetic {
     float (*dot)(const float *a, const float *b, size_t count);
     /* to = from * factor * times + plus. The last two may be NULL, and any may be `to`. */
@@ -118,7 +124,7 @@ typedef struct infer__simd {
     void (*multiply_floats)(infer__rows tile, const float *const *inputs, float *sums, size_t sum_stride);
     /* The same for a tile of spans, which `arrange_codes` has seen. NULL if the level multiplies only floats. */
     void (*multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
-                           const infer__input_span *const *inputs, float *sums);
+                           const infer__input_span *const *inputs, float *sums, infer__fetch fetch);
     void (*arrange_codes)(infer__span_form form, float *tile);
 } infer__simd;
 

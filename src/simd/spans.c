@@ -10,29 +10,22 @@ INFER__V8 void infer__store_span(infer__span_form form, const infer__bytes *code
     }
 }
 
-/* Adds the span's products with an input to two sums, so that no addition waits for the one before. */
-INFER__V8 void infer__dot_span(infer__span_form form, const infer__bytes *codes, const infer__v8_floats *factors,
-                               const infer__input_span *input, infer__v8_floats *sums) {
+/* `sum` plus the span's products with an input. */
+INFER__V8 infer__v8_floats infer__dot_span(infer__span_form form, const infer__bytes *codes,
+                                           const infer__v8_floats *factors, const infer__input_span *input,
+                                           infer__v8_floats sum) {
     const size_t vectors = form.groups / 8, first = form.groups - 8;
-    infer__v8_floats scales[2], parts[2];
-    INFER__EACH(i, 2)
-    scales[i] = infer__v8_mul(factors[i % vectors], infer__v8_load(input->scales + first + 8 * (i % vectors)));
-    float each[8];
-    infer__v8_store(each, scales[0]);
-    if (vectors == 1) INFER__SPILL(each);
-    INFER__EACH(i, 8) {
-        const infer__bytes products = infer__v8_dot(form.range, codes[i], infer__v8_load_ints(input->codes + 32 * i));
-        const infer__v8_floats scale =
-            vectors == 1 ? infer__v8_splat(each[i]) : infer__v8_spread(scales[i / 4], (int)(2 * i % 8));
-        parts[i % 2] = i < 2 ? infer__v8_mul(infer__v8_to_floats(products), scale)
-                             : infer__v8_fma(infer__v8_to_floats(products), scale, parts[i % 2]);
-    }
+    infer__v8_ints dots[2];
+    INFER__EACH(i, 2) dots[i] = infer__v8_dot_runs(form.range, codes + 4 * i, input->codes + 128 * i);
     INFER__EACH(i, 2) {
-        if (form.range != INFER__CODES_SIGNED && i < vectors) {
-            parts[i] = infer__v8_fma(factors[vectors + i], infer__v8_load(input->sums + first + 8 * i), parts[i]);
-        }
-        sums[i] = infer__v8_add(sums[i], parts[i]);
+        if (i == vectors) break;
+        const infer__v8_floats groups =
+            infer__v8_to_floats(vectors == 1 ? infer__v8_whole_runs(dots[0], dots[1]) : infer__v8_half_runs(dots[i]));
+        if (form.range != INFER__CODES_SIGNED)
+            sum = infer__v8_fma(factors[vectors + i], infer__v8_load(input->sums + first + 8 * i), sum);
+        sum = infer__v8_fma(groups, infer__v8_mul(factors[i], infer__v8_load(input->scales + first + 8 * i)), sum);
     }
+    return sum;
 }
 
 /* Both kernels take whole spans: past a row's end they read the next row, which meets inputs of zero. */
@@ -50,14 +43,14 @@ struct infer__span_kernels {
 INFER__V8 float infer__dot_stored_spans(infer__code_range range, uint32_t groups, const infer__span *spans,
                                         size_t count, const infer__input_span *input, size_t input_stride) {
     const infer__span_form form = {range, groups};
-    infer__v8_floats parts[2] = {infer__v8_splat(0), infer__v8_splat(0)}, factors[4];
+    infer__v8_floats sum = infer__v8_splat(0), factors[4];
     infer__bytes codes[8];
     for (size_t span = 0; span < count; span++) {
         INFER__EACH(i, 8) codes[i] = infer__v8_load_ints(spans[span].codes + 32 * i);
         INFER__EACH(i, 4) factors[i] = infer__v8_load(spans[span].factors + 8 * i);
-        infer__dot_span(form, codes, factors, input + span * input_stride, parts);
+        sum = infer__dot_span(form, codes, factors, input + span * input_stride, sum);
     }
-    return infer__v8_sum(infer__v8_add(parts[0], parts[1]));
+    return infer__v8_sum(sum);
 }
 
 /* The rare types share a kernel, which unpacks part of a row before it multiplies. */
@@ -138,14 +131,14 @@ INFER__V8_TARGET static void infer__dot_spans_rare(const infer__span_kernels *ke
         const infer__span_form form = {INFER__CODES_##range, groups};                                                  \
         (void)kernels;                                                                                                 \
         for (size_t row = 0; row < rows.count; row++, rows.data += rows.stride) {                                      \
-            infer__v8_floats parts[2] = {infer__v8_splat(0), infer__v8_splat(0)}, factors[4];                          \
+            infer__v8_floats sum = infer__v8_splat(0), factors[4];                                                     \
             infer__bytes codes[8];                                                                                     \
             for (size_t i = 0; i * INFER__SPAN < rows.width; i++) {                                                    \
                 infer__prefetch(rows.data + i * (span_bytes), rows.ahead, span_bytes);                                 \
                 infer__read_##name(rows.data + i * (span_bytes), codes, factors);                                      \
-                infer__dot_span(form, codes, factors, input + i * input_stride, parts);                                \
+                sum = infer__dot_span(form, codes, factors, input + i * input_stride, sum);                            \
             }                                                                                                          \
-            sums[row] = infer__v8_sum(infer__v8_add(parts[0], parts[1]));                                              \
+            sums[row] = infer__v8_sum(sum);                                                                            \
         }                                                                                                              \
     }
 
@@ -168,7 +161,7 @@ static const infer__span_kernels *infer__span_kernels_for(infer_type type) {
 /* ---- Inputs ---- */
 
 INFER__V8_TARGET static void infer__round_span(const float *values, infer__input_span *span) {
-    float square[64], turned[64], inverses[8], halves[2][8];
+    float square[64], turned[64], inverses[8];
     INFER__EACH(group, 8) {
         infer__v8_floats widest = infer__v8_splat(0);
         INFER__EACH(i, 4) widest = infer__v8_wider(widest, infer__v8_load(values + 32 * group + 8 * i));
@@ -183,21 +176,17 @@ INFER__V8_TARGET static void infer__round_span(const float *values, infer__input
     for (size_t group = 0; group < 8; group++) {
         infer__v8_floats scaled[4];
         INFER__EACH(i, 4) scaled[i] = infer__v8_times(infer__v8_load(values + 32 * group + 8 * i), inverses[group]);
-        const infer__bytes codes = infer__v8_to_bytes(scaled);
-        infer__v8_store_ints(span->codes + 32 * group, codes);
-        infer__v8_store(square + 8 * group,
-                        infer__v8_to_floats(infer__v8_dot(INFER__CODES_TO_15, infer__splat_byte(1), codes)));
+        infer__v8_store_ints(span->codes + 32 * group, infer__v8_to_bytes(scaled));
     }
-    infer__v8_transpose(square, 8, turned, 8);
-    INFER__EACH(half, 2) {
-        infer__v8_floats sums = infer__v8_splat(0);
-        INFER__EACH(i, 4) sums = infer__v8_add(sums, infer__v8_load(turned + 32 * half + 8 * i));
-        infer__v8_store(halves[half], infer__v8_mul(sums, scales));
-    }
+
+    const infer__bytes one = infer__splat_byte(1), ones[4] = {one, one, one, one};
+    infer__v8_ints sums[2];
+    INFER__EACH(i, 2) sums[i] = infer__v8_dot_runs(INFER__CODES_TO_15, ones, span->codes + 128 * i);
     infer__v8_store(span->scales, scales);
-    infer__v8_store(span->sums, infer__v8_add(infer__v8_load(halves[0]), infer__v8_load(halves[1])));
-    for (size_t i = 0; i < 16; i++) {
-        span->scales[8 + i] = span->scales[i / 2];
-        span->sums[8 + i] = halves[i % 2][i / 2];
+    infer__v8_store(span->sums, infer__v8_mul(infer__v8_to_floats(infer__v8_whole_runs(sums[0], sums[1])), scales));
+    INFER__EACH(i, 16) span->scales[8 + i] = span->scales[i / 2];
+    INFER__EACH(i, 2) {
+        const infer__v8_floats halves = infer__v8_to_floats(infer__v8_half_runs(sums[i]));
+        infer__v8_store(span->sums + 8 + 8 * i, infer__v8_mul(halves, infer__v8_load(span->scales + 8 + 8 * i)));
     }
 }

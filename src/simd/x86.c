@@ -10,8 +10,6 @@
     __cpuid_count(leaf, 0, (registers)[0], (registers)[1], (registers)[2], (registers)[3])
 /* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
-/* Keeps an array in memory, from where a value is spread over a vector for free. */
-#define INFER__SPILL(array) __asm__("" : "+m"(array))
 static uint32_t infer__saved_registers(void) {
     uint32_t low, high;
     __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
@@ -22,7 +20,6 @@ static uint32_t infer__saved_registers(void) {
 #define INFER__V16_TARGET
 #define INFER__CPUID(leaf, registers) __cpuidex((int *)(registers), leaf, 0)
 #define INFER__PIN(vector) ((void)0)
-#define INFER__SPILL(array) ((void)0)
 #define infer__saved_registers() ((uint32_t)_xgetbv(0))
 #endif
 
@@ -165,12 +162,6 @@ INFER__V8 __m256 infer__v8_gather_f16(const uint8_t *from, size_t stride) {
         _mm_setr_epi16(halves[0], halves[1], halves[2], halves[3], halves[4], halves[5], halves[6], halves[7]));
 }
 
-/* Four times one lane, then four times the next. */
-INFER__V8 __m256 infer__v8_spread(__m256 a, int low) {
-    const int high = low + 1;
-    return _mm256_permutevar8x32_ps(a, _mm256_setr_epi32(low, low, low, low, high, high, high, high));
-}
-
 /* The greater magnitude, or NaN if either is. `a` is not negative. */
 INFER__V8 __m256 infer__v8_wider(__m256 a, __m256 b) {
     const __m256i magnitude = _mm256_and_si256(_mm256_castps_si256(b), _mm256_set1_epi32(INT32_MAX));
@@ -184,12 +175,39 @@ INFER__V8 __m256i infer__v8_to_bytes(const __m256 *vectors) {
     return _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-/* Each lane is the sum of four codes times four inputs, which are above -128. */
-INFER__V8 __m256i infer__v8_dot(infer__code_range range, __m256i codes, __m256i inputs) {
-    const __m256i pairs = range == INFER__CODES_SIGNED
-                              ? _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(inputs, codes))
-                              : _mm256_maddubs_epi16(codes, inputs);
-    return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+/* Sums the products of four runs of 32 codes with inputs that are above -128: in the first four lanes those of each
+ * run's first 16, and in the others those of the rest. Sums stay in 16 bits for as long as they fit. */
+INFER__V8 __m256i infer__v8_dot_runs(infer__code_range range, const __m256i *codes, const int8_t *inputs) {
+    const __m256i ones = _mm256_set1_epi16(1);
+    __m256i sums[4];
+    INFER__EACH(i, 4) {
+        const __m256i input = infer__v8_load_ints(inputs + 32 * i);
+        if (range != INFER__CODES_SIGNED) {
+            sums[i] = _mm256_maddubs_epi16(codes[i], input);
+        } else {
+            sums[i] = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), _mm256_sign_epi8(input, codes[i]));
+            sums[i] = _mm256_madd_epi16(sums[i], ones);
+        }
+    }
+    INFER__EACH(i, 2) {
+        const __m256i low = _mm256_unpacklo_epi32(sums[2 * i], sums[2 * i + 1]);
+        const __m256i high = _mm256_unpackhi_epi32(sums[2 * i], sums[2 * i + 1]);
+        sums[i] = range == INFER__CODES_SIGNED ? _mm256_add_epi32(low, high) : _mm256_add_epi16(low, high);
+        if (range == INFER__CODES_TO_63) sums[i] = _mm256_madd_epi16(sums[i], ones);
+    }
+    const __m256i low = _mm256_unpacklo_epi64(sums[0], sums[1]), high = _mm256_unpackhi_epi64(sums[0], sums[1]);
+    return range == INFER__CODES_TO_15 ? _mm256_madd_epi16(_mm256_add_epi16(low, high), ones)
+                                       : _mm256_add_epi32(low, high);
+}
+
+/* From those sums, the four runs' eight groups of 16 in order. */
+INFER__V8 __m256i infer__v8_half_runs(__m256i sums) {
+    return _mm256_permutevar8x32_epi32(sums, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+/* From two lots, the eight whole runs. */
+INFER__V8 __m256i infer__v8_whole_runs(__m256i first, __m256i second) {
+    return _mm256_add_epi32(_mm256_blend_epi32(first, second, 0xf0), _mm256_permute2x128_si256(first, second, 0x21));
 }
 
 /* ---- Sixteen floats ---- */
@@ -251,6 +269,28 @@ INFER__V16 void infer__v16_transpose(const float *from, size_t from_stride, floa
 /* ---- Tiles of codes. A step takes two words from each of two vectors' worth of rows, and adds their products with
  * four inputs to the sums. After a group's steps, the sums are settled into one 32-bit integer a row. ---- */
 
+/* AVX2 multiplies a byte without a sign by one with. A negative code keeps its magnitude and flips the input's bits,
+ * which gives the product less that magnitude. So the tile gains masks, and the sums start from what they will lack. */
+enum { INFER__TILE_MASKS = sizeof(infer__span) / sizeof(float) * INFER__TILE_ROWS };
+
+INFER__V8_TARGET static void infer__avx2_arrange_codes(infer__span_form form, float *tile) {
+    const size_t words = INFER__SPAN / 4 / form.groups;
+    float *starts = tile + (size_t)(INFER__SPAN / 4 + form.groups) * INFER__TILE_ROWS;
+    if (form.range != INFER__CODES_SIGNED) return;
+    for (size_t group = 0; group < form.groups; group++, starts += INFER__TILE_ROWS) {
+        __m256i lacking[4];
+        INFER__EACH(i, 4) lacking[i] = _mm256_setzero_si256();
+        for (size_t word = 0; word < words; word++, tile += INFER__TILE_ROWS) INFER__EACH(i, 4) {
+                const __m256i codes = infer__v8_load_ints(tile + 8 * i), magnitudes = _mm256_abs_epi8(codes);
+                const __m256i masks = _mm256_cmpgt_epi8(_mm256_setzero_si256(), codes);
+                lacking[i] = _mm256_add_epi16(lacking[i], _mm256_maddubs_epi16(magnitudes, masks));
+                infer__v8_store_ints(tile + 8 * i, magnitudes);
+                infer__v8_store_ints(tile + INFER__TILE_MASKS + 8 * i, masks);
+            }
+        INFER__EACH(i, 4) infer__v8_store_ints(starts + 8 * i, _mm256_madd_epi16(lacking[i], _mm256_set1_epi16(-1)));
+    }
+}
+
 INFER__V8 void infer__avx2_step(infer__code_range range, __m256i sums[][2], const float *tile,
                                 const infer__input_span *const *inputs, size_t at) {
     const __m256i ones = _mm256_set1_epi16(1);
@@ -262,7 +302,9 @@ INFER__V8 void infer__avx2_step(infer__code_range range, __m256i sums[][2], cons
             const uint8_t *input = (const uint8_t *)inputs[j]->codes + at + 4 * word;
             const __m256i first = infer__v8_splat_int(infer__load_u32(input));
             if (range == INFER__CODES_SIGNED) {
-                sums[j][i] = _mm256_add_epi32(sums[j][i], infer__v8_dot(range, infer__v8_load_ints(codes), first));
+                const __m256i flipped = _mm256_xor_si256(first, infer__v8_load_ints(codes + INFER__TILE_MASKS));
+                const __m256i pairs = _mm256_maddubs_epi16(infer__v8_load_ints(codes), flipped);
+                sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
             } else if (range == INFER__CODES_TO_15) {
                 sums[j][i] = _mm256_add_epi16(sums[j][i], _mm256_maddubs_epi16(infer__v8_load_ints(codes), first));
             } else {
