@@ -22,6 +22,15 @@ static int infer__cpu_add_slab(infer__runner *runner, infer__page_kind kind, uin
     return 1;
 }
 
+static void infer__cpu_free_slab(infer__runner *runner, infer__page first_page) {
+    infer__cpu_runner *cpu = (infer__cpu_runner *)runner;
+    void **link = &cpu->slabs;
+    while ((uintptr_t)*link + INFER__ALIGNMENT != first_page) link = (void **)*link;
+    void *slab = *link;
+    *link = *(void **)slab;
+    infer__release(cpu->heap, slab);
+}
+
 static int infer__cpu_copy_page(infer__runner *runner, infer__page_kind kind, infer__page to, infer__page from,
                                 infer_error *err) {
     (void)err;
@@ -231,6 +240,7 @@ static infer__runner *infer__cpu_runner_new(infer__backend *base, infer__heap *h
     const infer_type unquantised = backend->simd ? INFER_TYPE_F16 : INFER_TYPE_F32;
     if (!cpu) return NULL;
     cpu->base.add_slab = infer__cpu_add_slab;
+    cpu->base.free_slab = infer__cpu_free_slab;
     cpu->base.copy_page = infer__cpu_copy_page;
     cpu->base.cell_types[INFER__KEYS] = infer__cell_type(options->key_type, unquantised);
     cpu->base.cell_types[INFER__VALUES] = infer__cell_type(options->value_type, unquantised);

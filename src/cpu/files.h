@@ -7,4 +7,3 @@
 #include "cpu/recurrence.c"
 #include "cpu/candidates.c"
 #include "cpu/backend.c"
-#include "cpu/old_names.c"
