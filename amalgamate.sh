@@ -31,9 +31,12 @@ embed_modules() {
     for module in spv/*.spv; do
         name=${module#spv/}
         printf 'static const uint32_t infer__spirv_%s[] = {\n' "${name%.spv}"
-        # Most SPIR-V words are small, so dropping their leading zeros halves the text.
-        xxd -e -c 96 "$module" | sed -e 's/^[0-9a-f]*://' -e 's/  .*//' -e 's/ 0*\([0-9a-f][0-9a-f]*\)/0x\1,/g' \
-            -e 's/0x\([0-9]\),/\1,/g'
+        # Most SPIR-V words are small, so they are shortest in decimal.
+        xxd -e -c 128 "$module" | sed -e 's/^[0-9a-f]*://' -e 's/  .*//' -e 's/ / 0x/g' | while read -r words; do
+            # shellcheck disable=SC2086 # one argument a word
+            printf '%u,' $words
+            echo
+        done
         printf '};\n'
     done
 }

@@ -9,13 +9,14 @@
 const uint LINE_SHARES = 128 / TILE_LINES; // TILE_LINES is 4, 8, 16 or 32
 const uint SHARE_QUADS = TILE_LINES / 4;
 const uint SCORE_STRIDE = 33;
+const uint VALUE_SLICES = DIVIDE_UP(VALUE_SIZE, 32), HELD_SLICES = SMALLER(VALUE_SLICES, 8);
 
 shared vec4 queries[LIVE_LINES * SLICES * 8];
 shared vec4 scores[TILE_LINES * SCORE_STRIDE]; // in value order
 shared float shares[128];
 shared float line_factors[TILE_LINES];
 
-float sums[LIVE_LINES * SLICES];
+float sums[LIVE_LINES * VALUE_SLICES];
 float maximum = NO_SCORE, total = 0; // of the invocation's line, and of its share of that line
 
 mat2x4 unpack_octet(uint side, uvec4 octet, uvec4 scales, uint run) {
@@ -46,8 +47,9 @@ void score_keys(uint first_chunk) {
     }
     const uint place = part * 32 + value_order(key);
     [[unroll]] for (uint line = 0; line < TILE_LINES; line++) {
-        const bool seen = line < LIVE_LINES && chunk * 32 + key <= position_of(line);
-        scores[line * SCORE_STRIDE + place / 4][place % 4] = seen ? products[min(line, LIVE_LINES - 1)] : MASKED;
+        const bool seen = line < LIVE_LINES && !are_unseen(ivec4(position_of(line) - chunk * 32 - key)).x;
+        const float score = limit_scores(vec4(products[min(line, LIVE_LINES - 1)])).x;
+        scores[line * SCORE_STRIDE + place / 4][place % 4] = seen ? score : MASKED;
     }
     barrier();
 }
@@ -75,25 +77,46 @@ void weigh_scores() {
     barrier();
 }
 
-void add_values(uint first_chunk) {
+// A latent head's value octet, picked out of eight keys.
+mat2x4 load_latent_values(uvec2 address, uint chunk, uint slice, uint run, uint lane) {
+    mat2x4 values;
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+        const uint key = i / 2 * 8 + lane % 4 * 2 + i % 2, key_lane = key % 8 * 4 + lane / 8;
+        const uvec4 octet = load_octet(address, KEYS, chunk, i / 2, slice * 128 + key_lane);
+        const vec2 pair = octet_pair(KEYS, octet, load_octet_scales(address, KEYS, chunk, slice, key_lane), i / 2, run);
+        values[i / 4][i % 4] = chunk * 32 + key <= work.last_position ? pair[lane / 4 % 2] : 0;
+    }
+    return values;
+}
+
+mat2x4 load_values(uvec2 address, uint chunk, uint slice, uint run, uint lane) {
+    if (IS_LATENT) return load_latent_values(address, chunk, slice, run, lane);
+    uvec4 octet = load_octet(address, VALUES, chunk, slice * 4, run * 32 + lane);
+    if (VALUE_BITS == 16) octet = without_absent(octet, chunk, lane, work.last_position);
+    const uvec4 scales = load_octet_scales(address, VALUES, chunk, slice, lane);
+    return unpack_octet(VALUES, octet, without_absent(scales, chunk, lane, work.last_position), run);
+}
+
+void add_slices(uvec2 address, uint chunk, uint part, uint first_slice) {
     const uint lane = gl_LocalInvocationIndex % 32, run = gl_LocalInvocationIndex / 32;
-    [[unroll]] for (uint i = 0; i < LIVE_LINES * SLICES; i++) sums[i] *= line_factors[i / SLICES];
-    for (uint part = 0; part < 4 && (first_chunk + part) * 32 <= work.last_position; part++) {
-        const uint chunk = first_chunk + part;
-        const uvec2 address = find_side(page_of(chunk), work.kv_head, VALUES);
-        mat2x4 values[SLICES];
-        [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-            uvec4 octet = load_octet(address, VALUES, chunk, slice * 4, run * 32 + lane);
-            if (VALUE_BITS == 16) octet = without_absent(octet, chunk, lane, work.last_position);
-            const uvec4 scales = load_octet_scales(address, VALUES, chunk, slice, lane);
-            values[slice] = unpack_octet(VALUES, octet, without_absent(scales, chunk, lane, work.last_position), run);
+    const uint count = min(HELD_SLICES, VALUE_SLICES - first_slice);
+    mat2x4 values[HELD_SLICES];
+    [[unroll]] for (uint i = 0; i < count; i++) values[i] = load_values(address, chunk, first_slice + i, run, lane);
+    [[unroll]] for (uint i = 0; i < 2 * LIVE_LINES; i++) {
+        const vec4 weights = scores[i / 2 * SCORE_STRIDE + part * 8 + lane % 4 * 2 + i % 2];
+        [[unroll]] for (uint slice = 0; slice < count; slice++) {
+            const uint index = i / 2 * VALUE_SLICES + first_slice + slice;
+            sums[index] = add_products(weights, values[slice][i % 2], sums[index]);
         }
-        [[unroll]] for (uint i = 0; i < 2 * LIVE_LINES; i++) {
-            const vec4 weights = scores[i / 2 * SCORE_STRIDE + part * 8 + lane % 4 * 2 + i % 2];
-            [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-                sums[i / 2 * SLICES + slice] =
-                    add_products(weights, values[slice][i % 2], sums[i / 2 * SLICES + slice]);
-            }
+    }
+}
+
+void add_values(uint first_chunk) {
+    [[unroll]] for (uint i = 0; i < LIVE_LINES * VALUE_SLICES; i++) sums[i] *= line_factors[i / VALUE_SLICES];
+    for (uint part = 0; part < 4 && (first_chunk + part) * 32 <= work.last_position; part++) {
+        const uvec2 address = find_side(page_of(first_chunk + part), work.kv_head, IS_LATENT ? KEYS : VALUES);
+        [[unroll]] for (uint slice = 0; slice < VALUE_SLICES; slice += HELD_SLICES) {
+            add_slices(address, first_chunk + part, part, slice);
         }
     }
     barrier();
@@ -103,7 +126,7 @@ void add_values(uint first_chunk) {
 void store_slice(uint slice) {
     const uint thread = gl_LocalInvocationIndex;
     [[unroll]] for (uint line = 0; line < LIVE_LINES; line++) {
-        scores[line * SCORE_STRIDE + thread / 4][thread % 4] = sums[line * SLICES + slice];
+        scores[line * SCORE_STRIDE + thread / 4][thread % 4] = sums[line * VALUE_SLICES + slice];
     }
     barrier();
     for (uint item = thread; item < LIVE_LINES * 8; item += 128) {
@@ -128,9 +151,10 @@ void main() {
         queries[2 * item + 1] = unpack_halves(halves.zw);
     }
     barrier();
-    [[unroll]] for (uint i = 0; i < LIVE_LINES * SLICES; i++) sums[i] = 0;
+    [[unroll]] for (uint i = 0; i < LIVE_LINES * VALUE_SLICES; i++) sums[i] = 0;
 
-    for (uint chunk = work.split * PARTS; chunk * 32 <= work.last_position; chunk += chunk_stride()) {
+    const uint first_chunk = work.first_chunk + work.split * PARTS;
+    for (uint chunk = first_chunk; chunk * 32 <= work.last_position; chunk += chunk_stride()) {
         score_keys(chunk);
         weigh_scores();
         add_values(chunk);
@@ -138,5 +162,5 @@ void main() {
 
     shares[thread] = total;
     if (thread % LINE_SHARES == 0) line_factors[thread / LINE_SHARES] = maximum;
-    [[unroll]] for (uint slice = 0; slice < SLICES; slice++) store_slice(slice);
+    [[unroll]] for (uint slice = 0; slice < VALUE_SLICES; slice++) store_slice(slice);
 }

@@ -1,7 +1,7 @@
 #version 460
 // Flash attention on devices with a known fragment layout. Scores become weights without leaving their registers. A
 // team owns 16 lines over every PARTS-th chunk of keys. For prompts, the teams share STAGED chunks at a time through
-// shared memory.
+// shared memory. A head too wide for one team's registers is divided among HEAD_PARTS, which add up their scores.
 #define ARGUMENTS attention_arguments
 #define HAS_INT64
 #include "lib/common.glsl"
@@ -24,21 +24,24 @@
 #define HALF_MATH
 #include "lib/attention.glsl"
 
-layout(constant_id = K_STAGED) const uint STAGED = 0; // 1 or 2, with PARTS of 1
+layout(constant_id = K_STAGED) const uint STAGED = 0; // 1 or 2, with PARTS and HEAD_PARTS of 1
+layout(constant_id = K_HEAD_PARTS) const uint HEAD_PARTS = 1;
 
 const uint CHUNKS = LARGER(STAGED, 1);      // at a time
 const uint SIDES = LIVE_LINES <= 8 ? 1 : 2; // lines of a lane
-const uint RUNS = SLICES * 4;               // of one chunk's keys, and of its values
+const uint OWN_SLICES = SLICES / HEAD_PARTS;
+const uint RUNS = OWN_SLICES * 4; // the team's, of one chunk's keys and of its values
 const uint STAGE_RUNS = CHUNKS * RUNS;
 const uint TEAMS = THREADS / 32;
-const bool VALUES_WITH_KEYS = DECODING && SLICES <= 4; // if the registers allow, one trip to memory brings both
+const bool VALUES_WITH_KEYS = (DECODING || HEAD_PARTS > 1) && OWN_SLICES <= 4; // if the registers allow, one trip to memory brings both
 const uint MERGE_STRIDE = SLICES * 8 + 1;
 
 shared uvec4 stage[STAGED != 0 ? 2 * STAGE_RUNS * 32 : 1];
 shared vec4 part_results[PARTS > 1 ? PARTS * LIVE_LINES * MERGE_STRIDE : 1];
+shared vec4 head_scores[HEAD_PARTS > 1 ? TEAMS * 4 * 32 : 1];
 
-uint part, team_line;
-uvec4 queries[DECODING ? 1 : SLICES * 2];
+uint part, team_line, first_slice;
+uvec4 queries[DECODING ? 1 : OWN_SLICES * 2];
 vec4 sums[RUNS];
 vec2 maxima = vec2(NO_SCORE), totals = vec2(0); // of the lane's lines
 
@@ -52,7 +55,7 @@ uint lane_line(uint side) {
 
 // A held octet's run as a varying part and a constant one. Runs past the end repeat the last one.
 uvec2 run_of(uint held) {
-    if (STAGED == 0) return uvec2(0, held);
+    if (STAGED == 0) return uvec2(first_slice * 4, held);
     return (held + 1) * TEAMS <= STAGE_RUNS ? uvec2(TEAM, held * TEAMS)
                                             : uvec2(min(held * TEAMS + TEAM, STAGE_RUNS - 1), 0);
 }
@@ -70,7 +73,7 @@ void fetch(uvec2 page, uint side, uint chunk) {
 
 // `masks` is a constant: whether the chunks may hold keys that some line must not see.
 uvec4 unpack_held(uint side, uint held, uint chunk, bool masks) {
-    const uint run = run_of(held).x + run_of(held).y;
+    const uint run = STAGED == 0 ? held : run_of(held).x + run_of(held).y;
     uvec4 octet = held_octets[side * HELD + held], scales = held_scales[side * HELD + held];
     if (side == VALUES && masks) {
         if (VALUE_BITS == 16) octet = without_absent(octet, chunk + run / RUNS, LANE, work.last_position);
@@ -92,7 +95,20 @@ void publish(uint side, uint chunk, bool masks) {
     }
 }
 
+// A latent head's values are its keys, which a product with the identity turns into the values' order.
+uvec4 transpose_keys(uint run, uint chunk) {
+    const uint one = LANE / 8 == LANE % 4 ? 0x3c00u << LANE / 4 % 2 * 16 : 0;
+    uvec4 words;
+    [[unroll]] for (uint j = 0; j < 4; j++) {
+        const uvec4 keys = unpack_held(KEYS, run / 4 * 4 + j, chunk, false);
+        const vec4 turned = multiply_add(uvec4(one, 0, 0, one), run % 4 < 2 ? keys.xy : keys.zw, vec4(0));
+        words[j] = packHalf2x16(run % 2 == 0 ? turned.xy : turned.zw);
+    }
+    return without_absent(words, chunk, LANE, work.last_position);
+}
+
 uvec4 take(uint side, uint run, uint chunk, bool masks) {
+    if (IS_LATENT && side == VALUES) return transpose_keys(run, chunk);
     return STAGED != 0 ? stage[(side * STAGE_RUNS + run) * 32 + LANE] : unpack_held(side, run, chunk, masks);
 }
 
@@ -100,7 +116,7 @@ uvec4 take(uint side, uint run, uint chunk, bool masks) {
 uvec4 load_query_fragment(uint step) {
     uvec4 lines[2] = uvec4[](uvec4(0), uvec4(0));
     [[unroll]] for (uint side = 0; side < SIDES; side++) {
-        lines[side] = load_query(lane_line(side), step / 2 * 4 + LANE % 4);
+        lines[side] = load_query(lane_line(side), (first_slice + step / 2) * 4 + LANE % 4);
     }
     return step % 2 == 0 ? uvec4(lines[0].x, lines[1].x, lines[0].y, lines[1].y)
                          : uvec4(lines[0].z, lines[1].z, lines[0].w, lines[1].w);
@@ -109,9 +125,20 @@ uvec4 load_query_fragment(uint step) {
 // For each 8 keys: the lane's two scores of its first line, then of its second.
 vec4 scores[CHUNKS * 4];
 
-void score_keys(uint chunk, bool masks) {
-    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) scores[j] = vec4(0);
-    [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
+void add_other_head_parts() {
+    barrier();
+    [[unroll]] for (uint j = 0; j < 4; j++) head_scores[(TEAM * 4 + j) * 32 + LANE] = scores[j];
+    barrier();
+    [[unroll]] for (uint i = 0; i < 4 * HEAD_PARTS; i++) {
+        const vec4 share = head_scores[(TEAM / HEAD_PARTS * HEAD_PARTS * 4 + i) * 32 + LANE];
+        scores[i % 4] = i < 4 ? share : scores[i % 4] + share;
+    }
+}
+
+// Each line's scores start from its `base`.
+void score_keys(uint chunk, bool masks, vec2 base) {
+    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) scores[j] = base.xxyy;
+    [[unroll]] for (uint slice = 0; slice < OWN_SLICES; slice++) {
         uvec4 keys[CHUNKS * 4];
         [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
             keys[j] = take(KEYS, j / 4 * RUNS + slice * 4 + j % 4, chunk, masks);
@@ -123,10 +150,11 @@ void score_keys(uint chunk, bool masks) {
             }
         }
     }
+    if (HEAD_PARTS > 1) add_other_head_parts();
     if (!masks) return;
     const ivec2 reach = ivec2(position_of(lane_line(0)), position_of(lane_line(1))) - int(chunk * 32 + LANE % 4 * 2);
     [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
-        scores[j] = mix(scores[j], vec4(MASKED), greaterThan(int(j * 8) + ivec4(0, 1, 0, 1), reach.xxyy));
+        scores[j] = mix(limit_scores(scores[j]), vec4(MASKED), are_unseen(reach.xxyy - int(j * 8) - ivec4(0, 1, 0, 1)));
     }
 }
 
@@ -134,23 +162,30 @@ void score_keys(uint chunk, bool masks) {
 uvec4 weights[CHUNKS * 2];
 vec2 factors = vec2(1);
 
-void weigh_scores() {
+// Returns the sums of the lane's weights.
+vec2 take_powers(vec2 base) {
+    vec2 added = vec2(0);
+    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
+        const vec4 powers = vec4(exp2(scores[j].xy - base.x), SIDES == 2 ? exp2(scores[j].zw - base.y) : vec2(0));
+        added = j == 0 ? powers.xz + powers.yw : added + (powers.xz + powers.yw);
+        weights[j / 2][j % 2 * 2] = packHalf2x16(powers.xy);
+        weights[j / 2][j % 2 * 2 + 1] = packHalf2x16(powers.zw);
+    }
+    return added;
+}
+
+// The scores lack `base`.
+void weigh_scores(vec2 base) {
     [[unroll]] for (uint side = 0; side < SIDES; side++) {
-        vec2 pair = vec2(maxima[side]);
-        [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) pair = max(pair, side == 0 ? scores[j].xy : scores[j].zw);
-        float largest = max(pair.x, pair.y);
+        vec2 pair = side == 0 ? scores[0].xy : scores[0].zw;
+        [[unroll]] for (uint j = 1; j < CHUNKS * 4; j++) pair = max(pair, side == 0 ? scores[j].xy : scores[j].zw);
+        float largest = max(max(pair.x, pair.y) + base[side], maxima[side]);
         largest = max(largest, from_lane_xor(largest, 1));
         largest = max(largest, from_lane_xor(largest, 2));
         factors[side] = exp2(maxima[side] - largest);
         maxima[side] = largest;
     }
-    totals *= factors;
-    [[unroll]] for (uint j = 0; j < CHUNKS * 4; j++) {
-        const vec4 powers = vec4(exp2(scores[j].xy - maxima.x), SIDES == 2 ? exp2(scores[j].zw - maxima.y) : vec2(0));
-        totals += powers.xz + powers.yw;
-        weights[j / 2][j % 2 * 2] = packHalf2x16(powers.xy);
-        weights[j / 2][j % 2 * 2 + 1] = packHalf2x16(powers.zw);
-    }
+    totals = totals * factors + take_powers(maxima - base);
 }
 
 // Unconditional: around a branch, the compiler copies every one of the sums.
@@ -166,69 +201,105 @@ void add_values(uint chunk, bool masks) {
     }
 }
 
+// ---- Prompts ----
+
 // The teams move in step, so while all take exponentials none would multiply or read. Each round therefore adds one set
-// of chunks' values while it weighs the next set's scores. On entry, `chunk` has its weights and the next keys are
-// held.
-void attend_staged_round(inout uint chunk, inout uvec2 page, inout uvec2 next_page, bool masks) {
-    const uint stride = CHUNKS * chunk_stride();
-    const uvec2 later_page = page_of(chunk + 2 * stride);
-    publish(KEYS, chunk + stride, false);
+// of chunks' values while it weighs the next set's scores. Between rounds, `chunk` has its weights, the next keys are
+// published, and its values are held.
+uint chunk;
+uvec2 page, next_page, later_page;
+shared bool outgrown; // some weight is too large for f16
+
+uint round_stride() {
+    return CHUNKS * chunk_stride();
+}
+
+void begin_round() {
+    later_page = page_of(chunk + 2 * round_stride());
+    publish(KEYS, chunk + round_stride(), false);
     fetch(page, VALUES, chunk);
     barrier();
-    rescale_sums();
-    score_keys(chunk + stride, masks);
+}
+
+void score_and_add(bool masks, vec2 base) {
+    score_keys(chunk + round_stride(), masks, base);
     publish(VALUES, chunk, false);
-    fetch(later_page, KEYS, chunk + 2 * stride);
+    fetch(later_page, KEYS, chunk + 2 * round_stride());
     barrier();
     add_values(chunk, false);
-    weigh_scores();
-    chunk += stride;
+    chunk += round_stride();
     page = next_page;
     next_page = later_page;
 }
 
-void attend_staged(uint chunk, uvec2 page) {
-    const uint stride = CHUNKS * chunk_stride();
-    uvec2 next_page = page_of(chunk + stride);
+bool next_is_wholly_seen() {
+    return WINDOW == 0 && !HAS(ATTENTION_LIMIT) && (chunk + round_stride() + CHUNKS) * 32 <= position_of(0) + 1;
+}
+
+// Maxima soon stop growing by much, so these rounds leave them as they are and rescale nothing. If a weight outgrows
+// f16, the scores are weighed again.
+void attend_with_old_maxima() {
+    vec2 added;
+    rescale_sums();
+    [[dont_unroll]] do {
+        score_and_add(false, -maxima);
+        added = take_powers(vec2(0));
+        if (max(added.x, added.y) > 16384) outgrown = true;
+        begin_round();
+        if (outgrown || !next_is_wholly_seen()) break;
+        totals += added;
+    } while (true);
+    weigh_scores(maxima);
+    barrier();
+    outgrown = false;
+}
+
+void attend_staged() {
+    outgrown = false;
+    next_page = page_of(chunk + round_stride());
     fetch(page, KEYS, chunk);
     publish(KEYS, chunk, false);
-    fetch(next_page, KEYS, chunk + stride);
+    fetch(next_page, KEYS, chunk + round_stride());
     barrier();
-    score_keys(chunk, true);
-    weigh_scores();
+    score_keys(chunk, true, vec2(0));
+    weigh_scores(vec2(0));
     barrier();
-    [[dont_unroll]] while ((chunk + stride + CHUNKS) * 32 <= position_of(0) + 1) {
-        attend_staged_round(chunk, page, next_page, false);
+    begin_round();
+    [[dont_unroll]] while (next_is_wholly_seen()) attend_with_old_maxima();
+    [[dont_unroll]] while ((chunk + round_stride()) * 32 <= work.last_position) {
+        rescale_sums();
+        score_and_add(true, vec2(0));
+        weigh_scores(vec2(0));
+        begin_round();
     }
-    [[dont_unroll]] while ((chunk + stride) * 32 <= work.last_position) {
-        attend_staged_round(chunk, page, next_page, true);
-    }
-    fetch(page, VALUES, chunk);
     rescale_sums();
-    barrier();
     publish(VALUES, chunk, true);
     barrier();
     add_values(chunk, true);
 }
 
-void attend_directly(uint chunk, uvec2 page) {
-    const uint lead = TEAMS_IN_LOCKSTEP ? part : 0;
+// ---- Few lines, few keys or wide heads ----
+
+void attend_directly() {
+    const uint lead = TEAMS_IN_LOCKSTEP || HEAD_PARTS > 1 ? part : 0;
     [[dont_unroll]] for (; (chunk - lead) * 32 <= work.last_position; chunk += chunk_stride()) {
         fetch(page, KEYS, chunk);
-        if (VALUES_WITH_KEYS) fetch(page, VALUES, chunk);
-        const uvec2 next_page = page_of(chunk + chunk_stride());
+        if (VALUES_WITH_KEYS && !IS_LATENT) fetch(page, VALUES, chunk);
+        next_page = page_of(chunk + chunk_stride());
         KEEP_LOADS_EARLY();
-        score_keys(chunk, true);
-        if (!VALUES_WITH_KEYS) {
+        score_keys(chunk, true, vec2(0));
+        if (!VALUES_WITH_KEYS && !IS_LATENT) {
             fetch(page, VALUES, chunk);
             KEEP_LOADS_EARLY();
         }
-        weigh_scores();
+        weigh_scores(vec2(0));
         rescale_sums();
         add_values(chunk, true);
         page = next_page;
     }
 }
+
+// ---- Results ----
 
 void hand_over(uint side) {
     const uint line = lane_line(side);
@@ -238,14 +309,15 @@ void hand_over(uint side) {
     if (line >= LIVE_LINES) return;
     const uint merge_at = (part * LIVE_LINES + line) * MERGE_STRIDE;
     const Destination destination = destination_of(line);
-    [[unroll]] for (uint i = 0; i < 2 * SLICES; i++) {
-        const uint quad = i / 2 * 8 + LANE % 4 * 2 + i % 2;
+    [[unroll]] for (uint i = 0; i < 2 * OWN_SLICES; i++) {
+        const uint quad = (first_slice + i / 2) * 8 + LANE % 4 * 2 + i % 2;
         const vec4 values =
             side == 0 ? vec4(sums[2 * i].xy, sums[2 * i + 1].xy) : vec4(sums[2 * i].zw, sums[2 * i + 1].zw);
         if (PARTS == 1) store_result(destination, quad, Partial(values, maxima[side], total));
         if (PARTS > 1) part_results[merge_at + quad] = values;
     }
-    if (PARTS > 1 && LANE % 4 == 0) part_results[merge_at + SLICES * 8] = vec4(maxima[side], total, 0, 0);
+    if (PARTS == 1 || LANE % 4 != 0 || first_slice != 0) return;
+    part_results[merge_at + SLICES * 8] = vec4(maxima[side], total, 0, 0);
 }
 
 void merge_parts() {
@@ -265,17 +337,18 @@ void merge_parts() {
 
 void main() {
     find_work();
-    part = TEAM % PARTS;
-    team_line = TEAMS == PARTS ? 0 : TEAM / PARTS * 16;
-    const uint chunk = (work.split * PARTS + part) * CHUNKS;
-    const uvec2 page = page_of(chunk);
+    first_slice = TEAM % HEAD_PARTS * OWN_SLICES;
+    part = TEAM / HEAD_PARTS % PARTS;
+    team_line = TEAMS == PARTS * HEAD_PARTS ? 0 : TEAM / (PARTS * HEAD_PARTS) * 16;
+    chunk = work.first_chunk + (work.split * PARTS + part) * CHUNKS;
+    page = page_of(chunk);
 
     if (DECODING) admit_new_row();
-    [[unroll]] for (uint step = 0; step < SLICES * 2 && !DECODING; step++) queries[step] = load_query_fragment(step);
+    [[unroll]] for (uint step = 0; step < OWN_SLICES * 2 && !DECODING; step++) queries[step] = load_query_fragment(step);
     [[unroll]] for (uint run = 0; run < RUNS; run++) sums[run] = vec4(0);
 
-    if (STAGED != 0) attend_staged(chunk, page);
-    if (STAGED == 0) attend_directly(chunk, page);
+    if (STAGED != 0) attend_staged();
+    if (STAGED == 0) attend_directly();
 
     [[unroll]] for (uint side = 0; side < SIDES; side++) hand_over(side);
     if (PARTS > 1) merge_parts();

@@ -2,17 +2,14 @@
 // Joins the partial results that several workgroups left for one head of one row.
 #define ARGUMENTS attention_arguments
 #include "lib/common.glsl"
-
-layout(constant_id = K_HEAD_SIZE) const uint HEAD_SIZE = 32;
-layout(constant_id = K_GROUP) const uint GROUP = 1;
-layout(constant_id = K_KV_HEADS) const uint KV_HEADS = 1;
+#include "lib/heads.glsl"
 #include "lib/partial.glsl"
 
-const uint QUADS = HEAD_SIZE / 4;
-const uint SHARES = SMALLER(THREADS / QUADS, 8); // invocations for each quad
+const uint QUADS = VALUE_SIZE / 4, AT_ONCE = SMALLER(QUADS, THREADS);
+const uint SHARES = SMALLER(THREADS / AT_ONCE, 8); // invocations for each quad
 const uint RUN = 4;                              // loads in flight
 
-shared Partial shares[SHARES * QUADS];
+shared Partial shares[SHARES * AT_ONCE];
 
 Partial load_partial(uint row, uint head, uint quad, uint split) {
     if (split >= args.splits) return EMPTY;
@@ -21,20 +18,24 @@ Partial load_partial(uint row, uint head, uint quad, uint split) {
     return Partial(ConstFloats4(args.partials).at[index + quad], weights.x, weights.y);
 }
 
-void main() {
-    const uint thread = gl_LocalInvocationIndex, quad = thread % QUADS, heads = KV_HEADS * GROUP;
+void merge_quads(uint first) {
+    const uint thread = gl_LocalInvocationIndex, quad = min(first + thread % AT_ONCE, QUADS - 1), heads = KV_HEADS * GROUP;
     const uint row = workgroup_index() / heads, head = workgroup_index() % heads;
     Partial whole = EMPTY;
-    if (thread < SHARES * QUADS) {
-        for (uint split = thread / QUADS; split < args.splits; split += RUN * SHARES) {
+    if (thread < SHARES * AT_ONCE) {
+        for (uint split = thread / AT_ONCE; split < args.splits; split += RUN * SHARES) {
             Partial loaded[RUN];
             [[unroll]] for (uint i = 0; i < RUN; i++) loaded[i] = load_partial(row, head, quad, split + i * SHARES);
             [[unroll]] for (uint i = 0; i < RUN; i++) whole = merge(whole, loaded[i]);
         }
-        shares[thread] = whole;
+        if (SHARES > 1) shares[thread] = whole;
     }
     barrier();
-    if (thread >= QUADS) return;
-    [[unroll]] for (uint share = 1; share < SHARES; share++) whole = merge(whole, shares[share * QUADS + quad]);
+    if (thread >= AT_ONCE) return;
+    [[unroll]] for (uint share = 1; share < SHARES; share++) whole = merge(whole, shares[share * AT_ONCE + thread]);
     store_attended(row, head, quad, whole);
+}
+
+void main() {
+    [[unroll]] for (uint first = 0; first < QUADS; first += AT_ONCE) merge_quads(first);
 }

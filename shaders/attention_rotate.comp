@@ -6,7 +6,7 @@
 
 void main() {
     const uint thread = gl_LocalInvocationIndex;
-    const uint query_heads = KV_HEADS * GROUP, row_heads = query_heads + 2 * KV_HEADS;
+    const uint query_heads = KV_HEADS * GROUP, row_heads = query_heads + CACHED_SIDES * KV_HEADS;
     const uint item = workgroup_index() * HEADS_AT_ONCE + thread / HEAD_OCTETS;
     const uint row_index = min(item / row_heads, args.row_count - 1);
 
@@ -17,8 +17,8 @@ void main() {
     }
     if (thread / HEAD_OCTETS >= HEADS_AT_ONCE || item / row_heads >= args.row_count) kind = IDLE;
 
-    const Row row = load_row(row_index);
-    const mat2x4 values = rotated_octet(kind, row_index, row.position, head);
+    const Row row = load_row(args.batch, row_index);
+    const mat2x4 values = rotated_octet(kind, row_index, row, head);
     if (kind == QUERIES) {
         Words4(args.queries).at[(row_index * query_heads + head) * HEAD_OCTETS + thread % HEAD_OCTETS] =
             pack_query(values);

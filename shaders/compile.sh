@@ -1,8 +1,9 @@
 #!/bin/sh
 # Compiles shaders/*.comp into spv/. Needs glslc from shaderc 2026.3 (or set GLSLC).
 #
-# The driver optimises after specialisation, so glslc's optimiser, which is known to break cooperative matrices, is left
-# off. The modules in spv/emulated/ are for the tests and stay out of the header.
+# The driver optimises after specialisation, so glslc's optimiser, which inlines everything and is known to break
+# cooperative matrices, is left off. spirv-opt, from beside glslc, only makes the modules smaller. The modules in
+# spv/emulated/ are for the tests and stay out of the header.
 set -eu
 cd "$(dirname "$0")"
 out=${1:-../spv}
@@ -11,13 +12,20 @@ interface=$(mktemp -d)
 trap 'rm -rf "$interface"' EXIT
 sed 's/INFER__//g; s/infer__//g' ../src/vulkan/shader_interface.h >"$interface/shader_interface.h"
 
+glslc=$(command -v "${GLSLC:-glslc}")
+
 compile() {
-    "${GLSLC:-glslc}" --target-env=vulkan1.2 -Werror -O0 -I "$interface" "$@"
+    module=$1
+    shift
+    "$glslc" --target-env=vulkan1.2 -Werror -O0 -I "$interface" "$@" -o "$interface/whole.spv"
+    "${glslc%/*}/spirv-opt" --target-env=vulkan1.2 --strip-debug --eliminate-local-single-block \
+        --eliminate-local-single-store --eliminate-dead-code-aggressive --eliminate-dead-const --compact-ids \
+        "$interface/whole.spv" -o "$out/$module.spv"
 }
 
 for source in *.comp; do
-    compile "$source" -o "$out/${source%.comp}.spv"
+    compile "${source%.comp}" "$source"
 done
 for name in probe product_fragment attention_fragment; do
-    compile -DEMULATED "$name.comp" -o "$out/emulated/$name.spv"
+    compile "emulated/$name" -DEMULATED "$name.comp"
 done

@@ -21,19 +21,19 @@ uint input_index(uint token, uint quad) {
     return token * 8 + (quad ^ token % 8);
 }
 
-void fetch_inputs(Tile tile, uint slab) {
+void fetch_inputs(uint slab) {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
         const uint item = min(i * THREADS + gl_LocalInvocationIndex, TILE_TOKENS * 8 - 1);
-        const uint quad = min(slab / 4, CELLS - 1) * 32 + item % 8 / 2 * 8 + slab % 4 * 2 + item % 2;
-        fetched[i] = ConstFloats4(args.operand).at[(tile.first_token + item / 8) * (COLUMNS / 4) + quad];
+        const uint quad = (tile.operand_cell + min(slab / 4, CELLS - 1)) * 32 + item % 8 / 2 * 8 + slab % 4 * 2 + item % 2;
+        fetched[i] = ConstFloats4(args.operand).at[(tile.first_token + item / 8) * (OPERAND_COLUMNS / 4) + quad];
     }
 }
 
-void publish_weights(uint slab, vec2 scales[2]) {
+void publish_weights(uint slab, Block blocks[2]) {
     const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         slab_weights[team * 128 + i / 2 * 64 + lane * 2 + i % 2] =
-            weight_quad(0, i / 2, slab * 2 + i % 2, scales[i / 2]);
+            weight_quad(0, i / 2, slab * 2 + i % 2, blocks[i / 2]);
     }
 }
 
@@ -50,27 +50,27 @@ void multiply_quad(uint quad) {
 }
 
 void main() {
-    const Tile tile = find_tile();
+    if (!find_tile()) return;
     const uint lane = gl_LocalInvocationIndex % 32, team = gl_LocalInvocationIndex / 32;
     const uint first_cell = first_cell_of(tile.first_strip + team);
 
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 16; i++) sums[i / 16][i % 16] = 0;
 
     load_cell(0, first_cell, lane);
-    fetch_inputs(tile, 0);
+    fetch_inputs(0);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
-        const vec2 scales[2] = vec2[](block_scales(0, 0), block_scales(0, 1));
+        const Block blocks[2] = Block[](unpack_block(0, 0), unpack_block(0, 1));
         [[dont_unroll]] for (uint slab = 0; slab < 4; slab++) {
             // Constant indices keep the cell in registers.
             [[unroll]] for (uint i = 0; i < 4; i++) {
-                if (i == slab) publish_weights(i, scales);
+                if (i == slab) publish_weights(i, blocks);
             }
             [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
                 const uint item = i * THREADS + gl_LocalInvocationIndex;
                 if (item < TILE_TOKENS * 8) slab_inputs[input_index(item / 8, item % 8)] = fetched[i];
             }
             barrier();
-            fetch_inputs(tile, cell * 4 + slab + 1);
+            fetch_inputs(cell * 4 + slab + 1);
             if (slab == 3) load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
 
             [[dont_unroll]] for (uint first = 0; first < 8; first += 4) {

@@ -13,6 +13,7 @@ layout(constant_id = K_TEAM_STRIPS) const uint TEAM_STRIPS = 1;
 layout(constant_id = K_PASS_TOKENS) const uint PASS_TOKENS = 8;
 layout(constant_id = K_PARTS) const uint PARTS = 1;
 
+const uint CELL_PARTS = PARTS / CHOICE_PARTS;
 const uint TEAM_TOKENS = TILE_TOKENS, OCTETS = DIVIDE_UP(TILE_TOKENS, 8);
 // With fewer than 8 tokens, the spare columns of a right fragment hold further slabs, so one load serves several. Each
 // of those slabs has its own sums, in which only its own column counts.
@@ -29,7 +30,6 @@ const uint LOADS_AHEAD = OCTETS <= 2 ? CELL_LOADS : OCTETS <= 4 ? 2 : 1;
 #define STAGING 0
 #include "lib/reduce.glsl"
 
-Tile tile;
 uint part, team_strip; // this team's place in the tile
 
 vec4 sums[TEAM_STRIPS * STRIP_SUMS];
@@ -41,33 +41,34 @@ uint weight_cell(uint strip, uint cell) {
 
 // `load` counts from the start of `cell`.
 void fetch_input(uint cell, uint load, uint octet) {
-    const uint column = LANE / 4, lane = column / FOLD % TILE_TOKENS * 4 + LANE % 4;
-    const uint first = half_slab_index(tile.first_token / 8, cell * 4 + column % FOLD, COLUMNS) + lane;
+    const uint column = LANE / 4, token = column / FOLD % TILE_TOKENS + (TILE_TOKENS == 1 ? tile.first_token : 0);
+    const uint slab = (tile.operand_cell + cell) * 4 + column % FOLD;
+    const uint first = half_slab_index(tile.first_token / 8, slab, OPERAND_COLUMNS) + token * 4 + LANE % 4;
     inputs[load % LOADS_AHEAD * OCTETS + octet] =
-        LOAD(ConstWords4, 16, args.operand, first, half_slab_index(octet, load * FOLD, COLUMNS));
+        LOAD(ConstWords4, 16, args.operand, first, half_slab_index(octet, load * FOLD, OPERAND_COLUMNS));
 }
 
-uvec4 unpack_left(uint held, uint first_pair, f16vec2 scales[2]) {
+uvec4 unpack_left(uint held, uint first_pair, Block blocks[2]) {
     uvec4 words;
     [[unroll]] for (uint i = 0; i < 4; i++) {
-        words[i] = packFloat2x16(weight_pair(held, i % 2, first_pair + i / 2, scales[i % 2]));
+        words[i] = packFloat2x16(weight_pair(held, i % 2, first_pair + i / 2, blocks[i % 2]));
     }
     return words;
 }
 
 // The last cell is loaded again rather than nothing: a load that may be skipped costs a copy of its registers.
 void multiply_cell(uint wanted_cell) {
-    const uint cell = min(wanted_cell, CELLS - 1), next_cell = min(wanted_cell + PARTS, CELLS - 1);
-    f16vec2 scales[TEAM_STRIPS][2];
+    const uint cell = min(wanted_cell, CELLS - 1), next_cell = min(wanted_cell + CELL_PARTS, CELLS - 1);
+    Block blocks[TEAM_STRIPS][2];
     [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
-        [[unroll]] for (uint side = 0; side < 2; side++) scales[s][side] = block_scales(s, side);
+        [[unroll]] for (uint side = 0; side < 2; side++) blocks[s][side] = unpack_block(s, side);
         load_scales(s, weight_cell(s, next_cell), LANE);
     }
     [[unroll]] for (uint slab = 0; slab < 4; slab++) {
         uvec4 left[2][TEAM_STRIPS];
         [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
-            left[0][s] = unpack_left(s, slab * 4, scales[s]);
-            left[1][s] = unpack_left(s, slab * 4 + 2, scales[s]);
+            left[0][s] = unpack_left(s, slab * 4, blocks[s]);
+            left[1][s] = unpack_left(s, slab * 4 + 2, blocks[s]);
             if (slab % 2 == 1) load_half(s, weight_cell(s, next_cell), LANE, slab / 2);
         }
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
@@ -111,23 +112,33 @@ void put_sums(uint pass) {
     }
 }
 
+void start_matrix(uint round) {
+    const uint cell = part / CHOICE_PARTS;
+    choose_matrix(round, part);
+    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, weight_cell(s, cell), LANE);
+    [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(cell, i / OCTETS, i % OCTETS);
+}
+
 void main() {
-    tile = find_tile();
+    if (!find_tile()) return;
     part = TEAM % PARTS;
     team_strip = TILE_STRIPS == TEAM_STRIPS ? 0 : TEAM / PARTS * TEAM_STRIPS;
 
-    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, weight_cell(s, part), LANE);
-    [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(part, i / OCTETS, i % OCTETS);
-    begin_finishing(tile);
+    start_matrix(0);
+    begin_finishing();
+    load_grid();
     [[unroll]] for (uint i = 0; i < TEAM_STRIPS * STRIP_SUMS; i++) sums[i] = vec4(0);
 
-    const uint steps =
-        CELLS % PARTS == 0 || TEAMS_IN_LOCKSTEP ? DIVIDE_UP(CELLS, PARTS) : DIVIDE_UP(CELLS - part, PARTS);
-    [[dont_unroll]] for (uint step = 0; step < steps; step++) multiply_cell(step * PARTS + part);
+    const uint first_cell = part / CHOICE_PARTS;
+    const uint steps = DIVIDE_UP(CELLS - (CELLS % CELL_PARTS == 0 || TEAMS_IN_LOCKSTEP ? 0 : first_cell), CELL_PARTS);
+    [[dont_unroll]] for (uint round = 0; round < CHOICE_ROUNDS; round++) {
+        if (CHOICE_ROUNDS > 1 && round > 0) start_matrix(round);
+        [[dont_unroll]] for (uint step = 0; step < steps; step++) multiply_cell(step * CELL_PARTS + first_cell);
+    }
 
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) {
         if (FOLD > 1) put_folded_sums();
         if (FOLD == 1) put_sums(pass);
-        finish_pass(tile, pass);
+        finish_pass(pass);
     }
 }

@@ -34,20 +34,21 @@ const uint INPUT_LOADS = DIVIDE_UP(TILE_TOKENS * 4, THREADS);
 Sums sums[ROW_MATRICES * TOKEN_MATRICES];
 uvec4 fetched[INPUT_LOADS];
 
-void fetch_inputs(Tile tile, uint slab) {
+void fetch_inputs(uint slab) {
     [[unroll]] for (uint i = 0; i < INPUT_LOADS; i++) {
         const uint item = min(i * THREADS + gl_LocalInvocationIndex, TILE_TOKENS * 4 - 1);
-        const uint index = half_slab_index(tile.first_token / 8 + item / 32, min(slab, CELLS * 4 - 1), COLUMNS);
+        const uint present = tile.operand_cell * 4 + min(slab, CELLS * 4 - 1);
+        const uint index = half_slab_index(tile.first_token / 8 + item / 32, present, OPERAND_COLUMNS);
         fetched[i] = ConstWords4(args.operand).at[index + item % 32];
     }
 }
 
-void publish_weights(uint slab, vec2 scales[2]) {
+void publish_weights(uint slab, Block blocks[2]) {
     const uint thread = gl_LocalInvocationIndex;
     [[unroll]] for (uint side = 0; side < 2; side++) {
         uvec4 words;
         [[unroll]] for (uint i = 0; i < 4; i++) {
-            words[i] = packHalf2x16(weight_pair(0, side, slab * 4 + i, scales[side]));
+            words[i] = packHalf2x16(weight_pair(0, side, slab * 4 + i, blocks[side]));
         }
         scratch[(thread / 32 * 16 + side * 8 + thread % 32 / 4) * SLAB_STRIDE + thread % 4] = words;
     }
@@ -80,27 +81,27 @@ void multiply_slab(uint first_row, uint first_token) {
 }
 
 void main() {
-    const Tile tile = find_tile();
+    if (!find_tile()) return;
     const uint lane = gl_LocalInvocationIndex % 32;
     const uint first_cell = first_cell_of(tile.first_strip + gl_LocalInvocationIndex / 32);
     const uint first_row = gl_SubgroupID % STRIP_TEAMS * TEAM_STRIPS * 16, token_team = gl_SubgroupID / STRIP_TEAMS;
 
     load_cell(0, first_cell, lane);
-    fetch_inputs(tile, 0);
-    begin_finishing(tile);
+    fetch_inputs(0);
+    begin_finishing();
     [[unroll]] for (uint i = 0; i < ROW_MATRICES * TOKEN_MATRICES; i++) sums[i] = Sums(0);
 
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         const uint next_cell = first_cell + min(cell + 1, CELLS - 1);
-        const vec2 scales[2] = vec2[](block_scales(0, 0), block_scales(0, 1));
+        const Block blocks[2] = Block[](unpack_block(0, 0), unpack_block(0, 1));
         load_scales(0, next_cell, lane);
         [[dont_unroll]] for (uint slab = 0; slab < 4; slab++) {
             publish_inputs();
-            fetch_inputs(tile, cell * 4 + slab + 1);
+            fetch_inputs(cell * 4 + slab + 1);
             // Constant indices keep the cell in registers.
             [[unroll]] for (uint i = 0; i < 4; i++) {
                 if (i != slab) continue;
-                publish_weights(i, scales);
+                publish_weights(i, blocks);
                 if (i % 2 == 1) load_half(0, next_cell, lane, i / 2);
             }
             barrier();
@@ -114,6 +115,6 @@ void main() {
             coopMatStore(sums[i], scratch, sums_index(0, token_team * N) + (first_row + i % ROW_MATRICES * M) / 4,
                          SUM_STRIDE, gl_CooperativeMatrixLayoutColumnMajor);
         }
-        finish_pass(tile, pass);
+        finish_pass(pass);
     }
 }

@@ -16,36 +16,42 @@ const uint TEAM_TOKENS = TILE_TOKENS, PASS_TOKENS = TILE_TOKENS;
 
 const uint SIDES = TILE_STRIPS * 2;
 
-void main() {
-    const Tile tile = find_tile();
-    const uint lane = gl_LocalInvocationIndex % 32, part = gl_LocalInvocationIndex / 32;
-    begin_finishing(tile);
+float sums[SIDES * TILE_TOKENS];
 
-    float sums[SIDES * TILE_TOKENS];
+void multiply_cell(uint cell, uint lane) {
+    [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
+    Block blocks[SIDES];
+    [[unroll]] for (uint i = 0; i < SIDES; i++) blocks[i] = unpack_block(i / 2, i % 2);
+
+    const uint ROW_QUADS = OPERAND_COLUMNS / 4;
+    const uint first_quad = tile.first_token * ROW_QUADS + (tile.operand_cell + cell) * 32 + lane % 4 * 8;
+    [[unroll]] for (uint quad = 0; quad < 8; quad++) {
+        vec4 weights[SIDES];
+        [[unroll]] for (uint i = 0; i < SIDES; i++) weights[i] = weight_quad(i / 2, i % 2, quad, blocks[i]);
+        [[unroll]] for (uint token = 0; token < TILE_TOKENS; token++) {
+            const vec4 inputs = LOAD(ConstFloats4, 16, args.operand, first_quad, token * ROW_QUADS + quad);
+            [[unroll]] for (uint i = 0; i < SIDES; i++) {
+                sums[token * SIDES + i] = add_products(weights[i], inputs, sums[token * SIDES + i]);
+            }
+        }
+    }
+}
+
+void main() {
+    if (!find_tile()) return;
+    const uint lane = gl_LocalInvocationIndex % 32, part = gl_LocalInvocationIndex / 32;
+    begin_finishing();
     [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) sums[i] = 0;
 
-    [[dont_unroll]] for (uint cell = part; cell < CELLS; cell += PARTS) {
-        [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) {
-            load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
-        }
-        vec2 scales[SIDES];
-        [[unroll]] for (uint i = 0; i < SIDES; i++) scales[i] = block_scales(i / 2, i % 2);
-
-        const uint first_quad = tile.first_token * (COLUMNS / 4) + cell * 32 + lane % 4 * 8;
-        [[unroll]] for (uint quad = 0; quad < 8; quad++) {
-            vec4 weights[SIDES];
-            [[unroll]] for (uint i = 0; i < SIDES; i++) weights[i] = weight_quad(i / 2, i % 2, quad, scales[i]);
-            [[unroll]] for (uint token = 0; token < TILE_TOKENS; token++) {
-                const vec4 inputs = LOAD(ConstFloats4, 16, args.operand, first_quad, token * (COLUMNS / 4) + quad);
-                [[unroll]] for (uint i = 0; i < SIDES; i++) {
-                    sums[token * SIDES + i] = add_products(weights[i], inputs, sums[token * SIDES + i]);
-                }
-            }
+    [[dont_unroll]] for (uint round = 0; round < CHOICE_ROUNDS; round++) {
+        choose_matrix(round, part);
+        [[dont_unroll]] for (uint cell = part / CHOICE_PARTS; cell < CELLS; cell += PARTS / CHOICE_PARTS) {
+            multiply_cell(cell, lane);
         }
     }
 
     [[unroll]] for (uint i = 0; i < SIDES * TILE_TOKENS; i++) {
         put_sum(sums_index(part * 4 + lane % 4, i / SIDES) + i % SIDES * 2, lane, sums[i]);
     }
-    finish_pass(tile, 0);
+    finish_pass(0);
 }

@@ -59,22 +59,31 @@ static inline infer_gpu_limits gpu_tier(infer_tier tier) {
     return limits;
 }
 
-/* Returns NULL after failing the test, or after marking it skipped if the device lacks the tier. */
-static inline infer_model *gpu_load(const tiny_file *file, infer_gpu_limits limits) {
+static inline infer_options gpu_options(infer_gpu_limits limits) {
     infer_options options;
-    infer_error err;
     memset(&options, 0, sizeof options);
     options.device = "vulkan0";
     options.host.log = gpu_log;
     options.gpu_limits = limits;
-    infer_model *model = infer_load_memory(file->data, file->size, &options, &err);
-    if (model) return model;
-    if (strstr(err.message, "lacks the tier") && !getenv("INFER_TEST_EVERYTHING")) {
+    return options;
+}
+
+/* Fails the test, or marks it skipped if the device lacks the tier. */
+static inline void gpu_report(const infer_error *err) {
+    if (strstr(err->message, "lacks the tier") && !getenv("INFER_TEST_EVERYTHING")) {
         check_state.skip_reason = "the device lacks a tier; the others passed";
     } else {
-        check_that(0, err.message, __FILE__, __LINE__);
+        check_that(0, err->message, __FILE__, __LINE__);
     }
-    return NULL;
+}
+
+/* Returns NULL after gpu_report. */
+static inline infer_model *gpu_load(const tiny_file *file, infer_gpu_limits limits) {
+    const infer_options options = gpu_options(limits);
+    infer_error err;
+    infer_model *model = infer_load_memory(file->data, file->size, &options, &err);
+    if (!model) gpu_report(&err);
+    return model;
 }
 
 static inline infer__vk_runner *gpu_runner(const infer_context *context) {

@@ -113,7 +113,7 @@ static void key_at(const infer_model *model, uint32_t position, float key[32]) {
     fill_page(runner, pages[0], 0);
     const infer__row row = {5, position, 0};
     const uint32_t order = 0;
-    const infer__page_table table = {{pages, pages}, position / INFER__PAGE_TOKENS + 1, 0, 0, 0, 0};
+    const infer__page_table table = {{pages, pages}, position / INFER__PAGE_TOKENS + 1, 0, 0, 0, 0, 0};
     const infer__batch batch = {&row, &order, &table, 1, 1, 1, 0, 0, 3, NULL};
     CHECK(runner->run(runner, &batch, NULL, NULL) &&
           runner->read_page(runner, INFER__PAGE_FULL, pages[0], portable, NULL));
@@ -159,8 +159,7 @@ static void expect_independent(const infer__vk_dispatch *a, const infer__vk_disp
     if (!(a->writes & b->writes)) return;
     const struct infer__product_arguments *first = &a->arguments.product, *second = &b->arguments.product;
     CHECK(a->step == b->step && a->variant.kernel == b->variant.kernel);
-    CHECK(first->first_row + first->row_count <= second->first_row || first->first_token_id < second->first_token_id ||
-          (first->weights == second->weights && first->first_strip < second->first_strip));
+    CHECK(first->first_row + first->row_count <= second->first_row || first->first_strip < second->first_strip);
 }
 
 /* Returns the number of barriers. */
@@ -169,13 +168,15 @@ static size_t check_barriers(infer__vk_runner *runner, uint32_t rows, uint32_t r
     infer__vk_shape shape;
     memset(&shape, 0, sizeof shape);
     shape.rows = rows;
-    shape.runs = shape.tiles = runs;
+    shape.runs = runs;
     shape.outputs = outputs;
-    shape.splits = splits;
     shape.top_k = splits % 2;
     shape.end_step = runner->backend->plan->step_count;
-    shape.attention =
-        infer__vk_choose_attention(runner->device, runner->backend->attention, runs, rows, 512, rows == runs);
+    for (uint32_t i = 0; i < runner->backend->attention_count; i++) {
+        const infer__attention *attention = runner->backend->attentions[i];
+        const infer__vk_division division = {infer__vk_choose_attention(runner->device, attention, runs, rows, 512, rows == runs), 1, runs, splits};
+        shape.divisions[i] = division;
+    }
     infer__vk_lower(runner, &shape);
     CHECK(runner->dispatch_count <= infer__vk_most_dispatches(runner->backend));
     infer__vk_hazards hazards = {0, 0};

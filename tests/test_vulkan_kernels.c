@@ -71,42 +71,86 @@ static void smallest_device(void) {
     gpu_case_free(&test);
 }
 
-/* The file's weights come back exactly, even with scales that are denormal in f16. */
-static void repacking_is_lossless(void) {
-    for (size_t i = 0; i < TINY_TYPE_COUNT; i++) {
-        tiny_spec spec = one_layer("llama", tiny_types[i]);
-        spec.tied = 1;
-        spec.width = 512;
-        tiny_file file = tiny_build(&spec);
-        infer_model *model = gpu_load(&file, gpu_tier(INFER_TIER_FLOAT));
-        infer_context *context = model ? gpu_context(model, 300, INFER_CACHE_F16) : NULL;
-        REQUIRE(context);
-        static infer__row rows[300];
-        static uint32_t order[300];
-        static float found[300 * 512], expected[300 * 512];
-        const infer__page pages[5] = {0};
-        const infer__page_table table = {{pages, pages}, 5, 0, 0, 0, 0};
-        for (uint32_t token = 0; token < 300; token++) rows[token].token = rows[token].position = order[token] = token;
-        const infer__batch batch = {rows, order, &table, 300, 0, 1, 0, 0, 1, NULL};
-        infer__runner *runner = &gpu_runner(context)->base;
-        CHECK(runner->run(runner, &batch, NULL, NULL) &&
-              runner->read_slot(runner, INFER__SLOT_RESIDUAL, 300, found, NULL));
-        infer_dequantize(tiny_types[i], tiny_tensor(&file, "token_embd.weight", NULL), expected, INFER__COUNT(expected),
-                         NULL);
-        float worst = 0; /* a fused multiply-add may differ from the reference's two operations in the last place */
-        for (size_t k = 0; k < INFER__COUNT(found); k++) worst = fmaxf(worst, fabsf(found[k] - expected[k]));
-        if (!CHECK(worst <= 3e-8f)) printf("    %s is off by %g\n", infer_type_name(tiny_types[i]), worst);
-        infer_context_free(context);
-        infer_model_free(model);
-        tiny_free(&file);
+enum { MATRIX_ROWS = 20, MATRIX_COLUMNS = 256, MATRIX_WEIGHTS = MATRIX_ROWS * MATRIX_COLUMNS };
+
+/* Random blocks whose largest weights are from 0.001 to 0.1, where many types' scales are denormal in f16. */
+static void fill_blocks(const infer__type *type, uint8_t *blocks, float *weights) {
+    uint64_t seed = type->block_bytes;
+    for (size_t done = 0; done < MATRIX_WEIGHTS;) {
+        for (size_t i = 0; i < type->block_bytes; i++) blocks[i] = (uint8_t)check_random(&seed);
+        type->dequantize(blocks, weights + done, type->block_weights);
+        int is_small = 1, is_tiny = 1;
+        for (const float *weight = weights + done; weight < weights + done + type->block_weights; weight++) {
+            is_small &= fabsf(*weight) <= 0.1f;
+            is_tiny &= fabsf(*weight) < 0.001f;
+        }
+        if (!is_small || is_tiny) continue;
+        done += type->block_weights;
+        blocks += type->block_bytes;
     }
+}
+
+/* Multiplies by the unit vectors, `batch` at a time. Returns the worst error, relative to the largest weight of its 32
+ * or more that share scales. */
+static double error_of_weights(infer_matrix *matrix, const float *weights, size_t block_weights, size_t batch) {
+    static float units[MATRIX_COLUMNS * MATRIX_COLUMNS], found[MATRIX_WEIGHTS];
+    for (size_t i = 0; i < MATRIX_COLUMNS; i++) units[i * MATRIX_COLUMNS + i] = 1;
+    for (size_t first = 0; first < MATRIX_COLUMNS; first += batch) {
+        CHECK(infer_matrix_multiply(matrix, 0, units + first * MATRIX_COLUMNS, batch, found + first * MATRIX_ROWS, NULL));
+    }
+    double worst = 0;
+    for (size_t first = 0; first < MATRIX_WEIGHTS; first += block_weights) {
+        double largest = 0, error = 0;
+        for (size_t i = first; i < first + block_weights; i++) {
+            const double difference = fabs((double)found[i % MATRIX_COLUMNS * MATRIX_ROWS + i / MATRIX_COLUMNS] - weights[i]);
+            largest = fmax(largest, fabsf(weights[i]));
+            error = difference <= error ? error : difference;
+        }
+        worst = error / largest <= worst ? worst : error / largest;
+    }
+    return worst;
+}
+
+static void expect_every_weight(infer_tier tier, size_t batch, double tolerance) {
+    static uint8_t blocks[MATRIX_WEIGHTS * 4];
+    static float weights[MATRIX_WEIGHTS];
+    const infer_options options = gpu_options(gpu_tier(tier));
+    for (uint32_t number = 0; number <= INFER_TYPE_Q1_0; number++) {
+        const infer__type *type = infer__type_info(number);
+        if (!type || !type->dequantize) continue;
+        fill_blocks(type, blocks, weights);
+        const infer_tensor tensor = {"", (infer_type)number, 2, {MATRIX_COLUMNS, MATRIX_ROWS, 1, 1}, blocks, 0};
+        infer_error err;
+        infer_matrix *matrix = infer_matrix_new(&tensor, &options, &err);
+        if (!matrix) {
+            gpu_report(&err);
+            return;
+        }
+        const double error = error_of_weights(matrix, weights, INFER__MAX(type->block_weights, 32), batch);
+        if (!CHECK(error <= tolerance)) printf("    %s is off by %.2g in tier %d\n", type->name, error, (int)tier);
+        infer_matrix_free(matrix);
+    }
+}
+
+/* A fused multiply-add may differ from the reference's two operations in the last place. */
+static void repacking_is_lossless(void) {
+    expect_every_weight(INFER_TIER_FLOAT, 1, 2e-7);
+}
+
+static void every_type_becomes_its_bytes(void) {
+    expect_every_weight(INFER_TIER_INTEGER_DOT, 32, 5e-7);
+}
+
+/* A scale, a minimum and a weight are each rounded once. One wrong code is off by 0.004 at the least. */
+static void every_type_becomes_its_halves(void) {
+    expect_every_weight(INFER_TIER_FRAGMENT, 16, 2e-3);
 }
 
 static void fragment_tilings(void) {
     static const struct {
         uint32_t rows;
         infer__vk_tiling tiling;
-    } cases[] = {{2, {0, 2, 2, 0, 2, 2, 0}}, {4, {0, 4, 1, 0, 1, 4, 0}}, {70, {0, 48, 3, 0, 1, 4, 0}}};
+    } cases[] = {{2, {0, 2, 2, 0, 2, 2, 0, 0}}, {4, {0, 4, 1, 0, 1, 4, 0, 0}}, {70, {0, 48, 3, 0, 1, 4, 0, 0}}};
     tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_0);
     spec.width = spec.ffn = 768;
     spec.heads = spec.kv_heads = 12;
@@ -117,7 +161,7 @@ static void fragment_tilings(void) {
         REQUIRE(context);
         infer__vk_runner *runner = gpu_runner(context);
         runner->forced_tiling = cases[i].tiling;
-        CHECK(infer__vk_complete_fragment_tiling(runner->device, &runner->forced_tiling));
+        CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices, &runner->forced_tiling));
         gpu_expect(&test, context, cases[i].rows, gpu_tolerance(model));
         infer_context_free(context);
     }
@@ -159,7 +203,7 @@ static void matrix_tiles_suit_every_subgroup_size(void) {
         adapter->limits.invocations = variant / 20 % 2 ? 1024 : 128;
         adapter->limits.shared_memory_bytes = variant / 20 % 2 ? 65536 : 16384;
         const uint32_t rows = 9u << 3 * (variant / 40);
-        const infer__vk_tiling tiling = infer__vk_strip_team_tiling(&device, infer__kernel_product_matrix, 256, rows);
+        const infer__vk_tiling tiling = infer__vk_strip_team_tiling(&device, infer__kernel_product_matrix, 256, rows, 0);
         REQUIRE(tiling.threads && tiling.team_tokens % adapter->matrix_n == 0);
         const uint32_t teams = tiling.tile_strips / tiling.team_strips * (tiling.tile_tokens / tiling.team_tokens);
         CHECK(teams * adapter->info.subgroup_size == tiling.threads);
@@ -224,6 +268,8 @@ static void quantised_caches(void) {
 int main(void) {
     infer__mutex_init(&gpu_state.mutex);
     RUN(repacking_is_lossless);
+    RUN(every_type_becomes_its_bytes);
+    RUN(every_type_becomes_its_halves);
     RUN(quantised_types);
     RUN(float_types_and_odd_shapes);
     RUN(smallest_device);

@@ -5,12 +5,12 @@
  * Each line of input is one of
  *     batch ROWS SEQUENCES DEPTH     sets the work, and times the chosen tilings
  *     product TILE_TOKENS TILE_STRIPS TEAM_STRIPS PARTS
- *     attention THREADS TILE_LINES PARTS STAGED_CHUNKS SPLITS
+ *     attention THREADS TILE_LINES PARTS STAGED_CHUNKS SPLITS HEAD_PARTS
  * and prints the microseconds of each kind of step. It reaches into the library, so it is no example. */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
-enum { MAX_ROWS = 2048, MAX_KINDS = 16 };
+enum { MAX_ROWS = 2048, MAX_KINDS = 32 };
 
 typedef struct tuner {
     const infer_model *model;
@@ -113,19 +113,15 @@ static int set_trial(tuner *tune, const char *kind, const uint32_t *n) {
     INFER__ZERO(runner->forced_attention);
     runner->forced_splits = 0;
     if (!strcmp(kind, "product")) {
-        const infer__vk_tiling tiling = {0, n[0], n[1], 0, n[2], n[3], 0};
+        const infer__vk_tiling tiling = {0, n[0], n[1], 0, n[2], n[3], 0, 0};
         runner->forced_tiling = tiling;
-        const infer__vk_weights *weights = &runner->backend->weights;
-        for (size_t i = 0; i < weights->matrix_count; i++) {
-            if (weights->matrices[i].cells < tiling.parts) return 0;
-        }
-        return infer__vk_complete_fragment_tiling(runner->device, &runner->forced_tiling);
+        return infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices, &runner->forced_tiling);
     }
     if (!strcmp(kind, "attention")) {
-        const infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, n[0], n[1], n[2], n[3]};
+        const infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, n[0], n[1], n[2], n[3], INFER__MAX(n[5], 1)};
         runner->forced_attention = tiling;
         runner->forced_splits = n[4];
-        return infer__vk_attention_fits(runner->device, &tiling, runner->backend->attention,
+        return infer__vk_attention_fits(runner->device, &tiling, runner->backend->attentions[0],
                                         tune->rows == tune->sequences);
     }
     set_work(tune, n);
@@ -151,7 +147,7 @@ int main(int argc, char **argv) {
         line[strcspn(line, "\n")] = '\0';
         printf("%-24s", line);
         const char *kind = strtok(line, " ");
-        uint32_t numbers[5] = {0};
+        uint32_t numbers[6] = {0};
         for (size_t i = 0; i < INFER__COUNT(numbers); i++) {
             const char *word = strtok(NULL, " ");
             if (word) numbers[i] = (uint32_t)strtoul(word, NULL, 10);

@@ -2,21 +2,21 @@
 //
 // A run is one sequence's rows of the batch. Its lines are the query heads of one key head, row after row, so each key
 // is read once for all the heads that use it. A workgroup takes a tile of lines, and of the chunks of keys PARTS
-// adjacent ones in every PARTS * args.splits.
+// adjacent ones in every PARTS * args.splits. Positions here count from the start of the run's table of pages.
 #include "rotate.glsl"
 #include "partial.glsl"
 
 layout(constant_id = K_TILE_LINES) const uint TILE_LINES = 16;
 layout(constant_id = K_PARTS) const uint PARTS = 4;
-layout(constant_id = K_SPLIT) const bool SPLIT = false;
 
+const bool SPLIT = HAS(ATTENTION_SPLIT);
 const uint LIVE_LINES = DECODING ? SMALLER(GROUP, TILE_LINES) : TILE_LINES;
 
 struct Work {
     uint kv_head, split, run;
     uint first_line, last_line; // in the run
     uint first_in_order, first_position; // of the run
-    uint last_position;                  // of the tile
+    uint first_chunk, last_position;     // that the tile sees. The first is even
 };
 
 Work work;
@@ -26,23 +26,20 @@ void find_work() {
     work.kv_head = workgroup_index() % KV_HEADS;
     work.split = SPLIT ? workgroup_index() / KV_HEADS % args.splits : 0;
     const uint tile = workgroup_index() / KV_HEADS / (SPLIT ? args.splits : 1);
-    uint row_count = 1;
-    if (DECODING) {
-        // Run i is row i, so no load waits for another.
-        work.run = tile / DIVIDE_UP(GROUP, TILE_LINES);
-        work.first_line = tile % DIVIDE_UP(GROUP, TILE_LINES) * TILE_LINES;
-        work.first_position = load_row(work.run).position;
-    } else {
-        const uvec2 entry = ConstWords2(args.batch).at[args.tiles_at / 2 + tile];
-        const uvec4 run = ConstWords4(args.batch).at[args.runs_at / 4 + entry.x];
-        work.run = entry.x;
-        work.first_line = entry.y;
-        work.first_in_order = run.x;
-        row_count = run.y;
-        work.first_position = run.z;
-    }
-    work.last_line = min(work.first_line + TILE_LINES, row_count * GROUP) - 1;
-    work.last_position = work.first_position + (DECODING ? 0 : work.last_line / GROUP);
+    // When decoding, run i is row i, so no load waits for another.
+    const uint RUN_TILES = DIVIDE_UP(GROUP, TILE_LINES);
+    const uvec2 record =
+        DECODING ? uvec2(tile / RUN_TILES, tile % RUN_TILES * TILE_LINES) : load_tile_record(args.batch, args.tiles_at, tile);
+    const Run run = load_run_record(args.batch, args.runs_at, record.x);
+    work.run = record.x;
+    work.first_line = record.y;
+    work.first_in_order = run.first_in_order;
+    work.first_position = run.first_position - (WINDOW != 0 ? run.window_start : 0);
+    work.last_line = min(work.first_line + TILE_LINES, (DECODING ? 1 : run.row_count) * GROUP) - 1;
+    const uint last_row = DECODING ? 0 : HAS(ATTENTION_BIDIRECTIONAL) ? run.row_count - 1 : work.last_line / GROUP;
+    work.last_position = work.first_position + last_row;
+    const uint seen_end = work.first_position + work.first_line / GROUP + 1;
+    work.first_chunk = WINDOW != 0 && !DECODING ? (max(seen_end, WINDOW) - WINDOW) / 64 * 2 : 0;
 }
 
 // These take a line of the tile. Lines past the last repeat it.
@@ -59,8 +56,19 @@ uint head_of(uint line) {
     return work.kv_head * GROUP + line_of_run(line) % GROUP;
 }
 
+// The last that it sees.
 uint position_of(uint line) {
-    return work.first_position + (DECODING ? 0 : line_of_run(line) / GROUP);
+    if (DECODING || HAS(ATTENTION_BIDIRECTIONAL)) return work.last_position;
+    return work.first_position + line_of_run(line) / GROUP;
+}
+
+// `distances` are from keys up to their lines' positions.
+bvec4 are_unseen(ivec4 distances) {
+    return WINDOW != 0 ? greaterThanEqual(uvec4(distances), uvec4(WINDOW)) : lessThan(distances, ivec4(0));
+}
+
+vec4 limit_scores(vec4 scores) {
+    return HAS(ATTENTION_LIMIT) ? soft_limit(scores, LIMIT * LOG2_E) : scores;
 }
 
 // Any chunk may be asked for: the host fills a table's spare entries with a real page.
@@ -75,15 +83,15 @@ uint chunk_stride() {
 
 // Rotates the decoded row's queries into shared memory. The workgroup that will read its key and value caches them.
 void admit_new_row() {
-    const Row row = load_row(work.run);
-    const bool caches = !SPLIT || row.position / 32 / PARTS % args.splits == work.split;
+    const Row row = load_row(args.batch, work.run);
+    const bool caches = !SPLIT || work.last_position / 32 / PARTS % args.splits == work.split;
     const uint thread = gl_LocalInvocationIndex;
-    [[unroll]] for (uint first = 0; first < LIVE_LINES + 2; first += HEADS_AT_ONCE) {
+    [[unroll]] for (uint first = 0; first < LIVE_LINES + CACHED_SIDES; first += HEADS_AT_ONCE) {
         const uint line = first + thread / HEAD_OCTETS;
-        uint kind = line < LIVE_LINES ? QUERIES : line < LIVE_LINES + 2 && caches ? line - LIVE_LINES : IDLE;
+        uint kind = line < LIVE_LINES ? QUERIES : line < LIVE_LINES + CACHED_SIDES && caches ? line - LIVE_LINES : IDLE;
         if (thread / HEAD_OCTETS >= HEADS_AT_ONCE) kind = IDLE;
         const mat2x4 values =
-            rotated_octet(kind, work.run, row.position, kind == QUERIES ? head_of(line) : work.kv_head);
+            rotated_octet(kind, work.run, row, kind == QUERIES ? head_of(line) : work.kv_head);
         if (kind == QUERIES) new_queries[line * HEAD_OCTETS + thread % HEAD_OCTETS] = pack_query(values);
         cache_octet(kind, row, work.kv_head, values);
     }
@@ -105,12 +113,12 @@ Destination destination_of(uint line) {
 }
 
 void store_result(Destination to, uint quad, Partial partial) {
-    if (!to.exists || (HEAD_SIZE % 32 != 0 && quad >= HEAD_SIZE / 4)) return;
+    if (!to.exists || (VALUE_SIZE != SLICES * 32 && quad >= VALUE_SIZE / 4)) return;
     if (!SPLIT) {
         store_attended(to.row, to.head, quad, partial);
         return;
     }
     const uint index = partials_index(to.row, to.head, work.split);
     Floats4(args.partials).at[index + quad] = partial.sums;
-    if (quad == 0) Floats4(args.partials).at[index + HEAD_SIZE / 4] = vec4(partial.maximum, partial.total, 0, 0);
+    if (quad == 0) Floats4(args.partials).at[index + VALUE_SIZE / 4] = vec4(partial.maximum, partial.total, 0, 0);
 }

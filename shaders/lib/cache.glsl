@@ -4,15 +4,14 @@
 //   a key octet    of run j is dimensions 8t to 8t + 7 of key 8j + g
 //   a value octet  of run n is dimension 8(g / 2) + 2n + g % 2 of keys 8j + 2t and 8j + 2t + 1, for j from 0 to 3
 // Octets of 8 or 4 bits are paired as weights are, and the chunks are followed by an f16 scale for each key and slice.
+// A latent head has keys alone.
 #extension GL_EXT_shader_16bit_storage : require
+#include "heads.glsl"
 #include "pairs.glsl"
 
-layout(constant_id = K_HEAD_SIZE) const uint HEAD_SIZE = 32;
 layout(constant_id = K_KEY_BITS) const uint KEY_BITS = 16;
 layout(constant_id = K_VALUE_BITS) const uint VALUE_BITS = 16;
-layout(constant_id = K_DECODING) const bool DECODING = false;
 
-const uint SLICES = DIVIDE_UP(HEAD_SIZE, 32);
 const uint KEYS = 0, VALUES = 1;
 
 // When decoding, a workgroup reads what it has just written.
@@ -37,6 +36,7 @@ uint bits_of(uint side) {
 }
 
 uint side_bytes(uint side) {
+    if (side == VALUES && IS_LATENT) return 0;
     return SLICES * (256 * bits_of(side) + (bits_of(side) < 16 ? 128 : 0));
 }
 

@@ -18,6 +18,11 @@
 layout(local_size_x_id = K_THREADS) in;
 const uint THREADS = gl_WorkGroupSize.x;
 
+layout(constant_id = K_FLAGS) const uint FLAGS = 0;
+#define HAS(what) ((FLAGS & (what)) != 0)
+
+layout(constant_id = K_EPSILON) const float EPSILON = 0;
+
 layout(push_constant) uniform Arguments {
     ARGUMENTS args;
 };

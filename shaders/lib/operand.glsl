@@ -24,11 +24,17 @@ uint byte_block_index(uint token, uint block, uint stride) {
     return (token / 32 * (stride / 32) + block) * BYTE_BLOCK_VECTORS;
 }
 
-// Writes columns 4 * quad to 4 * quad + 3 as FLOAT or HALF.
-void store_operand(uvec2 operand, uint token, uint quad, uint stride, vec4 values) {
-    if (OUTPUT_FORM == OPERAND_FLOAT) Floats4(operand).at[token * (stride / 4) + quad] = values;
-    if (OUTPUT_FORM == OPERAND_HALF) {
+// These move columns 4 * quad to 4 * quad + 3, as FLOAT or HALF.
+void store_quad(uint form, uvec2 operand, uint token, uint quad, uint stride, vec4 values) {
+    if (form == OPERAND_FLOAT) Floats4(operand).at[token * (stride / 4) + quad] = values;
+    if (form == OPERAND_HALF) {
         const uint index = half_octet_index(token, quad / 2, stride) * 2 + quad % 2;
         Words2(operand).at[index] = pack_halves(values * (1.0 / HALF_HEADROOM));
     }
+}
+
+vec4 load_quad(uint form, uvec2 operand, uint token, uint quad, uint stride) {
+    if (form == OPERAND_FLOAT) return ConstFloats4(operand).at[token * (stride / 4) + quad];
+    const uint index = half_octet_index(token, quad / 2, stride) * 2 + quad % 2;
+    return unpack_halves(ConstWords2(operand).at[index]) * HALF_HEADROOM;
 }

@@ -1,4 +1,5 @@
 // Attention over some of the keys, for four dimensions of one head, and where it goes.
+#include "activation.glsl"
 #include "operand.glsl"
 
 // Finite, so that differences of maxima are never NaN; a masked score is far below it, so its weight is 0.
@@ -19,9 +20,14 @@ Partial merge(Partial a, Partial b) {
 
 // In vectors: the head's quads, then its maximum and total.
 uint partials_index(uint row, uint head, uint split) {
-    return ((row * KV_HEADS * GROUP + head) * args.splits + split) * (HEAD_SIZE / 4 + 1);
+    return ((row * KV_HEADS * GROUP + head) * args.splits + split) * (VALUE_SIZE / 4 + 1);
 }
 
 void store_attended(uint row, uint head, uint quad, Partial whole) {
-    store_operand(args.result, row, head * (HEAD_SIZE / 4) + quad, args.result_stride, whole.sums * (1 / whole.total));
+    if (HAS(ATTENTION_SINKS)) {
+        whole = merge(whole, Partial(vec4(0), ConstFloats(args.tables).at[SINKS_AT * 4 + head] * LOG2_E, 1));
+    }
+    vec4 values = whole.sums * (1 / whole.total);
+    if (HAS(ATTENTION_GATE)) values *= sigmoid(ConstFloats4(args.qkv).at[query_index(row, head) + HEAD_SIZE / 4 + quad]);
+    store_quad(OUTPUT_FORM, args.result, row, head * (VALUE_SIZE / 4) + quad, args.result_stride, values);
 }

@@ -8,7 +8,7 @@ const uint SUM_STRIDE = TILE_STRIPS * 4 + 1; // vectors; the odd one keeps token
 const uint TILE_QUADS = TILE_STRIPS * STRIP_QUADS;
 const uint PASS_QUADS = PASS_SLOTS * TILE_QUADS;
 // When decoding, a trip to memory after the sums is a large share of the kernel's time.
-const bool HAS_EXTRAS = DOES(DO_BIAS | DO_ADD | DO_GATE_STORED);
+const bool HAS_EXTRAS = HAS(DO_BIAS | DO_ADD | DO_GATE_STORED | DO_TIMES_EACH | DO_TIMES_SIGMOID);
 const bool EARLY_EXTRAS = HAS_EXTRAS && TILE_TOKENS <= FEW_ROWS && PASS_QUADS <= THREADS;
 const uint SQUARE_THREADS = 16; // for each token
 
@@ -28,17 +28,17 @@ void put_sum(uint vector, uint lane, float sum) {
 }
 
 // The token and the quad that an item of a pass stands for.
-uvec2 place_of_item(Tile tile, uint pass, uint item) {
+uvec2 place_of_item(uint pass, uint item) {
     const uint slot = item / TILE_QUADS;
     return uvec2(tile.first_token + slot / PASS_TOKENS * TEAM_TOKENS + pass * PASS_TOKENS + slot % PASS_TOKENS,
                  tile.first_strip * STRIP_QUADS + item % TILE_QUADS);
 }
 
 // Call this once the first weights are on their way.
-void begin_finishing(Tile tile) {
+void begin_finishing() {
     const uint thread = gl_LocalInvocationIndex;
     if (EARLY_EXTRAS) {
-        const uvec2 place = place_of_item(tile, 0, thread);
+        const uvec2 place = place_of_item(0, thread);
         if (thread < PASS_QUADS && is_result(place.x, place.y)) early_extras[thread] = load_extras(place.x, place.y);
     }
     if (FACTOR != FACTOR_SQUARES) return;
@@ -59,7 +59,7 @@ void begin_finishing(Tile tile) {
 float inverse_rms(uint tile_token) {
     float squares = 0;
     [[unroll]] for (uint i = 0; i < SQUARE_THREADS; i++) squares += input_squares[tile_token * SQUARE_THREADS + i];
-    return inversesqrt(squares * args.inverse_width + args.epsilon);
+    return inversesqrt(squares * (1 / float(WIDTH)) + EPSILON);
 }
 
 vec4 total_of(uint slot, uint vector) {
@@ -71,14 +71,14 @@ vec4 total_of(uint slot, uint vector) {
 }
 
 // Call this after every invocation's put_sum for the pass. A store holds back later loads, so all of those come first.
-void finish_pass(Tile tile, uint pass) {
+void finish_pass(uint pass) {
     const uint ROUNDS = DIVIDE_UP(PASS_QUADS, THREADS);
     uvec2 places[ROUNDS];
     Extras extras[ROUNDS];
     [[unroll]] for (uint round = 0; round < ROUNDS; round++) {
         const uint item = round * THREADS + gl_LocalInvocationIndex;
-        places[round] = item < PASS_QUADS ? place_of_item(tile, pass, item) : uvec2(args.token_count, 0);
-        const uvec2 present = min(places[round], uvec2(args.token_count - 1, (args.row_count - 1) / 4));
+        places[round] = item < PASS_QUADS ? place_of_item(pass, item) : uvec2(tile.end_token, 0);
+        const uvec2 present = min(places[round], uvec2(tile.end_token - 1, (args.row_count - 1) / 4));
         if (!EARLY_EXTRAS) extras[round] = load_extras(present.x, present.y);
     }
     barrier();

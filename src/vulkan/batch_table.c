@@ -1,13 +1,15 @@
 /* Describes a batch to the kernels, so that commands can be replayed for any batch of the same shape. The table is
- *   rows    token, position and the address of the position's page
- *   runs    where the run starts in `order`, its rows, its first position, and a spare word
- *   pages   `page_stride` addresses for each run
- *   tiles   a run, and the tile's first line in it
+ *   rows    a Row of shaders/lib/batch.glsl for each
+ *   runs    a Run for each sequence
+ *   pages   for full and for window pages, a table of addresses for each run
+ *   tiles   for each division: a run, and the tile's first line in it
  *   order   the batch's */
+
+enum { INFER__VK_RECORD_WORDS = 8 };
 
 /* In words. */
 typedef struct infer__vk_table_layout {
-    uint32_t runs_at, pages_at, tiles_at, order_at, size;
+    uint32_t runs_at, pages_at[2], tiles_at[INFER__VK_DIVISIONS], order_at, size;
 } infer__vk_table_layout;
 
 /* Each sequence has one row, so no row attends to another. */
@@ -15,13 +17,25 @@ static int infer__vk_is_decoding(const infer__vk_shape *shape) {
     return shape->runs == shape->rows;
 }
 
+/* Attention then rotates and caches the rows itself, unless a head takes most of a workgroup. */
+static int infer__vk_attention_decodes(const infer__vk_shape *shape, const infer__attention *attention) {
+    return infer__vk_is_decoding(shape) && attention->head_size <= INFER__VK_NARROW_HEAD;
+}
+
 static infer__vk_table_layout infer__vk_lay_out_table(const infer__vk_shape *shape) {
     infer__vk_table_layout layout;
-    layout.runs_at = shape->rows * 4;
-    layout.pages_at = layout.runs_at + shape->runs * 4;
-    layout.tiles_at = layout.pages_at + shape->runs * shape->page_stride * 2;
-    layout.order_at = layout.tiles_at + shape->tiles * 2;
-    layout.size = INFER__ROUND_UP(layout.order_at + shape->rows, 4);
+    layout.runs_at = shape->rows * INFER__VK_RECORD_WORDS;
+    uint32_t at = layout.runs_at + shape->runs * INFER__VK_RECORD_WORDS;
+    for (int kind = 0; kind < 2; kind++) {
+        layout.pages_at[kind] = at;
+        at += shape->runs * shape->page_strides[kind] * 2;
+    }
+    for (int i = 0; i < INFER__VK_DIVISIONS; i++) {
+        layout.tiles_at[i] = at;
+        at += shape->divisions[i].tiles * 2;
+    }
+    layout.order_at = at;
+    layout.size = INFER__ROUND_UP(at + shape->rows, 4);
     return layout;
 }
 
@@ -33,9 +47,40 @@ static uint32_t infer__vk_run_length(const infer__batch *batch, uint32_t first) 
     return end - first;
 }
 
+/* The first page of the table for a run that starts at `position`. */
+static uint32_t infer__vk_first_page(const infer__plan *plan, int kind, uint32_t position) {
+    if (kind == INFER__PAGE_FULL || position < plan->window) return 0;
+    return (position + 1 - plan->window) / INFER__PAGE_TOKENS;
+}
+
+static void infer__vk_count_tiles(infer__vk_division *division, const infer__batch *batch) {
+    for (uint32_t first = 0, length = 0; first < batch->row_count; first += length) {
+        length = infer__vk_run_length(batch, first);
+        division->tiles += INFER__DIVIDE_UP(length * division->group, division->tiling.tile_lines);
+    }
+}
+
+/* `longest` is in rows, and `keys` in the longest table of its kind. */
+static void infer__vk_divide_attention(const infer__vk_runner *runner, const infer__batch *batch, infer__vk_shape *shape,
+                                       uint32_t index, uint32_t longest, uint32_t keys) {
+    const infer__attention *attention = runner->backend->attentions[index];
+    infer__vk_division *division = &shape->divisions[index];
+    division->group = infer__vk_group(attention);
+    division->tiling = runner->forced_attention.threads
+                           ? runner->forced_attention
+                           : infer__vk_choose_attention(runner->device, attention, shape->runs, longest * division->group,
+                                                        keys, infer__vk_attention_decodes(shape, attention));
+    infer__vk_count_tiles(division, batch);
+    const uint32_t table_keys = shape->page_strides[infer__attention_page_kind(attention)] * INFER__PAGE_TOKENS;
+    const uint32_t splits = runner->forced_splits ? runner->forced_splits
+                                                  : infer__vk_choose_splits(runner->device, attention, &division->tiling,
+                                                                            division->tiles, table_keys);
+    const uint64_t split_bytes = (uint64_t)shape->rows * attention->heads * (attention->head_size + 4) * sizeof(float);
+    division->splits = (uint32_t)INFER__MAX(INFER__MIN(splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
+}
+
 static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, const infer__batch *batch) {
-    const infer__attention *attention = runner->backend->attention;
-    const uint32_t group = infer__vk_group(attention);
+    const infer__vk_backend *backend = runner->backend;
     infer__vk_shape shape;
     INFER__ZERO(shape);
     shape.rows = batch->row_count;
@@ -45,65 +90,101 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
     shape.end_step = batch->end_step;
     shape.is_timed = batch->step_seconds && runner->device->adapter.timestamp_bits;
 
-    uint32_t longest = 0, keys = 0;
+    uint32_t longest = 0, keys[2] = {0, 0};
     for (uint32_t first = 0, length = 0; first < batch->row_count; first += length, shape.runs++) {
+        const uint32_t position = batch->rows[batch->order[first]].position;
         length = infer__vk_run_length(batch, first);
         longest = INFER__MAX(longest, length);
-        keys = INFER__MAX(keys, batch->rows[batch->order[first]].position + length);
+        for (int kind = 0; kind < 2; kind++) {
+            const uint32_t start = infer__vk_first_page(backend->plan, kind, position) * INFER__PAGE_TOKENS;
+            keys[kind] = INFER__MAX(keys[kind], position + length - start);
+        }
     }
-    shape.page_stride = infer__vk_power_of_two_from(
-        INFER__DIVIDE_UP(INFER__MAX(keys, (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS));
-    shape.attention = runner->forced_attention.threads
-                          ? runner->forced_attention
-                          : infer__vk_choose_attention(runner->device, attention, shape.runs, longest * group, keys,
-                                                       infer__vk_is_decoding(&shape));
-    for (uint32_t first = 0, length = 0; first < batch->row_count; first += length) {
-        length = infer__vk_run_length(batch, first);
-        shape.tiles += INFER__DIVIDE_UP(length * group, shape.attention.tile_lines);
+    for (int kind = 0; kind < 2; kind++) {
+        const uint32_t pages = INFER__DIVIDE_UP(INFER__MAX(keys[kind], (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS);
+        shape.page_strides[kind] = runner->base.page_bytes[kind] ? infer__vk_power_of_two_from(pages) : 0;
     }
-    shape.splits = infer__vk_choose_splits(runner->device, attention, &shape.attention, shape.tiles,
-                                           shape.page_stride * INFER__PAGE_TOKENS);
-    if (runner->forced_splits) shape.splits = runner->forced_splits;
-    const uint64_t split_bytes = (uint64_t)shape.rows * attention->heads * (attention->head_size + 4) * sizeof(float);
-    shape.splits =
-        (uint32_t)INFER__MAX(INFER__MIN(shape.splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
+    for (uint32_t i = 0; i < backend->attention_count; i++) {
+        infer__vk_divide_attention(runner, batch, &shape, i, longest, keys[infer__attention_page_kind(backend->attentions[i])]);
+    }
+    if (backend->convolves) {
+        infer__vk_division *division = &shape.divisions[INFER__VK_CONVOLUTIONS];
+        division->group = 1;
+        division->tiling.tile_lines = INFER__CONVOLVED_ROWS;
+        infer__vk_count_tiles(division, batch);
+    }
     /* A tenth of a second leaves room for a kernel ten times slower than the last, under a watchdog of two seconds. */
     shape.pace = ilogb(runner->operations_per_second / 10) / 2 * 2;
     return shape;
 }
 
-static void infer__vk_write_pages(uint32_t *words, const infer__page_table *table, uint32_t stride) {
-    const uint32_t count = INFER__MIN(table->page_count, stride);
-    memcpy(words, table->pages[INFER__PAGE_FULL], count * sizeof(infer__page));
-    for (size_t i = count; i < stride; i++) memcpy(words + 2 * i, table->pages[INFER__PAGE_FULL], sizeof(infer__page));
+/* ---- Writing. The table is mapped memory, which is slow to read. ---- */
+
+typedef struct infer__vk_table_writer {
+    uint32_t *words;
+    const infer__plan *plan;
+    const infer__batch *batch;
+    const infer__vk_shape *shape;
+    infer__vk_table_layout layout;
+    uint32_t tiles_left[INFER__VK_DIVISIONS];
+} infer__vk_table_writer;
+
+static void infer__vk_write_record(uint32_t *words, const uint32_t numbers[4], const infer__page pages[2]) {
+    memcpy(words, numbers, 4 * sizeof *numbers);
+    memcpy(words + 4, pages, 2 * sizeof *pages);
 }
 
-/* `words` is mapped memory, which is slow to read. */
-static void infer__vk_write_table(uint32_t *words, const infer__batch *batch, const infer__vk_shape *shape,
-                                  uint32_t group) {
-    const infer__vk_table_layout layout = infer__vk_lay_out_table(shape);
-    for (size_t i = 0; i < batch->row_count; i++) {
-        const infer__row *row = &batch->rows[i];
-        const infer__page page =
-            batch->sequences[row->sequence].pages[INFER__PAGE_FULL][row->position / INFER__PAGE_TOKENS];
-        const uint32_t record[4] = {row->token, row->position, (uint32_t)page, (uint32_t)(page >> 32)};
-        memcpy(words + 4 * i, record, sizeof record);
+/* Spare entries get a real page, since kernels may read a little past the end. */
+static void infer__vk_write_pages(uint32_t *words, const infer__page *pages, uint32_t count, uint32_t stride) {
+    count = INFER__MIN(count, stride);
+    memcpy(words, pages, count * sizeof *pages);
+    for (size_t i = count; i < stride; i++) memcpy(words + 2 * i, pages, sizeof *pages);
+}
+
+static void infer__vk_write_run(infer__vk_table_writer *writer, uint32_t run, uint32_t first, uint32_t length) {
+    const infer__batch *batch = writer->batch;
+    const infer__vk_shape *shape = writer->shape;
+    const uint32_t position = batch->rows[batch->order[first]].position;
+    const infer__page_table *table = &batch->sequences[batch->rows[batch->order[first]].sequence];
+    uint32_t start = 0;
+    for (int kind = 0; kind < 2; kind++) {
+        const uint32_t stride = shape->page_strides[kind];
+        if (!stride) continue;
+        start = infer__vk_first_page(writer->plan, kind, position);
+        infer__vk_write_pages(writer->words + writer->layout.pages_at[kind] + (size_t)run * stride * 2,
+                              table->pages[kind] + start, table->page_count - start, stride);
     }
-    uint32_t *tile = words + layout.order_at;
-    for (uint32_t first = 0, length = 0, index = 0; first < batch->row_count; first += length, index++) {
-        length = infer__vk_run_length(batch, first);
-        const infer__row *row = &batch->rows[batch->order[first]];
-        const size_t run = infer__vk_is_decoding(shape) ? batch->order[first] : index;
-        const uint32_t record[4] = {first, length, row->position, 0};
-        memcpy(words + layout.runs_at + 4 * run, record, sizeof record);
-        infer__vk_write_pages(words + layout.pages_at + run * shape->page_stride * 2, &batch->sequences[row->sequence],
-                              shape->page_stride);
-        /* Backwards, since later lines see more keys and should start first. */
-        for (uint32_t line = 0; line < length * group; line += shape->attention.tile_lines) {
-            tile -= 2;
-            tile[0] = (uint32_t)run;
-            tile[1] = line;
+    const uint32_t numbers[4] = {first, length, position, start * INFER__PAGE_TOKENS};
+    const infer__page states[2] = {table->old_state, table->new_state};
+    infer__vk_write_record(writer->words + writer->layout.runs_at + (size_t)run * INFER__VK_RECORD_WORDS, numbers, states);
+
+    for (const uint32_t *index = batch->order + first; index < batch->order + first + length; index++) {
+        const infer__row *row = &batch->rows[*index];
+        const int is_second_text = table->second_text_at && row->position >= table->second_text_at;
+        const uint32_t record[4] = {row->token, row->position, run, (table->is_long ? 1u : 0u) | (is_second_text ? 2u : 0u)};
+        infer__page pages[2] = {0, 0};
+        for (int kind = 0; kind < 2; kind++) {
+            if (shape->page_strides[kind]) pages[kind] = table->pages[kind][row->position / INFER__PAGE_TOKENS];
+        }
+        infer__vk_write_record(writer->words + (size_t)*index * INFER__VK_RECORD_WORDS, record, pages);
+    }
+    /* Backwards, since later lines see more keys and should start first. */
+    for (int i = 0; i < INFER__VK_DIVISIONS; i++) {
+        const infer__vk_division *division = &shape->divisions[i];
+        for (uint32_t line = 0; line < length * division->group; line += division->tiling.tile_lines) {
+            const uint32_t tile[2] = {run, line};
+            memcpy(writer->words + writer->layout.tiles_at[i] + (size_t)2 * --writer->tiles_left[i], tile, sizeof tile);
         }
     }
-    memcpy(words + layout.order_at, batch->order, batch->row_count * sizeof *words);
+}
+
+static void infer__vk_write_table(uint32_t *words, const infer__plan *plan, const infer__batch *batch,
+                                  const infer__vk_shape *shape) {
+    infer__vk_table_writer writer = {words, plan, batch, shape, infer__vk_lay_out_table(shape), {0}};
+    for (int i = 0; i < INFER__VK_DIVISIONS; i++) writer.tiles_left[i] = shape->divisions[i].tiles;
+    for (uint32_t first = 0, length = 0, index = 0; first < batch->row_count; first += length, index++) {
+        length = infer__vk_run_length(batch, first);
+        infer__vk_write_run(&writer, infer__vk_is_decoding(shape) ? batch->order[first] : index, first, length);
+    }
+    memcpy(words + writer.layout.order_at, batch->order, batch->row_count * sizeof *words);
 }

@@ -7,7 +7,6 @@ typedef struct infer__vk_strip_layout {
     uint32_t bits, slices;
     uint32_t position_bits[INFER__PAGE_TOKENS], dimension_bits[32];
     uint32_t scale_bytes[INFER__PAGE_TOKENS]; /* of the first slice */
-    uint32_t size;
 } infer__vk_strip_layout;
 
 /* An octet is four pairs, and a pair's fields lie 16 bits apart. */
@@ -15,14 +14,11 @@ static uint32_t infer__vk_field_bits(uint32_t bits, uint32_t pair, uint32_t memb
     return pair * bits / 16 * 32 + pair * bits % 16 + member * 16;
 }
 
-static void infer__vk_lay_out_strip(const infer__vk_runner *runner, infer__cache_side side,
+static void infer__vk_lay_out_strip(const infer__vk_runner *runner, const infer__attention *attention, infer__cache_side side,
                                     infer__vk_strip_layout *layout) {
-    const infer_cache_type type = side == INFER__KEYS ? runner->options.key_type : runner->options.value_type;
-    const uint32_t bits = infer__vk_cache_bits(type);
-    const uint32_t slices = infer__vk_padded_head(runner->backend->attention) / 32, octet = 8 * bits;
+    const uint32_t bits = infer__vk_cache_bits(runner, side), slices = infer__vk_padded_head(attention) / 32, octet = 8 * bits;
     layout->bits = bits;
     layout->slices = slices;
-    layout->size = infer__vk_side_bytes(runner, type);
     for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
         const uint32_t chunk = position / 32, run = position % 32 / 8, key = position % 8;
         const uint32_t in_chunk = side == INFER__KEYS ? (run * 32 + key * 4) * octet
@@ -64,59 +60,78 @@ static void infer__vk_move_slice(const infer__vk_strip_layout *layout, uint8_t *
     }
 }
 
-static void infer__vk_move_page(const infer__vk_runner *runner, uint8_t *on_device, uint8_t *portable, int to_device) {
-    infer__vk_strip_layout layouts[2];
-    infer__vk_lay_out_strip(runner, INFER__KEYS, &layouts[INFER__KEYS]);
-    infer__vk_lay_out_strip(runner, INFER__VALUES, &layouts[INFER__VALUES]);
-    for (infer__strip strip = infer__strips(runner->backend->plan, INFER__PAGE_FULL, runner->base.cell_types);
-         infer__next_strip(&strip);) {
-        const infer__vk_strip_layout *layout = &layouts[strip.side];
+static void infer__vk_move_page(const infer__vk_runner *runner, infer__page_kind kind, uint8_t *on_device,
+                                uint8_t *portable, int to_device) {
+    const size_t size = (size_t)runner->base.page_bytes[kind];
+    if (kind == INFER__PAGE_STATE) {
+        memcpy(to_device ? on_device : portable, to_device ? portable : on_device, size);
+        return;
+    }
+    if (to_device) memset(on_device, 0, size);
+    infer__vk_strip_layout layout;
+    INFER__ZERO(layout);
+    for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types); infer__next_strip(&strip);) {
+        const infer__attention *attention = strip.attention;
+        if (strip.head == 0) infer__vk_lay_out_strip(runner, attention, strip.side, &layout);
         const size_t block_bytes = infer__cell_bytes(strip.type, 32);
-        uint8_t *head = on_device + (size_t)strip.attention->cache_layer * infer__vk_layer_bytes(runner) +
-                        (size_t)strip.head * (layouts[INFER__KEYS].size + layouts[INFER__VALUES].size) +
-                        (strip.side == INFER__VALUES ? layouts[INFER__KEYS].size : 0);
-        memset(to_device ? head : portable + strip.offset, 0,
-               to_device ? layout->size : INFER__PAGE_TOKENS * strip.cell_bytes);
+        uint8_t *head = on_device + runner->layer_offsets[strip.layer] +
+                        (size_t)strip.head * infer__vk_head_bytes(runner, attention) +
+                        (strip.side == INFER__VALUES ? infer__vk_side_bytes(runner, attention, INFER__KEYS) : 0);
+        if (!to_device) memset(portable + strip.offset, 0, INFER__PAGE_TOKENS * strip.cell_bytes);
         for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
             uint8_t *cell = portable + strip.offset + position * strip.cell_bytes;
-            for (uint32_t slice = 0; slice < layout->slices; slice++) {
-                infer__vk_move_slice(layout, head, position, slice, cell + slice * block_bytes,
-                                     INFER__MIN(strip.attention->head_size - 32 * slice, 32u), to_device);
+            for (uint32_t slice = 0; slice < layout.slices; slice++) {
+                infer__vk_move_slice(&layout, head, position, slice, cell + slice * block_bytes,
+                                     INFER__MIN(attention->head_size - 32 * slice, 32u), to_device);
             }
         }
     }
 }
 
-/* Made at first use. Memory for reading back is cached by the host, which scattered writes need too. */
-static const infer__vk_buffer *infer__vk_host_page(infer__vk_runner *runner, infer_error *err) {
-    infer__vk_buffer *buffer = &runner->buffers[INFER__VK_HOST_PAGE];
-    if (buffer->mapped) return buffer;
-    const int ok = infer__vk_new_buffer(runner->device, runner->heap, buffer, runner->base.page_bytes[INFER__PAGE_FULL],
-                                        INFER__VK_FOR_READBACK, "a page's copy", err);
-    return ok ? buffer : NULL;
-}
-
 static int infer__vk_read_page(infer__runner *base, infer__page_kind kind, infer__page page, void *portable,
                                infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
-    const infer__vk_buffer *copy = infer__vk_host_page(runner, err);
+    const infer__vk_buffer *copy = infer__vk_host_copy(runner, base->page_bytes[kind], err);
     if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, page, base->page_bytes[kind], err)) return 0;
-    infer__vk_move_page(runner, (uint8_t *)copy->mapped, (uint8_t *)portable, 0);
+    infer__vk_move_page(runner, kind, (uint8_t *)copy->mapped, (uint8_t *)portable, 0);
     return 1;
 }
 
 static int infer__vk_write_page(infer__runner *base, infer__page_kind kind, infer__page page, const void *portable,
                                 infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
-    const infer__vk_buffer *copy = infer__vk_host_page(runner, err);
+    const infer__vk_buffer *copy = infer__vk_host_copy(runner, base->page_bytes[kind], err);
     if (!copy) return 0;
-    infer__vk_move_page(runner, (uint8_t *)copy->mapped, (uint8_t *)portable, 1);
+    infer__vk_move_page(runner, kind, (uint8_t *)copy->mapped, (uint8_t *)portable, 1);
     return infer__vk_copy_now(&runner->channel, page, copy->address, base->page_bytes[kind], err);
 }
 
-static void infer__vk_offer_pages(infer__vk_runner *runner) {
-    runner->base.cell_types[INFER__KEYS] = infer__cell_type(runner->options.key_type, INFER_TYPE_F16);
-    runner->base.cell_types[INFER__VALUES] = infer__cell_type(runner->options.value_type, INFER_TYPE_F16);
-    runner->base.read_page = infer__vk_read_page;
-    runner->base.write_page = infer__vk_write_page;
+static int infer__vk_copy_page(infer__runner *base, infer__page_kind kind, infer__page to, infer__page from,
+                               infer_error *err) {
+    return infer__vk_copy_now(&((infer__vk_runner *)base)->channel, to, from, base->page_bytes[kind], err);
+}
+
+/* An offset that does not fit its 32 bits belongs to a page too large for any slab. */
+static int infer__vk_offer_pages(infer__vk_runner *runner, infer_error *err) {
+    const infer__plan *plan = runner->backend->plan;
+    infer__runner *base = &runner->base;
+    runner->layer_offsets = INFER__NEW(runner->heap, uint32_t, plan->cache_layer_count + 1, "cache layout", err);
+    if (!runner->layer_offsets) return 0;
+    for (uint32_t layer = 0; layer < plan->cache_layer_count; layer++) {
+        const infer__attention *attention = plan->cache_layers[layer];
+        uint64_t *bytes = &base->page_bytes[infer__attention_page_kind(attention)];
+        runner->layer_offsets[layer] = (uint32_t)*bytes;
+        *bytes += (uint64_t)attention->kv_heads * infer__vk_head_bytes(runner, attention);
+    }
+    base->page_bytes[INFER__PAGE_STATE] = plan->state_floats * sizeof(float);
+    base->max_slab_bytes = INFER__MIN(runner->device->adapter.limits.allocation_bytes, (uint64_t)128 << 20);
+    for (int kind = 0; kind < INFER__PAGE_KINDS; kind++) {
+        base->max_slab_bytes = INFER__MAX(base->max_slab_bytes, base->page_bytes[kind]);
+    }
+    base->cell_types[INFER__KEYS] = infer__cell_type(runner->options.key_type, INFER_TYPE_F16);
+    base->cell_types[INFER__VALUES] = infer__cell_type(runner->options.value_type, INFER_TYPE_F16);
+    base->copy_page = infer__vk_copy_page;
+    base->read_page = infer__vk_read_page;
+    base->write_page = infer__vk_write_page;
+    return 1;
 }

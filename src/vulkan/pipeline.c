@@ -2,7 +2,7 @@
 
 /* clang-format off */
 #define INFER__VK_KERNELS(F) \
-    F(copy) F(repack) F(probe) F(embed) F(prepare) F(select) \
+    F(copy) F(repack) F(probe) F(embed) F(rows) F(select) F(route) F(sort) F(convolve) F(scan) \
     F(product_vector) F(product_float) F(product_integer) F(product_matrix) F(product_fragment) \
     F(attention_rotate) F(attention_float) F(attention_fragment) F(attention_merge)
 /* clang-format on */
@@ -38,7 +38,9 @@ typedef struct infer__vk_dispatch {
         struct infer__copy_arguments copy;
         struct infer__repack_arguments repack;
         struct infer__product_arguments product;
-        struct infer__prepare_arguments prepare;
+        struct infer__rows_arguments rows;
+        struct infer__route_arguments route;
+        struct infer__recurrence_arguments recurrence;
         struct infer__attention_arguments attention;
         struct infer__select_arguments select;
         char bytes[INFER__VK_ARGUMENT_BYTES];
@@ -46,7 +48,7 @@ typedef struct infer__vk_dispatch {
     uint32_t groups;
     VkPipeline pipeline; /* set by infer__vk_compile */
 
-    uint32_t reads, writes; /* a bit for each of a runner's buffers */
+    uint64_t reads, writes; /* a bit for each of a runner's buffers */
     int beside_previous;    /* it writes another part of what the previous dispatch writes, and reads nothing of that */
     uint32_t step;          /* of the plan */
     double operations;      /* roughly: bounds the time that a submission takes */
@@ -58,6 +60,10 @@ static void infer__vk_init_dispatch(infer__vk_dispatch *dispatch, infer__vk_kern
     dispatch->variant.kernel = kernel;
     dispatch->variant.constants[INFER__K_THREADS] = threads;
     dispatch->groups = groups;
+}
+
+static void infer__vk_set_float(infer__vk_dispatch *dispatch, uint32_t constant, float value) {
+    memcpy(&dispatch->variant.constants[constant], &value, sizeof value);
 }
 
 static int infer__vk_is_fragment_kernel(infer__vk_kernel kernel) {

@@ -2,7 +2,7 @@
 
 /* What has been read and written since the last barrier. */
 typedef struct infer__vk_hazards {
-    uint32_t reads, writes;
+    uint64_t reads, writes;
 } infer__vk_hazards;
 
 /* Returns whether a barrier must come before the dispatch, and adds it to the hazards. */

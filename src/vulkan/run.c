@@ -40,10 +40,10 @@ static const float *infer__vk_host_logits(const infer__vk_runner *runner, size_t
 
 /* For a batch that brought back only its candidates. */
 static int infer__vk_fetch_logits(infer__vk_runner *runner, uint32_t first, uint32_t count, infer_error *err) {
-    const uint64_t start = infer__vk_logits_bytes(runner, first);
+    const uint64_t start = infer__vk_result_bytes(runner, first);
     return infer__vk_copy_now(&runner->channel, runner->buffers[INFER__VK_HOST_LOGITS].address + start,
                               runner->buffers[INFER__SLOT_RESULT].address + start,
-                              infer__vk_logits_bytes(runner, count), err);
+                              infer__vk_result_bytes(runner, count), err);
 }
 
 static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
@@ -95,35 +95,10 @@ static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__
     if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
     const infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, err);
     if (!recording) return 0;
-    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape,
-                          infer__vk_group(runner->backend->attention));
+    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, runner->backend->plan, batch, &shape);
     if (!infer__vk_play(runner, recording, err)) return 0;
     if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;
     return batch->end_step < runner->backend->plan->step_count ||
            infer__vk_collect_outputs(runner, batch, outputs, err);
 }
 
-/* The inverse of store_operand in shaders/lib/operand.glsl. */
-static float infer__vk_operand_value(const void *operand, uint32_t form, size_t row, size_t column, size_t stride) {
-    if (form == INFER__OPERAND_FLOAT) return ((const float *)operand)[row * stride + column];
-    const size_t octet = column / 8, slab = octet / 16 * 4 + octet % 4;
-    const size_t vector = (row / 8 * (stride / 32) + slab) * 32 + row % 8 * 4 + octet / 4 % 4;
-    return infer__half_to_float(((const uint16_t *)operand)[vector * 8 + column % 8]) * INFER__HALF_HEADROOM;
-}
-
-static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t row_count, float *values,
-                               infer_error *err) {
-    infer__vk_runner *runner = (infer__vk_runner *)base;
-    const uint32_t width = runner->backend->plan->widths[slot], stride = infer__vk_stride(width);
-    const uint64_t bytes = INFER__MIN(runner->buffers[slot].size, (uint64_t)INFER__ROUND_UP(row_count, 8) * stride * 4);
-    infer__vk_buffer copy;
-    if (!infer__vk_new_buffer(runner->device, runner->heap, &copy, bytes, INFER__VK_FOR_READBACK, "a slot's copy", err))
-        return 0;
-    const int ok = infer__vk_copy_now(&runner->channel, copy.address, runner->buffers[slot].address, bytes, err);
-    const uint32_t form = infer__vk_slot_form(runner->device, slot);
-    for (size_t i = 0; ok && i < (size_t)row_count * width; i++) {
-        values[i] = infer__vk_operand_value(copy.mapped, form, i / width, i % width, stride);
-    }
-    infer__vk_free_buffer(runner->device, runner->heap, &copy);
-    return ok;
-}

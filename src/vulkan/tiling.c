@@ -8,6 +8,7 @@ typedef struct infer__vk_tiling {
     uint32_t tile_tokens, tile_strips;
     uint32_t team_tokens, team_strips;
     uint32_t parts, pass_tokens;
+    uint32_t choice_parts; /* 0 counts as 1 */
 } infer__vk_tiling;
 
 static uint32_t infer__vk_power_of_two_from(uint32_t value) {
@@ -43,14 +44,15 @@ static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint
 }
 
 /* Fills in what follows from the tile, team strips and parts, and returns whether the device can run the result. */
-static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, infer__vk_tiling *tiling) {
+static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix, infer__vk_tiling *tiling) {
     tiling->team_tokens = tiling->tile_tokens;
     tiling->threads = 32 * tiling->parts * (tiling->tile_strips / tiling->team_strips);
     tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
     /* Under NVIDIA's driver, a processor's workgroups seem to get 64 KiB of shared memory between them. */
     const int is_large = infer__vk_reduce_bytes(tiling, tiling->parts, 0) > 80 * tiling->threads;
     if (tiling->pass_tokens == 16 && (is_large || tiling->tile_tokens % 16)) tiling->pass_tokens = 8;
-    return infer__vk_fits(device, tiling->threads, infer__vk_reduce_bytes(tiling, tiling->parts, 0));
+    const uint32_t grid_bytes = 4 * infer__vk_find_grid(matrix->layout).size;
+    return infer__vk_fits(device, tiling->threads, infer__vk_reduce_bytes(tiling, tiling->parts, 0) + grid_bytes);
 }
 
 /* Microseconds for `count` workgroups that share a processor. Each cell costs a trip to memory, the teams' arithmetic
@@ -78,8 +80,9 @@ static double infer__vk_fragment_time(const infer__vk_device *device, const infe
            infer__vk_wave_time(tiling, cells, in_turn % at_once);
 }
 
+/* `only_tokens` is 0, or the tokens that a tile must have. */
 static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
-                                                  uint32_t strips, uint32_t rows) {
+                                                  uint32_t strips, uint32_t rows, uint32_t only_tokens) {
     /* Teams along the rows and along the cells: 4, 8 or 16 in all, to load a processor's four schedulers alike. */
     static const uint8_t teams[][2] = {{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}, {1, 16}};
     infer__vk_tiling best, tiling;
@@ -87,12 +90,12 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
     INFER__ZERO(tiling);
     double least_time = DBL_MAX;
     /* Two strips of floats would not fit in the registers. */
-    for (tiling.team_strips = matrix->layout->low_bits <= 8 ? 2 : 1; tiling.team_strips; tiling.team_strips--) {
+    for (tiling.team_strips = infer__vk_is_quantised(matrix->layout) ? 2 : 1; tiling.team_strips; tiling.team_strips--) {
         for (tiling.tile_tokens = 64; tiling.tile_tokens > INFER__FEW_ROWS; tiling.tile_tokens -= 8) {
-            for (size_t i = 0; i < INFER__COUNT(teams); i++) {
+            for (size_t i = 0; i < INFER__COUNT(teams) && (!only_tokens || tiling.tile_tokens == only_tokens); i++) {
                 tiling.tile_strips = teams[i][0] * tiling.team_strips;
                 tiling.parts = teams[i][1];
-                if (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling)) continue;
+                if (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling)) continue;
                 const double time = infer__vk_fragment_time(device, &tiling, matrix->cells, strips, rows);
                 if (time >= least_time) continue;
                 least_time = time;
@@ -103,22 +106,26 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
     return best;
 }
 
-/* Large tiles are the most efficient, but a last wave of them may leave many processors idle. Returns how many strips
- * should take `large` tiles, in whole waves, with the rest left to be cut finer; or 0 if that gains nothing. */
-static uint32_t infer__vk_strips_in_large_tiles(const infer__vk_device *device, const infer__vk_matrix *matrix,
-                                                uint32_t strips, uint32_t rows, infer__vk_tiling *large) {
+/* The most efficient tile. Returns whether the matrix can take it. */
+static int infer__vk_large_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix, infer__vk_tiling *large) {
     INFER__ZERO(*large);
     large->tile_tokens = 64;
     large->tile_strips = 16;
     large->team_strips = 2;
     large->parts = 1;
-    if (matrix->layout->low_bits > 8 || !infer__vk_complete_fragment_tiling(device, large)) return 0;
+    return infer__vk_is_quantised(matrix->layout) && infer__vk_complete_fragment_tiling(device, matrix, large);
+}
+
+/* A last wave of large tiles may leave many processors idle. Returns how many strips should take them, in whole waves,
+ * with the rest left to be cut finer; or 0 if that gains nothing. */
+static uint32_t infer__vk_strips_in_large_tiles(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                                uint32_t strips, uint32_t rows, const infer__vk_tiling *large) {
     const uint32_t wave = device->adapter.processors * infer__vk_resident_tiles(large);
     const uint32_t tiles = infer__vk_tile_count(large, strips, rows) / wave * wave;
     const uint32_t first = INFER__MIN(tiles / INFER__DIVIDE_UP(rows, large->tile_tokens) * large->tile_strips, strips);
     if (!first || first == strips) return 0;
-    const infer__vk_tiling whole = infer__vk_many_row_tiling(device, matrix, strips, rows);
-    const infer__vk_tiling rest = infer__vk_many_row_tiling(device, matrix, strips - first, rows);
+    const infer__vk_tiling whole = infer__vk_many_row_tiling(device, matrix, strips, rows, 0);
+    const infer__vk_tiling rest = infer__vk_many_row_tiling(device, matrix, strips - first, rows, 0);
     const double apart = infer__vk_fragment_time(device, large, matrix->cells, first, rows) +
                          infer__vk_fragment_time(device, &rest, matrix->cells, strips - first, rows);
     return apart < infer__vk_fragment_time(device, &whole, matrix->cells, strips, rows) ? first : 0;
@@ -134,13 +141,13 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     tiling.tile_tokens = infer__vk_power_of_two_from(rows);
     tiling.tile_strips = tiling.team_strips = 1;
     const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
-    const int is_lean = matrix->layout->low_bits == 4 && rows <= 2; /* in registers */
+    const int is_lean = matrix->layout->low_bits <= 4 && rows <= 2; /* in registers */
     tiling.parts = per_processor <= 2 ? 16 : per_processor == 3 && is_lean ? 12 : per_processor <= 16 ? 8 : 4;
     if (per_processor > 1 && matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
-    while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, &tiling))) {
+    while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling))) {
         tiling.parts /= 2;
     }
-    infer__vk_complete_fragment_tiling(device, &tiling);
+    infer__vk_complete_fragment_tiling(device, matrix, &tiling);
     return tiling;
 }
 
@@ -150,7 +157,7 @@ static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, 
     INFER__ZERO(tiling);
     tiling.tile_tokens = tiling.team_tokens = tiling.pass_tokens = infer__vk_power_of_two_from(rows);
     /* Two strips share each load of the input, where that leaves enough workgroups. */
-    const int is_tall = strips >= 4 * device->adapter.processors && matrix->layout->low_bits <= 8;
+    const int is_tall = strips >= 4 * device->adapter.processors && infer__vk_is_quantised(matrix->layout);
     tiling.tile_strips = is_tall ? 2 : 1;
     for (tiling.threads = is_tall ? 256 : 512; tiling.threads > 32; tiling.threads /= 2) {
         const uint32_t teams = tiling.threads / 32;
@@ -162,7 +169,7 @@ static infer__vk_tiling infer__vk_vector_tiling(const infer__vk_device *device, 
 }
 
 static uint32_t infer__vk_strip_team_bytes(infer__vk_kernel kernel, const infer__vk_tiling *tiling) {
-    if (kernel == infer__kernel_product_integer) return tiling->tile_strips * 64 * 40;
+    if (kernel == infer__kernel_product_integer) return tiling->tile_strips * 64 * 48;
     if (kernel == infer__kernel_product_float) return (tiling->tile_strips * 16 + tiling->tile_tokens) * 128;
     return infer__vk_reduce_bytes(tiling, 1, (tiling->tile_strips * 16 + tiling->tile_tokens) * 80);
 }
@@ -189,7 +196,7 @@ static int infer__vk_deal_subgroups(const infer__vk_adapter *adapter, infer__vk_
 /* For the kernels in which each 32 invocations unpack one strip: the largest tile that fits and keeps the device busy.
  */
 static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
-                                                    uint32_t strips, uint32_t rows) {
+                                                    uint32_t strips, uint32_t rows, uint32_t only_tokens) {
     static const uint32_t tiles[][2] = {{8, 128}, {8, 64}, {4, 64}, {4, 32}, {2, 64}, {2, 32}}; /* strips, tokens */
     infer__vk_tiling best, tiling;
     INFER__ZERO(best);
@@ -198,6 +205,7 @@ static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *devi
         tiling.tile_strips = tiles[i][0];
         tiling.tile_tokens = tiles[i][1];
         tiling.threads = 32 * tiling.tile_strips;
+        if (only_tokens && tiling.tile_tokens != only_tokens) continue;
         if (kernel == infer__kernel_product_matrix && !infer__vk_deal_subgroups(&device->adapter, &tiling)) continue;
         if (!infer__vk_fits(device, tiling.threads, infer__vk_strip_team_bytes(kernel, &tiling))) continue;
         best = tiling;
@@ -211,7 +219,36 @@ static infer__vk_tiling infer__vk_strip_team_tiling(const infer__vk_device *devi
 static infer__vk_tiling infer__vk_choose_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
                                                 const infer__vk_matrix *matrix, uint32_t strips, uint32_t rows) {
     if (kernel == infer__kernel_product_vector) return infer__vk_vector_tiling(device, matrix, strips, rows);
-    if (kernel != infer__kernel_product_fragment) return infer__vk_strip_team_tiling(device, kernel, strips, rows);
+    if (kernel != infer__kernel_product_fragment) return infer__vk_strip_team_tiling(device, kernel, strips, rows, 0);
     if (rows <= INFER__FEW_ROWS) return infer__vk_few_row_tiling(device, matrix, strips, rows);
-    return infer__vk_many_row_tiling(device, matrix, strips, rows);
+    return infer__vk_many_row_tiling(device, matrix, strips, rows, 0);
+}
+
+/* ---- Experts ---- */
+
+/* For one token, whose sum runs through the matrices of `used` experts. Teams divide the experts first. */
+static infer__vk_tiling infer__vk_joined_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
+                                                const infer__vk_matrix *matrix, uint32_t strips, uint32_t used) {
+    infer__vk_matrix joined = *matrix;
+    joined.cells *= used;
+    infer__vk_tiling tiling = infer__vk_choose_tiling(device, kernel, &joined, strips, 1);
+    const uint32_t teams = tiling.threads / 32;
+    for (tiling.choice_parts = INFER__MIN(teams, used); used % tiling.choice_parts;) tiling.choice_parts--;
+    tiling.parts = tiling.choice_parts * INFER__MIN(teams / tiling.choice_parts, matrix->cells);
+    tiling.threads = 32 * tiling.parts;
+    return tiling;
+}
+
+/* The tokens of each tile, when `choices` are sorted among `experts`: so many that most experts need one tile. */
+static uint32_t infer__vk_sorted_tile_tokens(const infer__vk_device *device, uint32_t choices, uint32_t experts) {
+    const double mean = (double)choices / experts, most = mean + 2 * sqrt(mean);
+    if (device->tier != INFER_TIER_FRAGMENT) return most > 64 ? 64 : 32;
+    return (uint32_t)fmin(fmax(8 * ceil(most / 8), 16), 64);
+}
+
+/* `strips` counts those of every tile of tokens. */
+static infer__vk_tiling infer__vk_sorted_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
+                                                const infer__vk_matrix *matrix, uint32_t strips, uint32_t tokens) {
+    if (kernel != infer__kernel_product_fragment) return infer__vk_strip_team_tiling(device, kernel, strips, tokens, tokens);
+    return infer__vk_many_row_tiling(device, matrix, strips, tokens, tokens);
 }

@@ -69,33 +69,38 @@ static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
                                   (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
 }
 
+static size_t infer__vk_file_row_bytes(const infer__vk_matrix *matrix) {
+    const infer_tensor *tensor = matrix->segments->weights;
+    return (size_t)infer_row_size(tensor->type, tensor->dimensions[0]);
+}
+
+/* In a load, with what aligning its spans may add. */
+static size_t infer__vk_strip_room(const infer__vk_matrix *matrix) {
+    return INFER__ROUND_UP(infer__vk_file_row_bytes(matrix), 2) * INFER__STRIP_ROWS;
+}
+
 /* Returns where the rows will land. */
-static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__segment *segment, size_t row_bytes,
-                                   uint32_t first_row, uint32_t row_count) {
+static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, const infer__segment *segment,
+ uint32_t first_row, uint32_t row_count) {
+    const size_t row_bytes = infer__vk_file_row_bytes(matrix);
     infer__vk_span *span = &uploader->spans[uploader->span_count++];
-    span->from = (const char *)segment->weights->data + first_row * row_bytes;
+    span->from = (const char *)segment->weights->data + matrix->stack_index * segment->stack_stride + first_row * row_bytes;
     span->offset = uploader->filled;
     span->size = row_count * row_bytes;
     uploader->filled += INFER__ROUND_UP(span->size, 16);
     return uploader->landing.address + span->offset;
 }
 
-static size_t infer__vk_file_row_bytes(const infer__vk_matrix *matrix) {
-    const infer_tensor *tensor = matrix->segments->weights;
-    return (size_t)infer_row_size(tensor->type, tensor->dimensions[0]);
-}
-
 /* Adds as many of the matrix's rows from `row` on as fit in this load and lie in one segment. Returns their count. */
 static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, uint32_t row) {
     const infer__segment *segment = matrix->segments;
     uint32_t segment_row = matrix->segment_row + row;
-    while (segment_row >= infer__vk_segment_rows(segment)) segment_row -= infer__vk_segment_rows(segment++);
+    while (segment_row >= infer__segment_outputs(segment)) segment_row -= infer__segment_outputs(segment++);
 
-    const size_t row_bytes = infer__vk_file_row_bytes(matrix),
-                 strip_room = INFER__ROUND_UP(row_bytes, 2) * INFER__STRIP_ROWS;
+    const size_t row_bytes = infer__vk_file_row_bytes(matrix);
     const uint32_t strip_rows = infer__vk_strip_results(matrix);
-    const size_t room = (size_t)(uploader->landing.size - uploader->filled) / strip_room * strip_rows;
-    const uint32_t wanted = INFER__MIN(matrix->row_count - row, infer__vk_segment_rows(segment) - segment_row);
+    const size_t room = (size_t)(uploader->landing.size - uploader->filled) / infer__vk_strip_room(matrix) * strip_rows;
+    const uint32_t wanted = INFER__MIN(matrix->row_count - row, infer__segment_outputs(segment) - segment_row);
     const uint32_t rows = (uint32_t)INFER__MIN(wanted, room), strips = INFER__DIVIDE_UP(rows, strip_rows);
     if (!rows || uploader->repack_count == INFER__VK_LOAD_PIECES) return 0;
 
@@ -103,15 +108,18 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     infer__vk_init_dispatch(dispatch, infer__kernel_repack, 128, INFER__DIVIDE_UP(strips * matrix->cells, 4));
     struct infer__repack_arguments *arguments = &dispatch->arguments.repack;
     arguments->type = matrix->layout->type;
-    arguments->file_rows = infer__vk_add_span(uploader, segment, row_bytes, segment_row, rows);
+    arguments->file_rows = infer__vk_add_span(uploader, matrix, segment, segment_row, rows);
     if (matrix->is_paired)
-        arguments->gated_rows = infer__vk_add_span(uploader, segment + 1, row_bytes, segment_row, rows);
+        arguments->gated_rows = infer__vk_add_span(uploader, matrix, segment + 1, segment_row, rows);
     arguments->weights = matrix->address;
     arguments->largest_scale =
-        uploader->largest_scales.address + (uint64_t)(matrix - uploader->weights->matrices) * sizeof(float);
+        uploader->largest_scales.address + (uint64_t)(matrix - matrix->stack_index - uploader->weights->matrices) * sizeof(float);
     arguments->low_bits = matrix->layout->low_bits;
     arguments->high_bits = matrix->layout->high_bits;
-    arguments->scaling = matrix->layout->scaling;
+    arguments->scale_bits = matrix->layout->scale_bits;
+    arguments->super_bits = matrix->layout->super_bits;
+    arguments->block_weights = infer__type_info(matrix->layout->type)->block_weights;
+    arguments->block_bytes = infer__type_info(matrix->layout->type)->block_bytes;
     arguments->paired = (uint32_t)matrix->is_paired;
     arguments->columns = (uint32_t)segment->weights->dimensions[0];
     arguments->row_bytes = (uint32_t)row_bytes;
@@ -131,7 +139,7 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
          matrix++) {
         uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
         total_bytes += infer__vk_matrix_bytes(matrix);
-        least_bytes = INFER__MAX(least_bytes, (uint64_t)matrix->cells * infer__vk_cell_bytes(matrix->layout));
+        least_bytes = INFER__MAX(least_bytes, infer__vk_strip_room(matrix));
     }
     uint64_t bytes = INFER__MIN(INFER__MIN(total_bytes, INFER__VK_LOAD_BYTES), device->adapter.limits.allocation_bytes);
     bytes = INFER__MAX(bytes / 16 * 16, least_bytes);

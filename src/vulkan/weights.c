@@ -1,31 +1,5 @@
 /* Decides how a plan's weights lie on the device: which tensors become one matrix, and where each matrix goes. */
 
-/* What shaders/lib/weights.glsl needs to know of a type. */
-typedef struct infer__vk_layout {
-    infer_type type;
-    uint32_t low_bits, high_bits, scaling, zero;
-} infer__vk_layout;
-
-static const infer__vk_layout *infer__vk_find_layout(infer_type type) {
-    static const infer__vk_layout layouts[] = {
-        {INFER_TYPE_F32, 32, 0, INFER__SCALING_NONE, 0},      {INFER_TYPE_F16, 16, 0, INFER__SCALING_NONE, 0},
-        {INFER_TYPE_BF16, 16, 0, INFER__SCALING_BRAIN, 0},    {INFER_TYPE_Q4_0, 4, 0, INFER__SCALING_HALF, 8},
-        {INFER_TYPE_Q4_1, 4, 0, INFER__SCALING_HALF_MIN, 0},  {INFER_TYPE_Q5_0, 4, 1, INFER__SCALING_HALF, 16},
-        {INFER_TYPE_Q5_1, 4, 1, INFER__SCALING_HALF_MIN, 0},  {INFER_TYPE_Q8_0, 8, 0, INFER__SCALING_HALF, 128},
-        {INFER_TYPE_Q4_K, 4, 0, INFER__SCALING_SUPER_MIN, 0}, {INFER_TYPE_Q5_K, 4, 1, INFER__SCALING_SUPER_MIN, 0},
-        {INFER_TYPE_Q6_K, 4, 2, INFER__SCALING_SUPER_TWO, 32}};
-    for (size_t i = 0; i < INFER__COUNT(layouts); i++) {
-        if (layouts[i].type == type) return &layouts[i];
-    }
-    return NULL;
-}
-
-/* The planes of shaders/lib/layout.glsl together. */
-static uint32_t infer__vk_cell_bytes(const infer__vk_layout *layout) {
-    static const uint32_t scale_bytes[] = {0, 0, 128, 256, 128 + 32, 128 + 32}; /* by INFER__SCALING_* */
-    return 256 * (layout->low_bits + layout->high_bits) + scale_bytes[layout->scaling];
-}
-
 /* The length of a slot's rows on the device. */
 static uint32_t infer__vk_stride(uint64_t width) {
     return (uint32_t)INFER__ROUND_UP(width, INFER__CELL_COLUMNS);
@@ -37,21 +11,25 @@ typedef struct infer__vk_matrix {
     const infer__segment *segments;
     uint32_t segment_count;
     int is_paired;        /* each strip has 8 rows of each of two segments */
+    uint32_t stack_index; /* a stack's matrices follow each other in the list, and are never cut */
     uint32_t segment_row; /* its first row, counted through `segments` */
     uint32_t first_row;   /* the same in the step's result */
     uint32_t row_count;   /* of results */
     uint32_t strip_count, cells;
-    uint64_t address;
-    float largest_scale; /* of any block */
+    uint64_t address, grid;
+    float largest_scale; /* among the stored floats of its whole stack */
 } infer__vk_matrix;
 
 /* What a step of the plan has on the device. Addresses are 0 where it has no such thing. */
 typedef struct infer__vk_step {
-    size_t first_matrix, matrix_count;
-    uint64_t norm;   /* divided by `norm_gain` */
-    uint64_t bias;   /* over the whole result; for a gate, that of each segment */
-    uint64_t tables; /* see infer__attention_arguments */
+    size_t first_matrix;
+    uint32_t matrix_count, stack_size; /* a stack counts as one. The experts' `down` is the last */
+    uint64_t norm;                     /* divided by `norm_gain` */
+    uint64_t bias, down_bias;          /* see load_bias in shaders/lib/finish.glsl */
+    uint64_t routes;                   /* one for each matrix of a stack */
+    uint64_t tables;                   /* of attention or a recurrence; the experts' choice bias */
     float norm_gain;
+    uint32_t attention_shape; /* an index into the back end's */
 } infer__vk_step;
 
 typedef struct infer__vk_weights {
@@ -75,8 +53,20 @@ static uint64_t infer__vk_matrix_bytes(const infer__vk_matrix *matrix) {
     return INFER__ROUND_UP((uint64_t)matrix->strip_count * matrix->cells * infer__vk_cell_bytes(matrix->layout), 256);
 }
 
-static uint32_t infer__vk_segment_rows(const infer__segment *segment) {
-    return (uint32_t)segment->weights->dimensions[1];
+static const infer__vk_matrix *infer__vk_step_matrix(const infer__vk_weights *weights, const infer__vk_step *placed,
+                                                     uint32_t index) {
+    return &weights->matrices[placed->first_matrix + (size_t)index * placed->stack_size];
+}
+
+static int infer__vk_add_matrix(const infer__vk_device *device, infer__vk_weights *weights, infer__vk_matrix matrix,
+                                infer_error *err) {
+    if (!INFER__RESERVE(device->heap, weights->matrices, weights->matrix_capacity, weights->matrix_count + 1,
+                        "the list of matrices", err)) {
+        return 0;
+    }
+    matrix.strip_count = INFER__DIVIDE_UP(matrix.row_count, infer__vk_strip_results(&matrix));
+    weights->matrices[weights->matrix_count++] = matrix;
+    return 1;
 }
 
 /* Adds `whole` in as few equal parts as the device allows. */
@@ -90,26 +80,21 @@ static int infer__vk_add_parts(const infer__vk_device *device, infer__vk_weights
     const uint32_t part_count = (uint32_t)INFER__DIVIDE_UP(strips, most_strips);
     const uint32_t part_rows = INFER__DIVIDE_UP(strips, part_count) * strip_rows;
     for (uint32_t row = 0; row < whole->row_count; row += part_rows) {
-        if (!INFER__RESERVE(device->heap, weights->matrices, weights->matrix_capacity, weights->matrix_count + 1,
-                            "the list of matrices", err)) {
-            return 0;
-        }
-        infer__vk_matrix *part = &weights->matrices[weights->matrix_count++];
-        *part = *whole;
-        part->segment_row = row;
-        part->first_row += row;
-        part->row_count = INFER__MIN(part_rows, whole->row_count - row);
-        part->strip_count = INFER__DIVIDE_UP(part->row_count, strip_rows);
+        infer__vk_matrix part = *whole;
+        part.segment_row = row;
+        part.first_row += row;
+        part.row_count = INFER__MIN(part_rows, whole->row_count - row);
+        if (!infer__vk_add_matrix(device, weights, part, err)) return 0;
     }
     return 1;
 }
 
-static int infer__vk_add_step_matrices(const infer__vk_device *device, infer__vk_weights *weights,
-                                       const infer__step *step, infer_error *err) {
-    const int is_gated = step->is_gated;
-    uint32_t next_row = 0;
-    for (uint32_t first = 0; first < step->segment_count;) {
-        const infer_tensor *tensor = step->segments[first].weights;
+/* `stack_size` is 0 for segments that are single matrices. */
+static int infer__vk_add_segments(const infer__vk_device *device, infer__vk_weights *weights,
+                                  const infer__segment *segment, uint32_t count, int is_gated, uint32_t stack_size,
+                                  infer_error *err) {
+    for (const infer__segment *end = segment + count; segment < end;) {
+        const infer_tensor *tensor = segment->weights;
         infer__vk_matrix whole;
         INFER__ZERO(whole);
         whole.layout = infer__vk_find_layout(tensor->type);
@@ -117,34 +102,56 @@ static int infer__vk_add_step_matrices(const infer__vk_device *device, infer__vk
             return infer__fail(err, INFER_ERROR_UNSUPPORTED, "tensor '%s' is %s, which has no GPU kernel", tensor->name,
                                infer_type_name(tensor->type));
         }
-        whole.segments = &step->segments[first];
+        whole.segments = segment;
         whole.cells = infer__vk_stride(tensor->dimensions[0]) / INFER__CELL_COLUMNS;
-        whole.first_row = is_gated ? 0 : next_row;
+        whole.first_row = segment->output_at;
         do {
-            const uint32_t rows = infer__vk_segment_rows(&step->segments[first++]);
-            whole.row_count = is_gated ? rows : whole.row_count + rows;
+            whole.row_count = (is_gated ? 0 : whole.row_count) + infer__segment_outputs(segment++);
             whole.segment_count++;
-        } while (first < step->segment_count && step->segments[first].weights->type == tensor->type &&
-                 (is_gated || whole.row_count % INFER__STRIP_ROWS == 0));
+        } while (segment < end && segment->weights->type == tensor->type &&
+                 (is_gated || segment->output_at == whole.first_row + whole.row_count));
         whole.is_paired = is_gated && whole.segment_count == 2;
-        next_row += whole.row_count;
-        if (!infer__vk_add_parts(device, weights, &whole, err)) return 0;
+        if (!stack_size && !infer__vk_add_parts(device, weights, &whole, err)) return 0;
+        for (; whole.stack_index < stack_size; whole.stack_index++) {
+            if (!infer__vk_add_matrix(device, weights, whole, err)) return 0;
+        }
     }
     return 1;
+}
+
+static uint32_t infer__vk_stack_size(const infer__step *step) {
+    const int is_stack = step->kind == INFER__STEP_EXPERTS || step->input_stride;
+    return is_stack ? (uint32_t)step->segments[0].weights->dimensions[2] : 0;
+}
+
+/* The embedding whose matrix is this step's too, or the step itself. */
+static uint32_t infer__vk_find_tie(const infer__plan *plan, uint32_t index) {
+    const infer__step *step = &plan->steps[index];
+    for (uint32_t i = 0; step->segment_count == 1 && i < index && plan->steps[i].kind == INFER__STEP_EMBED; i++) {
+        if (plan->steps[i].segments[0].weights == step->segments[0].weights) return i;
+    }
+    return index;
 }
 
 static int infer__vk_list_matrices(const infer__vk_device *device, infer__vk_weights *weights, const infer__plan *plan,
                                    infer_error *err) {
     for (uint32_t i = 0; i < plan->step_count; i++) {
-        const infer__step *step = &plan->steps[i], *embedding = &plan->steps[0];
+        const infer__step *step = &plan->steps[i];
+        const uint32_t stack_size = infer__vk_stack_size(step), tie = infer__vk_find_tie(plan, i);
         infer__vk_step *placed = &weights->steps[i];
-        if (i > 0 && step->segment_count == 1 && step->segments[0].weights == embedding->segments[0].weights) {
-            *placed = weights->steps[0]; /* tied */
+        if (tie != i) {
+            *placed = weights->steps[tie];
             continue;
         }
         placed->first_matrix = weights->matrix_count;
-        if (!infer__vk_add_step_matrices(device, weights, step, err)) return 0;
-        placed->matrix_count = weights->matrix_count - placed->first_matrix;
+        if (!infer__vk_add_segments(device, weights, step->segments, step->segment_count, step->is_gated, stack_size,
+                                    err) ||
+            !infer__vk_add_segments(device, weights, &step->experts.down, step->kind == INFER__STEP_EXPERTS, 0,
+                                    stack_size, err)) {
+            return 0;
+        }
+        placed->stack_size = INFER__MAX(stack_size, 1);
+        placed->matrix_count = (uint32_t)(weights->matrix_count - placed->first_matrix) / placed->stack_size;
     }
     return 1;
 }

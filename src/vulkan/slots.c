@@ -1,0 +1,51 @@
+/* Moves a slot's rows between the device and the host. */
+
+/* Memory for reading back is cached by the host, which scattered writes need too. */
+static const infer__vk_buffer *infer__vk_host_copy(infer__vk_runner *runner, uint64_t bytes, infer_error *err) {
+    infer__vk_buffer *buffer = &runner->buffers[INFER__VK_HOST_COPY];
+    if (bytes <= buffer->size) return buffer;
+    infer__vk_free_buffer(runner->device, runner->heap, buffer);
+    const int ok = infer__vk_new_buffer(runner->device, runner->heap, buffer, bytes, INFER__VK_FOR_READBACK,
+                                        "copies on the host", err);
+    return ok ? buffer : NULL;
+}
+
+/* The inverse of store_quad in shaders/lib/operand.glsl. */
+static float infer__vk_half_operand(const uint16_t *operand, size_t row, size_t column, size_t stride) {
+    const size_t octet = column / 8, slab = octet / 16 * 4 + octet % 4;
+    const size_t vector = (row / 8 * (stride / 32) + slab) * 32 + row % 8 * 4 + octet / 4 % 4;
+    return infer__half_to_float(operand[vector * 8 + column % 8]) * INFER__HALF_HEADROOM;
+}
+
+static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t row_count, float *values,
+                               infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    const size_t width = runner->backend->plan->widths[slot], stride = infer__vk_stride(width);
+    const int is_half = runner->backend->slot_forms[slot] == INFER__OPERAND_HALF;
+    const uint64_t bytes = (uint64_t)stride * (is_half ? INFER__ROUND_UP(row_count, 8) * 2 : row_count * 4);
+    const infer__vk_buffer *copy = infer__vk_host_copy(runner, bytes, err);
+    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, runner->buffers[slot].address, bytes, err)) return 0;
+    for (size_t row = 0; row < row_count; row++, values += width) {
+        if (!is_half) memcpy(values, (const float *)copy->mapped + row * stride, width * sizeof *values);
+        for (size_t i = 0; is_half && i < width; i++) {
+            values[i] = infer__vk_half_operand((const uint16_t *)copy->mapped, row, i, stride);
+        }
+    }
+    return 1;
+}
+
+/* No step stores such a slot, so it holds floats. */
+static int infer__vk_write_slot(infer__runner *base, infer__slot slot, uint32_t row_count, const float *values,
+                                infer_error *err) {
+    infer__vk_runner *runner = (infer__vk_runner *)base;
+    const size_t width = runner->backend->plan->widths[slot], stride = infer__vk_stride(width);
+    const uint64_t bytes = (uint64_t)row_count * stride * sizeof *values;
+    const infer__vk_buffer *copy = infer__vk_host_copy(runner, bytes, err);
+    if (!copy) return 0;
+    for (size_t row = 0; row < row_count; row++) {
+        float *to = (float *)copy->mapped + row * stride;
+        memcpy(to, values + row * width, width * sizeof *values);
+        memset(to + width, 0, (stride - width) * sizeof *values);
+    }
+    return infer__vk_copy_now(&runner->channel, runner->buffers[slot].address, copy->address, bytes, err);
+}

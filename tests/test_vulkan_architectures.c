@@ -1,0 +1,74 @@
+/* Every architecture on the GPU, against Transformers. A software driver takes seconds to compile each kernel, so there
+ * the fixtures share out the tiers, and only with INFER_TEST_EVERYTHING, or on hardware, does each meet them all.
+ * An argument names one fixture. */
+#include "gpu.h"
+
+#include "fixtures.h"
+
+static const char *only_fixture;
+
+/* Between them they have every kind of step, flag and route. */
+static const struct {
+    const char *name;
+    infer_tier tier;
+} sample[] = {{"qwen35moe", INFER_TIER_FLOAT},     {"gemma4-shared", INFER_TIER_FLOAT},
+              {"gpt-oss", INFER_TIER_FRAGMENT},    {"deepseek2-v3", INFER_TIER_FRAGMENT},
+              {"nemotron_h", INFER_TIER_FLOAT},    {"lfm2", INFER_TIER_FLOAT},
+              {"bert-rank", INFER_TIER_FLOAT},     {"nomic-bert", INFER_TIER_FRAGMENT}};
+
+static int is_sampled(const char *name, infer_tier tier) {
+    for (size_t i = 0; i < INFER__COUNT(sample); i++) {
+        if (sample[i].tier == tier && !strcmp(sample[i].name, name)) return 1;
+    }
+    return 0;
+}
+
+/* Activations are rounded to f16, as the cache's are. */
+static void check_fixture(const char *name, infer_tier tier, int is_thorough) {
+    const infer_options options = gpu_options(gpu_tier(tier));
+    const double tolerance = 6e-3;
+    fixture loaded;
+    REQUIRE(fixture_load(&loaded, name, &options));
+    const int pools = loaded.model->plan.pooling != INFER__POOLING_NONE;
+    const double alone = pools ? fixture_pooled_error(&loaded, 0, 1) : fixture_logits_error(&loaded, 1, 1);
+    const double mixed = pools ? fixture_pooled_error(&loaded, 0, 4) : fixture_logits_error(&loaded, 2, 20);
+    const double batched = pools || !is_thorough ? 0 : fixture_logits_error(&loaded, 1, 80);
+    const double few = pools || !is_thorough ? 0 : fixture_logits_error(&loaded, 3, 2);
+    if (!CHECK(alone < tolerance && mixed < tolerance && batched < tolerance && few < tolerance) || only_fixture) {
+        printf("    %s in tier %d is off by %.2g alone, %.2g with others, %.2g batched and %.2g in twos\n", name,
+               (int)tier, alone, mixed, batched, few);
+    }
+    infer_model_free(loaded.model);
+}
+
+static void check_tier(infer_tier tier) {
+    infer_device_info device;
+    infer_devices(&device, 1, NULL);
+    if (tier == INFER_TIER_MATRIX && device.tier < tier) SKIP("the device lacks the tier");
+    const int is_thorough = only_fixture || device.kind != INFER_DEVICE_SOFTWARE;
+    for (size_t i = 0; i < FIXTURE_COUNT; i++) {
+        const char *name = fixture_names[i];
+        if (only_fixture ? !strcmp(name, only_fixture) : is_thorough || is_sampled(name, tier)) check_fixture(name, tier, is_thorough);
+    }
+}
+
+static void the_float_tier_matches_transformers(void) {
+    check_tier(INFER_TIER_FLOAT);
+}
+
+static void the_matrix_tier_matches_transformers(void) {
+    check_tier(INFER_TIER_MATRIX);
+}
+
+static void the_fragment_tier_matches_transformers(void) {
+    check_tier(INFER_TIER_FRAGMENT);
+}
+
+int main(int argc, char **argv) {
+    only_fixture = argc > 1 ? argv[1] : NULL;
+    infer__mutex_init(&gpu_state.mutex);
+    RUN(the_float_tier_matches_transformers);
+    RUN(the_matrix_tier_matches_transformers);
+    RUN(the_fragment_tier_matches_transformers);
+    return check_summary();
+}
