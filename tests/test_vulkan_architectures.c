@@ -11,10 +11,10 @@ static const char *only_fixture;
 static const struct {
     const char *name;
     infer_tier tier;
-} sample[] = {{"qwen35moe", INFER_TIER_FLOAT},     {"gemma4-shared", INFER_TIER_FLOAT},
-              {"gpt-oss", INFER_TIER_FRAGMENT},    {"deepseek2-v3", INFER_TIER_FRAGMENT},
-              {"nemotron_h", INFER_TIER_FLOAT},    {"lfm2", INFER_TIER_FLOAT},
-              {"bert-rank", INFER_TIER_FLOAT},     {"nomic-bert", INFER_TIER_FRAGMENT}};
+} sample[] = {{"qwen35moe", INFER_TIER_FLOAT},  {"gemma4-shared", INFER_TIER_FLOAT},
+              {"gpt-oss", INFER_TIER_FRAGMENT}, {"deepseek2-v3", INFER_TIER_FRAGMENT},
+              {"nemotron_h", INFER_TIER_FLOAT}, {"lfm2", INFER_TIER_FLOAT},
+              {"bert-rank", INFER_TIER_FLOAT},  {"nomic-bert", INFER_TIER_FRAGMENT}};
 
 static int is_sampled(const char *name, infer_tier tier) {
     for (size_t i = 0; i < INFER__COUNT(sample); i++) {
@@ -48,7 +48,8 @@ static void check_tier(infer_tier tier) {
     const int is_thorough = only_fixture || device.kind != INFER_DEVICE_SOFTWARE;
     for (size_t i = 0; i < FIXTURE_COUNT; i++) {
         const char *name = fixture_names[i];
-        if (only_fixture ? !strcmp(name, only_fixture) : is_thorough || is_sampled(name, tier)) check_fixture(name, tier, is_thorough);
+        if (only_fixture ? !strcmp(name, only_fixture) : is_thorough || is_sampled(name, tier))
+            check_fixture(name, tier, is_thorough);
     }
 }
 

@@ -174,7 +174,8 @@ static size_t check_barriers(infer__vk_runner *runner, uint32_t rows, uint32_t r
     shape.end_step = runner->backend->plan->step_count;
     for (uint32_t i = 0; i < runner->backend->attention_count; i++) {
         const infer__attention *attention = runner->backend->attentions[i];
-        const infer__vk_division division = {infer__vk_choose_attention(runner->device, attention, runs, rows, 512, rows == runs), 1, runs, splits};
+        const infer__vk_division division = {
+            infer__vk_choose_attention(runner->device, attention, runs, rows, 512, rows == runs), 1, runs, splits};
         shape.divisions[i] = division;
     }
     infer__vk_lower(runner, &shape);

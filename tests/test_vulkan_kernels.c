@@ -96,13 +96,15 @@ static double error_of_weights(infer_matrix *matrix, const float *weights, size_
     static float units[MATRIX_COLUMNS * MATRIX_COLUMNS], found[MATRIX_WEIGHTS];
     for (size_t i = 0; i < MATRIX_COLUMNS; i++) units[i * MATRIX_COLUMNS + i] = 1;
     for (size_t first = 0; first < MATRIX_COLUMNS; first += batch) {
-        CHECK(infer_matrix_multiply(matrix, 0, units + first * MATRIX_COLUMNS, batch, found + first * MATRIX_ROWS, NULL));
+        CHECK(
+            infer_matrix_multiply(matrix, 0, units + first * MATRIX_COLUMNS, batch, found + first * MATRIX_ROWS, NULL));
     }
     double worst = 0;
     for (size_t first = 0; first < MATRIX_WEIGHTS; first += block_weights) {
         double largest = 0, error = 0;
         for (size_t i = first; i < first + block_weights; i++) {
-            const double difference = fabs((double)found[i % MATRIX_COLUMNS * MATRIX_ROWS + i / MATRIX_COLUMNS] - weights[i]);
+            const double difference =
+                fabs((double)found[i % MATRIX_COLUMNS * MATRIX_ROWS + i / MATRIX_COLUMNS] - weights[i]);
             largest = fmax(largest, fabsf(weights[i]));
             error = difference <= error ? error : difference;
         }
@@ -161,7 +163,8 @@ static void fragment_tilings(void) {
         REQUIRE(context);
         infer__vk_runner *runner = gpu_runner(context);
         runner->forced_tiling = cases[i].tiling;
-        CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices, &runner->forced_tiling));
+        CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices,
+                                                 &runner->forced_tiling));
         gpu_expect(&test, context, cases[i].rows, gpu_tolerance(model));
         infer_context_free(context);
     }
@@ -203,7 +206,8 @@ static void matrix_tiles_suit_every_subgroup_size(void) {
         adapter->limits.invocations = variant / 20 % 2 ? 1024 : 128;
         adapter->limits.shared_memory_bytes = variant / 20 % 2 ? 65536 : 16384;
         const uint32_t rows = 9u << 3 * (variant / 40);
-        const infer__vk_tiling tiling = infer__vk_strip_team_tiling(&device, infer__kernel_product_matrix, 256, rows, 0);
+        const infer__vk_tiling tiling =
+            infer__vk_strip_team_tiling(&device, infer__kernel_product_matrix, 256, rows, 0);
         REQUIRE(tiling.threads && tiling.team_tokens % adapter->matrix_n == 0);
         const uint32_t teams = tiling.tile_strips / tiling.team_strips * (tiling.tile_tokens / tiling.team_tokens);
         CHECK(teams * adapter->info.subgroup_size == tiling.threads);

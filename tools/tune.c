@@ -115,10 +115,12 @@ static int set_trial(tuner *tune, const char *kind, const uint32_t *n) {
     if (!strcmp(kind, "product")) {
         const infer__vk_tiling tiling = {0, n[0], n[1], 0, n[2], n[3], 0, 0};
         runner->forced_tiling = tiling;
-        return infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices, &runner->forced_tiling);
+        return infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices,
+                                                  &runner->forced_tiling);
     }
     if (!strcmp(kind, "attention")) {
-        const infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, n[0], n[1], n[2], n[3], INFER__MAX(n[5], 1)};
+        const infer__vk_attention_tiling tiling = {
+            infer__kernel_attention_fragment, n[0], n[1], n[2], n[3], INFER__MAX(n[5], 1)};
         runner->forced_attention = tiling;
         runner->forced_splits = n[4];
         return infer__vk_attention_fits(runner->device, &tiling, runner->backend->attentions[0],

@@ -50,7 +50,7 @@ static infer__vk_attention_tiling infer__vk_direct_attention(const infer__vk_dev
                                                              uint32_t keys, int is_decoding) {
     /* Eight teams take a whole processor, and need more than four chunks of keys. */
     const uint32_t groups = runs * attention->kv_heads, processors = device->adapter.processors;
-    const uint32_t parts = !is_decoding ? (groups > 4 * processors ? 1 : 4)
+    const uint32_t parts = !is_decoding                            ? (groups > 4 * processors ? 1 : 4)
                            : groups <= processors && keys > 4 * 32 ? 8
                            : groups <= 2 * processors              ? 4
                                                                    : 2;

@@ -61,22 +61,25 @@ static void infer__vk_count_tiles(infer__vk_division *division, const infer__bat
 }
 
 /* `longest` is in rows, and `keys` in the longest table of its kind. */
-static void infer__vk_divide_attention(const infer__vk_runner *runner, const infer__batch *batch, infer__vk_shape *shape,
-                                       uint32_t index, uint32_t longest, uint32_t keys) {
+static void infer__vk_divide_attention(const infer__vk_runner *runner, const infer__batch *batch,
+                                       infer__vk_shape *shape, uint32_t index, uint32_t longest, uint32_t keys) {
     const infer__attention *attention = runner->backend->attentions[index];
     infer__vk_division *division = &shape->divisions[index];
     division->group = infer__vk_group(attention);
-    division->tiling = runner->forced_attention.threads
-                           ? runner->forced_attention
-                           : infer__vk_choose_attention(runner->device, attention, shape->runs, longest * division->group,
-                                                        keys, infer__vk_attention_decodes(shape, attention));
+    division->tiling =
+        runner->forced_attention.threads
+            ? runner->forced_attention
+            : infer__vk_choose_attention(runner->device, attention, shape->runs, longest * division->group, keys,
+                                         infer__vk_attention_decodes(shape, attention));
     infer__vk_count_tiles(division, batch);
     const uint32_t table_keys = shape->page_strides[infer__attention_page_kind(attention)] * INFER__PAGE_TOKENS;
-    const uint32_t splits = runner->forced_splits ? runner->forced_splits
-                                                  : infer__vk_choose_splits(runner->device, attention, &division->tiling,
-                                                                            division->tiles, table_keys);
+    const uint32_t splits =
+        runner->forced_splits
+            ? runner->forced_splits
+            : infer__vk_choose_splits(runner->device, attention, &division->tiling, division->tiles, table_keys);
     const uint64_t split_bytes = (uint64_t)shape->rows * attention->heads * (attention->head_size + 4) * sizeof(float);
-    division->splits = (uint32_t)INFER__MAX(INFER__MIN(splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
+    division->splits =
+        (uint32_t)INFER__MAX(INFER__MIN(splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
 }
 
 static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, const infer__batch *batch) {
@@ -101,11 +104,13 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
         }
     }
     for (int kind = 0; kind < 2; kind++) {
-        const uint32_t pages = INFER__DIVIDE_UP(INFER__MAX(keys[kind], (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS);
+        const uint32_t pages =
+            INFER__DIVIDE_UP(INFER__MAX(keys[kind], (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS);
         shape.page_strides[kind] = runner->base.page_bytes[kind] ? infer__vk_power_of_two_from(pages) : 0;
     }
     for (uint32_t i = 0; i < backend->attention_count; i++) {
-        infer__vk_divide_attention(runner, batch, &shape, i, longest, keys[infer__attention_page_kind(backend->attentions[i])]);
+        infer__vk_divide_attention(runner, batch, &shape, i, longest,
+                                   keys[infer__attention_page_kind(backend->attentions[i])]);
     }
     if (backend->convolves) {
         infer__vk_division *division = &shape.divisions[INFER__VK_CONVOLUTIONS];
@@ -156,12 +161,14 @@ static void infer__vk_write_run(infer__vk_table_writer *writer, uint32_t run, ui
     }
     const uint32_t numbers[4] = {first, length, position, start * INFER__PAGE_TOKENS};
     const infer__page states[2] = {table->old_state, table->new_state};
-    infer__vk_write_record(writer->words + writer->layout.runs_at + (size_t)run * INFER__VK_RECORD_WORDS, numbers, states);
+    infer__vk_write_record(writer->words + writer->layout.runs_at + (size_t)run * INFER__VK_RECORD_WORDS, numbers,
+                           states);
 
     for (const uint32_t *index = batch->order + first; index < batch->order + first + length; index++) {
         const infer__row *row = &batch->rows[*index];
         const int is_second_text = table->second_text_at && row->position >= table->second_text_at;
-        const uint32_t record[4] = {row->token, row->position, run, (table->is_long ? 1u : 0u) | (is_second_text ? 2u : 0u)};
+        const uint32_t record[4] = {row->token, row->position, run,
+                                    (table->is_long ? 1u : 0u) | (is_second_text ? 2u : 0u)};
         infer__page pages[2] = {0, 0};
         for (int kind = 0; kind < 2; kind++) {
             if (shape->page_strides[kind]) pages[kind] = table->pages[kind][row->position / INFER__PAGE_TOKENS];

@@ -54,7 +54,8 @@ typedef struct infer__vk_grid {
 
 /* Of size 0 for other types. */
 static infer__vk_grid infer__vk_find_grid(const infer__vk_layout *layout) {
-#define INFER__VK_GRID(name, bits) {infer__##name##_grid, INFER__COUNT(infer__##name##_grid), bits}
+#define INFER__VK_GRID(name, bits)                                                                                     \
+    { infer__##name##_grid, INFER__COUNT(infer__##name##_grid), bits }
     static const struct {
         infer_type type;
         infer__vk_grid grid;

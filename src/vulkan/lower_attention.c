@@ -3,9 +3,11 @@
 static uint32_t infer__vk_attention_flags(const infer__plan *plan, const infer__attention *attention) {
     return (attention->rope.split_halves ? INFER__ATTENTION_SPLIT_HALVES : 0) |
            (attention->rope.long_frequencies ? INFER__ATTENTION_LONG_ROPE : 0) |
-           (attention->query_norm ? INFER__ATTENTION_QUERY_NORM : 0) | (attention->key_norm ? INFER__ATTENTION_KEY_NORM : 0) |
-           (attention->value_norm ? INFER__ATTENTION_VALUE_NORM : 0) | (attention->has_gate ? INFER__ATTENTION_GATE : 0) |
-           (attention->sinks ? INFER__ATTENTION_SINKS : 0) | (attention->only_reads_cache ? INFER__ATTENTION_ONLY_READS : 0) |
+           (attention->query_norm ? INFER__ATTENTION_QUERY_NORM : 0) |
+           (attention->key_norm ? INFER__ATTENTION_KEY_NORM : 0) |
+           (attention->value_norm ? INFER__ATTENTION_VALUE_NORM : 0) |
+           (attention->has_gate ? INFER__ATTENTION_GATE : 0) | (attention->sinks ? INFER__ATTENTION_SINKS : 0) |
+           (attention->only_reads_cache ? INFER__ATTENTION_ONLY_READS : 0) |
            (plan->is_bidirectional ? INFER__ATTENTION_BIDIRECTIONAL : 0) |
            (attention->score_limit != 0 ? INFER__ATTENTION_LIMIT : 0);
 }
@@ -83,7 +85,8 @@ static void infer__vk_lower_attention(const infer__vk_lowering *lowering) {
     infer__vk_dispatch *dispatch = infer__vk_add_attention(lowering, tiling->kernel, tiling->threads,
                                                            division->tiles * division->splits * attention->kv_heads);
     uint32_t *constants = dispatch->variant.constants;
-    constants[INFER__K_FLAGS] |= (is_decoding ? INFER__ATTENTION_DECODING : 0) | (division->splits > 1 ? INFER__ATTENTION_SPLIT : 0);
+    constants[INFER__K_FLAGS] |=
+        (is_decoding ? INFER__ATTENTION_DECODING : 0) | (division->splits > 1 ? INFER__ATTENTION_SPLIT : 0);
     constants[INFER__K_TILE_LINES] = tiling->tile_lines;
     constants[INFER__K_PARTS] = tiling->parts;
     constants[INFER__K_HEAD_PARTS] = tiling->head_parts;
@@ -98,7 +101,8 @@ static void infer__vk_lower_attention(const infer__vk_lowering *lowering) {
         dispatch->arguments.attention.partials = infer__vk_writes(lowering, INFER__VK_PARTIALS);
         const uint32_t threads = attention->head_size > INFER__VK_NARROW_HEAD ? 512 : 128;
         dispatch = infer__vk_add_attention(lowering, infer__kernel_attention_merge,
-                                           infer__vk_threads_up_to(lowering->device, threads), lowering->rows * attention->heads);
+                                           infer__vk_threads_up_to(lowering->device, threads),
+                                           lowering->rows * attention->heads);
         dispatch->arguments.attention.partials = infer__vk_reads(lowering, INFER__VK_PARTIALS);
     }
     dispatch->arguments.attention.result = infer__vk_writes(lowering, lowering->step->output);

@@ -1,8 +1,9 @@
 /* The dispatches of a mixture of experts. Routing stays on the device, so the commands are the same whichever experts
  * are chosen.
  *
- * With few rows, each choice is a product of one token, and `down` sums a row's choices as if they were one matrix. With
- * more, the choices are sorted by expert, each expert's are multiplied in tiles, and a last dispatch mixes the results.
+ * With few rows, each choice is a product of one token, and `down` sums a row's choices as if they were one matrix.
+ * With more, the choices are sorted by expert, each expert's are multiplied in tiles, and a last dispatch mixes the
+ * results.
  */
 
 static infer__vk_dispatch *infer__vk_add_routing(const infer__vk_lowering *lowering, infer__vk_kernel kernel,
@@ -68,7 +69,8 @@ static void infer__vk_lower_few_choices(infer__vk_lowering *lowering, infer__vk_
 }
 
 /* Returns the dispatch, which has a workgroup for each row. */
-static infer__vk_dispatch *infer__vk_add_choice_rows(const infer__vk_lowering *lowering, uint32_t source, infer__slot like) {
+static infer__vk_dispatch *infer__vk_add_choice_rows(const infer__vk_lowering *lowering, uint32_t source,
+                                                     infer__slot like) {
     infer__vk_dispatch *dispatch = infer__vk_add_rows_kernel(lowering, lowering->rows, 1, lowering->plan->widths[like],
                                                              source, infer__vk_slot_stride(lowering->runner, like));
     dispatch->variant.constants[INFER__K_USED] = lowering->step->experts.used;
@@ -76,18 +78,22 @@ static infer__vk_dispatch *infer__vk_add_choice_rows(const infer__vk_lowering *l
     return dispatch;
 }
 
-static void infer__vk_lower_sorted_choices(infer__vk_lowering *lowering, infer__vk_product *up, infer__vk_product *down) {
+static void infer__vk_lower_sorted_choices(infer__vk_lowering *lowering, infer__vk_product *up,
+                                           infer__vk_product *down) {
     const infer__step *step = lowering->step;
     const infer__vk_tiling *forced = &lowering->runner->forced_tiling;
-    const uint32_t choices = lowering->rows * step->experts.used, busy_experts = INFER__MIN(choices, step->experts.count);
-    const uint32_t tokens = forced->threads ? forced->tile_tokens
-                                            : infer__vk_sorted_tile_tokens(lowering->device, choices, step->experts.count);
+    const uint32_t choices = lowering->rows * step->experts.used,
+                   busy_experts = INFER__MIN(choices, step->experts.count);
+    const uint32_t tokens = forced->threads
+                                ? forced->tile_tokens
+                                : infer__vk_sorted_tile_tokens(lowering->device, choices, step->experts.count);
     const uint32_t likely_tiles = INFER__MAX(busy_experts, choices / tokens + busy_experts / 2);
     up->routes = down->routes = INFER__VK_TILE_ROUTES;
     up->stacking = down->stacking = INFER__STACK_SORTED;
     up->route_count = down->route_count = busy_experts + (choices - busy_experts) / tokens;
 
-    struct infer__route_arguments *sorting = &infer__vk_add_routing(lowering, infer__kernel_sort, 1024, 1)->arguments.route;
+    struct infer__route_arguments *sorting =
+        &infer__vk_add_routing(lowering, infer__kernel_sort, 1024, 1)->arguments.route;
     sorting->tiles = infer__vk_writes(lowering, INFER__VK_TILE_ROUTES);
     sorting->choice_count = choices;
     sorting->tile_count = up->route_count;
@@ -133,5 +139,6 @@ static void infer__vk_lower_experts(infer__vk_lowering *lowering) {
     down.bias = lowering->placed->down_bias;
 
     infer__vk_choose_experts(lowering);
-    (lowering->rows <= INFER__FEW_ROWS ? infer__vk_lower_few_choices : infer__vk_lower_sorted_choices)(lowering, &up, &down);
+    (lowering->rows <= INFER__FEW_ROWS ? infer__vk_lower_few_choices : infer__vk_lower_sorted_choices)(lowering, &up,
+                                                                                                       &down);
 }

@@ -147,7 +147,9 @@ static void infer__vk_boost_scales(struct infer__product_arguments *arguments, c
     int boost = 30; /* what two f16 factors can reach */
     while (boost > 0 && ldexpf(matrix->largest_scale * (float)layout->most, boost) > 65000) boost--;
     for (int i = 0; i < 2; i++) {
-        const int of_scale = (boost + i) / 2, of_second = !infer__vk_has_minimum(layout) ? of_scale : i ? boost - 24 : 0;
+        const int of_scale = (boost + i) / 2, of_second = !infer__vk_has_minimum(layout) ? of_scale
+                                                          : i                            ? boost - 24
+                                                                                         : 0;
         arguments->boosts[i] =
             infer__float_to_half(ldexpf(1, of_scale)) | (uint32_t)infer__float_to_half(ldexpf(1, of_second)) << 16;
     }
@@ -156,18 +158,21 @@ static void infer__vk_boost_scales(struct infer__product_arguments *arguments, c
 
 /* Multiplies by the strips from `first` up to `end` of the step's matrix `index`. `rows` is those that meet each route.
  */
-static void infer__vk_multiply_strips(const infer__vk_lowering *lowering, const infer__vk_product *product, uint32_t index,
-                                      const infer__vk_tiling *tiling, uint32_t rows, uint32_t first, uint32_t end) {
+static void infer__vk_multiply_strips(const infer__vk_lowering *lowering, const infer__vk_product *product,
+                                      uint32_t index, const infer__vk_tiling *tiling, uint32_t rows, uint32_t first,
+                                      uint32_t end) {
     if (first == end) return;
     const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed, index);
     const infer__vk_input *input = &product->input;
-    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(
-        lowering, product->kernel, tiling->threads, infer__vk_tile_count(tiling, end - first, rows) * product->route_count);
+    infer__vk_dispatch *dispatch =
+        infer__vk_add_dispatch(lowering, product->kernel, tiling->threads,
+                               infer__vk_tile_count(tiling, end - first, rows) * product->route_count);
     infer__vk_set_matrix(dispatch, product, matrix, rows);
     infer__vk_set_tiling(dispatch, tiling, &lowering->device->adapter);
     infer__vk_set_finish(lowering, dispatch, product, matrix);
     dispatch->variant.constants[INFER__K_FACTOR] = input->factor_kind;
-    if (input->factor_kind == INFER__FACTOR_SQUARES) infer__vk_set_float(dispatch, INFER__K_EPSILON, lowering->step->epsilon);
+    if (input->factor_kind == INFER__FACTOR_SQUARES)
+        infer__vk_set_float(dispatch, INFER__K_EPSILON, lowering->step->epsilon);
     dispatch->operations = 2.0 * rows * product->route_count * (end - first) * matrix->cells * INFER__STRIP_ROWS *
                            INFER__CELL_COLUMNS * (product->stacking == INFER__STACK_JOINED ? product->stack : 1);
     /* A product's dispatches write different columns, but an unpaired gate's second matrix waits for the first. */
@@ -215,12 +220,14 @@ static void infer__vk_lower_product(infer__vk_lowering *lowering) {
         takes_large_tiles &= infer__vk_large_tiling(device, matrix, &large);
     }
     const infer__vk_matrix *first = infer__vk_step_matrix(lowering->weights, placed, 0);
-    uint32_t large_strips = takes_large_tiles ? infer__vk_strips_in_large_tiles(device, first, strips, rows, &large) : 0;
+    uint32_t large_strips =
+        takes_large_tiles ? infer__vk_strips_in_large_tiles(device, first, strips, rows, &large) : 0;
     strips -= large_strips;
     for (uint32_t i = 0; i < placed->matrix_count; i++) {
         const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, placed, i);
         const int is_forced = forced->threads && rows == lowering->shape->rows && forced->parts <= matrix->cells;
-        const infer__vk_tiling tiling = is_forced ? *forced : infer__vk_choose_tiling(device, product.kernel, matrix, strips, rows);
+        const infer__vk_tiling tiling =
+            is_forced ? *forced : infer__vk_choose_tiling(device, product.kernel, matrix, strips, rows);
         const uint32_t cut =
             large_strips ? INFER__MIN(INFER__ROUND_UP(large_strips, large.tile_strips), matrix->strip_count) : 0;
         large_strips -= INFER__MIN(large_strips, cut);
@@ -236,8 +243,8 @@ static void infer__vk_lower_embedding(infer__vk_lowering *lowering) {
     infer__vk_feed_next_norm(lowering, &product);
     for (uint32_t i = 0; i < product.end_matrix; i++) {
         const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed, i);
-        infer__vk_dispatch *dispatch =
-            infer__vk_add_dispatch(lowering, infer__kernel_embed, 128, lowering->rows * INFER__DIVIDE_UP(matrix->cells, 4));
+        infer__vk_dispatch *dispatch = infer__vk_add_dispatch(lowering, infer__kernel_embed, 128,
+                                                              lowering->rows * INFER__DIVIDE_UP(matrix->cells, 4));
         infer__vk_set_matrix(dispatch, &product, matrix, lowering->rows);
         infer__vk_set_finish(lowering, dispatch, &product, matrix);
         dispatch->beside_previous = i > 0;

@@ -24,8 +24,9 @@ static void infer__vk_lower_convolution(const infer__vk_lowering *lowering) {
     const infer__step *step = lowering->step;
     const infer__convolution *convolution = &step->convolution;
     const uint32_t threads = 64, tiles = lowering->shape->divisions[INFER__VK_CONVOLUTIONS].tiles;
-    infer__vk_dispatch *dispatch = infer__vk_add_recurrence(
-        lowering, infer__kernel_convolve, threads, tiles * INFER__DIVIDE_UP(convolution->channels / 4, threads), step->output);
+    infer__vk_dispatch *dispatch =
+        infer__vk_add_recurrence(lowering, infer__kernel_convolve, threads,
+                                 tiles * INFER__DIVIDE_UP(convolution->channels / 4, threads), step->output);
     uint32_t *constants = dispatch->variant.constants;
     constants[INFER__K_OUTPUT_FORM] = lowering->runner->backend->slot_forms[step->output];
     constants[INFER__K_FLAGS] = convolution->is_gated != 0;
@@ -53,7 +54,8 @@ static void infer__vk_lower_scan(infer__vk_lowering *lowering) {
         *(chunk > 2 ? &chunk : &quads) /= 2;
     }
     const uint32_t groups = lowering->shape->runs * scan->heads * INFER__DIVIDE_UP(scan->value_size / 4, quads);
-    infer__vk_dispatch *dispatch = infer__vk_add_recurrence(lowering, infer__kernel_scan, parts * quads, groups, INFER__VK_SCANNED);
+    infer__vk_dispatch *dispatch =
+        infer__vk_add_recurrence(lowering, infer__kernel_scan, parts * quads, groups, INFER__VK_SCANNED);
     uint32_t *constants = dispatch->variant.constants;
     constants[INFER__K_FLAGS] = scan->is_delta_rule != 0;
     constants[INFER__K_KEY_SIZE] = scan->key_size;
@@ -72,7 +74,8 @@ static void infer__vk_lower_scan(infer__vk_lowering *lowering) {
     arguments->key_heads = scan->key_heads;
     arguments->key_head_run = scan->key_head_run;
 
-    dispatch = infer__vk_lower_norm(lowering, INFER__VK_SCANNED, scan->is_delta_rule ? INFER__ROW_GATE_AFTER : INFER__ROW_GATE_BEFORE);
+    dispatch = infer__vk_lower_norm(lowering, INFER__VK_SCANNED,
+                                    scan->is_delta_rule ? INFER__ROW_GATE_AFTER : INFER__ROW_GATE_BEFORE);
     dispatch->arguments.rows.gates = infer__vk_reads(lowering, step->second) + scan->gate_at * sizeof(float);
     dispatch->arguments.rows.gates_stride = second_stride;
 }

@@ -4,8 +4,8 @@
 static infer__vk_dispatch *infer__vk_add_rows_kernel(const infer__vk_lowering *lowering, uint32_t rows, uint32_t runs,
                                                      uint32_t width, uint32_t source, uint32_t stride) {
     const uint32_t threads = INFER__MAX(infer__vk_power_of_two_from(INFER__MIN(width / 8, 256u)), 32);
-    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(lowering, infer__kernel_rows,
-                                                          infer__vk_threads_up_to(lowering->device, threads), rows * runs);
+    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(
+        lowering, infer__kernel_rows, infer__vk_threads_up_to(lowering->device, threads), rows * runs);
     dispatch->variant.constants[INFER__K_WIDTH] = width;
     dispatch->variant.constants[INFER__K_STACK] = runs;
     dispatch->variant.constants[INFER__K_USED] = 1;
@@ -75,7 +75,8 @@ static void infer__vk_make_result(infer__vk_lowering *lowering, infer__vk_dispat
     const infer__vk_step *placed = lowering->placed + 1;
     const uint32_t form = infer__vk_operand_form(
         infer__vk_kernel_for(lowering, placed, 0, placed->matrix_count, infer__vk_step_rows(next, lowering->shape)));
-    if (!infer__vk_reads_directly(lowering, next, form)) lowering->fed = infer__vk_make_operand(lowering, dispatch, next, form);
+    if (!infer__vk_reads_directly(lowering, next, form))
+        lowering->fed = infer__vk_make_operand(lowering, dispatch, next, form);
 }
 
 /* The step's norm of a resource as wide as its output. */

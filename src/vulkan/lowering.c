@@ -63,7 +63,8 @@ static uint32_t infer__vk_step_rows(const infer__step *step, const infer__vk_sha
 static const infer__step *infer__vk_next_product(const infer__vk_lowering *lowering) {
     const infer__step *next = lowering->step + 1;
     if (next == lowering->plan->steps + lowering->shape->end_step) return NULL;
-    const int follows = next->kind == INFER__STEP_PRODUCT && next->input == lowering->step->output && !next->input_stride;
+    const int follows =
+        next->kind == INFER__STEP_PRODUCT && next->input == lowering->step->output && !next->input_stride;
     return follows && infer__vk_step_rows(next, lowering->shape) ? next : NULL;
 }
 

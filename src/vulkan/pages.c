@@ -14,9 +14,10 @@ static uint32_t infer__vk_field_bits(uint32_t bits, uint32_t pair, uint32_t memb
     return pair * bits / 16 * 32 + pair * bits % 16 + member * 16;
 }
 
-static void infer__vk_lay_out_strip(const infer__vk_runner *runner, const infer__attention *attention, infer__cache_side side,
-                                    infer__vk_strip_layout *layout) {
-    const uint32_t bits = infer__vk_cache_bits(runner, side), slices = infer__vk_padded_head(attention) / 32, octet = 8 * bits;
+static void infer__vk_lay_out_strip(const infer__vk_runner *runner, const infer__attention *attention,
+                                    infer__cache_side side, infer__vk_strip_layout *layout) {
+    const uint32_t bits = infer__vk_cache_bits(runner, side), slices = infer__vk_padded_head(attention) / 32,
+                   octet = 8 * bits;
     layout->bits = bits;
     layout->slices = slices;
     for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
@@ -70,7 +71,8 @@ static void infer__vk_move_page(const infer__vk_runner *runner, infer__page_kind
     if (to_device) memset(on_device, 0, size);
     infer__vk_strip_layout layout;
     INFER__ZERO(layout);
-    for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types); infer__next_strip(&strip);) {
+    for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types);
+         infer__next_strip(&strip);) {
         const infer__attention *attention = strip.attention;
         if (strip.head == 0) infer__vk_lay_out_strip(runner, attention, strip.side, &layout);
         const size_t block_bytes = infer__cell_bytes(strip.type, 32);

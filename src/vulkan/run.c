@@ -101,4 +101,3 @@ static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__
     return batch->end_step < runner->backend->plan->step_count ||
            infer__vk_collect_outputs(runner, batch, outputs, err);
 }
-

@@ -63,8 +63,7 @@ static int infer__vk_make_buffers(infer__vk_runner *runner, infer_error *err) {
 
 /* The first recordings get their lists of segments now, so that producing a token allocates nothing. */
 static int infer__vk_make_lists(infer__vk_runner *runner, infer_error *err) {
-    for (infer__vk_recording *recording = runner->recordings; recording < runner->recordings + 16;
-         recording++) {
+    for (infer__vk_recording *recording = runner->recordings; recording < runner->recordings + 16; recording++) {
         if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, 16, sizeof(VkCommandBuffer),
                             "commands", err))
             return 0;
@@ -93,8 +92,8 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->base.read_slot = infer__vk_read_slot;
     runner->base.write_slot = infer__vk_write_slot;
     runner->base.destroy = infer__vk_free_runner;
-    if (infer__vk_offer_pages(runner, err) && infer__vk_make_lists(runner, err) && infer__vk_open_channel(&runner->channel, runner->device, err) &&
-        infer__vk_make_buffers(runner, err)) {
+    if (infer__vk_offer_pages(runner, err) && infer__vk_make_lists(runner, err) &&
+        infer__vk_open_channel(&runner->channel, runner->device, err) && infer__vk_make_buffers(runner, err)) {
         return &runner->base;
     }
     infer__vk_free_runner(&runner->base);

@@ -16,11 +16,11 @@ typedef struct infer__vk_backend {
 /* What a dispatch can read or write. The plan's slots come first, under their own numbers. */
 typedef enum infer__vk_resource {
     INFER__VK_NORMED = INFER__MAX_SLOTS, /* the residual of a few rows, weighed for the next product */
-    INFER__VK_SQUARES,    /* and its sums of squares */
-    INFER__VK_PREPARED,   /* from rows.comp */
-    INFER__VK_FACTORS,    /* and its factors */
-    INFER__VK_GATE_SUMS,  /* for a gate whose two matrices differ in type */
-    INFER__VK_MAXIMA,     /* of the logits' strips */
+    INFER__VK_SQUARES,                   /* and its sums of squares */
+    INFER__VK_PREPARED,                  /* from rows.comp */
+    INFER__VK_FACTORS,                   /* and its factors */
+    INFER__VK_GATE_SUMS,                 /* for a gate whose two matrices differ in type */
+    INFER__VK_MAXIMA,                    /* of the logits' strips */
     INFER__VK_QUERIES,
     INFER__VK_PARTIALS,
     INFER__VK_CHOICES,       /* a route for each row and used expert */
@@ -32,7 +32,7 @@ typedef enum infer__vk_resource {
     INFER__VK_HOST_LOGITS,
     INFER__VK_HOST_CANDIDATES,
     INFER__VK_HOST_COPY, /* of a page or a slot */
-    INFER__VK_CACHE, /* pages of every kind: it has no buffer of its own */
+    INFER__VK_CACHE,     /* pages of every kind: it has no buffer of its own */
     INFER__VK_RESOURCE_COUNT
 } infer__vk_resource;
 
@@ -51,7 +51,7 @@ typedef struct infer__vk_shape {
     uint32_t first_step, end_step, is_timed;
     infer__vk_division divisions[INFER__VK_DIVISIONS];
     uint32_t page_strides[2]; /* entries in each run's tables of full and window pages: powers of two, or 0 */
-    int pace;             /* a submission holds 2^pace operations at most */
+    int pace;                 /* a submission holds 2^pace operations at most */
 } infer__vk_shape;
 
 typedef struct infer__vk_recording {
@@ -103,7 +103,8 @@ static uint32_t infer__vk_side_bytes(const infer__vk_runner *runner, const infer
 }
 
 static uint32_t infer__vk_head_bytes(const infer__vk_runner *runner, const infer__attention *attention) {
-    return infer__vk_side_bytes(runner, attention, INFER__KEYS) + infer__vk_side_bytes(runner, attention, INFER__VALUES);
+    return infer__vk_side_bytes(runner, attention, INFER__KEYS) +
+           infer__vk_side_bytes(runner, attention, INFER__VALUES);
 }
 
 /* The form in which steps write what only a product will read. */

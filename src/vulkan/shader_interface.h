@@ -31,7 +31,7 @@
 #define INFER__DO_TIMES_SIGMOID 256
 #define INFER__DO_WEIGH_CHOICE 512 /* multiply by the chosen expert's weight */
 #define INFER__DO_BY_POSITION 1024 /* embed the position */
-#define INFER__DO_BY_TEXT 2048 /* embed which text of a pair the row is in */
+#define INFER__DO_BY_TEXT 2048     /* embed which text of a pair the row is in */
 
 /* How a product uses a stack of matrices. Each way has its own list of routes. See shaders/lib/tile.glsl. */
 #define INFER__STACK_NONE 0

@@ -28,7 +28,8 @@ static void infer__vk_size_product(const infer__vk_sizer *sizer, const infer__st
     const infer__vk_backend *backend = runner->backend;
     const infer__experts *experts = &step->experts;
     const uint32_t max_rows = runner->options.max_rows, is_routed = step->kind == INFER__STEP_EXPERTS;
-    const uint64_t rows = infer__vk_with_spare_rows(is_routed ? infer__vk_place_count(runner->device, experts, max_rows) : max_rows);
+    const uint64_t rows =
+        infer__vk_with_spare_rows(is_routed ? infer__vk_place_count(runner->device, experts, max_rows) : max_rows);
     const uint64_t inputs = infer__vk_stride(infer__segment_inputs(step->segments));
     const uint64_t outputs = infer__vk_stride(infer__segment_outputs(step->segments));
     const int is_direct = !is_routed && !step->norm.kind && infer__vk_reads_whole_cells(backend->plan, step) &&
@@ -44,14 +45,16 @@ static void infer__vk_size_product(const infer__vk_sizer *sizer, const infer__st
     infer__vk_need(sizer, INFER__VK_CHOICES, (uint64_t)max_rows * experts->used * INFER__ROUTE_BYTES);
     infer__vk_need(sizer, INFER__VK_TILE_ROUTES, (rows / 16 + experts->count) * INFER__ROUTE_BYTES);
     infer__vk_need(sizer, INFER__VK_EXPERT_HIDDEN, hidden_rows * outputs * sizer->operand_bytes);
-    infer__vk_need(sizer, INFER__VK_EXPERT_RESULTS, rows * infer__vk_slot_stride(runner, step->output) * sizer->operand_bytes);
+    infer__vk_need(sizer, INFER__VK_EXPERT_RESULTS,
+                   rows * infer__vk_slot_stride(runner, step->output) * sizer->operand_bytes);
 }
 
 /* Leaves 0 for a buffer that the runner can do without, or makes later. */
 static void infer__vk_size_buffers(const infer__vk_runner *runner, uint64_t sizes[INFER__VK_RESOURCE_COUNT]) {
     const infer__vk_backend *backend = runner->backend;
     const infer__plan *plan = backend->plan;
-    const infer__vk_sizer sizer = {runner, sizes, infer__vk_direct_form(runner->device) == INFER__OPERAND_HALF ? 2u : 4u};
+    const infer__vk_sizer sizer = {runner, sizes,
+                                   infer__vk_direct_form(runner->device) == INFER__OPERAND_HALF ? 2u : 4u};
     const uint64_t rows = runner->options.max_rows, outputs = runner->options.max_outputs;
     const uint64_t residual = infer__vk_slot_stride(runner, INFER__SLOT_RESIDUAL);
     memset(sizes, 0, INFER__VK_RESOURCE_COUNT * sizeof *sizes);
@@ -59,7 +62,8 @@ static void infer__vk_size_buffers(const infer__vk_runner *runner, uint64_t size
         const uint64_t value_bytes = backend->slot_forms[slot] == INFER__OPERAND_HALF ? 2 : 4;
         sizes[slot] = infer__vk_with_spare_rows(rows) * infer__vk_slot_stride(runner, slot) * value_bytes;
     }
-    sizes[INFER__SLOT_RESULT] = sizes[INFER__VK_HOST_LOGITS] = infer__vk_result_bytes(runner, runner->options.max_outputs);
+    sizes[INFER__SLOT_RESULT] = sizes[INFER__VK_HOST_LOGITS] =
+        infer__vk_result_bytes(runner, runner->options.max_outputs);
     sizes[INFER__VK_NORMED] = INFER__FEW_ROWS * residual * sizer.operand_bytes;
     sizes[INFER__VK_SQUARES] = INFER__FEW_ROWS * residual / INFER__STRIP_ROWS * sizeof(float);
     if (!plan->pooling) {
@@ -69,10 +73,13 @@ static void infer__vk_size_buffers(const infer__vk_runner *runner, uint64_t size
     for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         if (infer__vk_multiplies(step)) infer__vk_size_product(&sizer, step);
         if (step->kind == INFER__STEP_SCAN) {
-            infer__vk_need(&sizer, INFER__VK_SCANNED, rows * infer__vk_slot_stride(runner, step->output) * sizeof(float));
+            infer__vk_need(&sizer, INFER__VK_SCANNED,
+                           rows * infer__vk_slot_stride(runner, step->output) * sizeof(float));
         }
         if (step->kind != INFER__STEP_ATTENTION) continue;
-        infer__vk_need(&sizer, INFER__VK_QUERIES, rows * step->attention.heads * infer__vk_padded_head(&step->attention) * 2);
-        sizes[INFER__VK_PARTIALS] = INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, runner->device->adapter.limits.allocation_bytes);
+        infer__vk_need(&sizer, INFER__VK_QUERIES,
+                       rows * step->attention.heads * infer__vk_padded_head(&step->attention) * 2);
+        sizes[INFER__VK_PARTIALS] =
+            INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, runner->device->adapter.limits.allocation_bytes);
     }
 }

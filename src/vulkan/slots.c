@@ -24,7 +24,8 @@ static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t r
     const int is_half = runner->backend->slot_forms[slot] == INFER__OPERAND_HALF;
     const uint64_t bytes = (uint64_t)stride * (is_half ? INFER__ROUND_UP(row_count, 8) * 2 : row_count * 4);
     const infer__vk_buffer *copy = infer__vk_host_copy(runner, bytes, err);
-    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, runner->buffers[slot].address, bytes, err)) return 0;
+    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, runner->buffers[slot].address, bytes, err))
+        return 0;
     for (size_t row = 0; row < row_count; row++, values += width) {
         if (!is_half) memcpy(values, (const float *)copy->mapped + row * stride, width * sizeof *values);
         for (size_t i = 0; is_half && i < width; i++) {

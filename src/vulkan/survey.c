@@ -46,7 +46,8 @@ static int infer__vk_file_attention(infer__vk_backend *backend, const infer__att
 /* Whether each matrix's input is whole cells of the step's input slot, as an operand needs. */
 static int infer__vk_reads_whole_cells(const infer__plan *plan, const infer__step *step) {
     if (!step->input_stride) return 1;
-    return step->input_stride == infer__segment_inputs(step->segments) && step->input_stride % INFER__CELL_COLUMNS == 0 &&
+    return step->input_stride == infer__segment_inputs(step->segments) &&
+           step->input_stride % INFER__CELL_COLUMNS == 0 &&
            step->input_stride * infer__vk_stack_size(step) == plan->widths[step->input];
 }
 
@@ -63,7 +64,8 @@ static void infer__vk_choose_slot_forms(infer__vk_backend *backend) {
     }
     for (uint32_t slot = 0; slot < plan->slot_count; slot++) {
         const int is_direct = (written & ~plain) >> slot & 1;
-        backend->slot_forms[slot] = (uint8_t)(is_direct ? infer__vk_direct_form(&backend->device) : INFER__OPERAND_FLOAT);
+        backend->slot_forms[slot] =
+            (uint8_t)(is_direct ? infer__vk_direct_form(&backend->device) : INFER__OPERAND_FLOAT);
     }
 }
 

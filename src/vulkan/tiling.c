@@ -44,7 +44,8 @@ static int infer__vk_fits(const infer__vk_device *device, uint32_t threads, uint
 }
 
 /* Fills in what follows from the tile, team strips and parts, and returns whether the device can run the result. */
-static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix, infer__vk_tiling *tiling) {
+static int infer__vk_complete_fragment_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                              infer__vk_tiling *tiling) {
     tiling->team_tokens = tiling->tile_tokens;
     tiling->threads = 32 * tiling->parts * (tiling->tile_strips / tiling->team_strips);
     tiling->pass_tokens = INFER__MIN(tiling->tile_tokens, 16);
@@ -90,12 +91,14 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
     INFER__ZERO(tiling);
     double least_time = DBL_MAX;
     /* Two strips of floats would not fit in the registers. */
-    for (tiling.team_strips = infer__vk_is_quantised(matrix->layout) ? 2 : 1; tiling.team_strips; tiling.team_strips--) {
+    for (tiling.team_strips = infer__vk_is_quantised(matrix->layout) ? 2 : 1; tiling.team_strips;
+         tiling.team_strips--) {
         for (tiling.tile_tokens = 64; tiling.tile_tokens > INFER__FEW_ROWS; tiling.tile_tokens -= 8) {
             for (size_t i = 0; i < INFER__COUNT(teams) && (!only_tokens || tiling.tile_tokens == only_tokens); i++) {
                 tiling.tile_strips = teams[i][0] * tiling.team_strips;
                 tiling.parts = teams[i][1];
-                if (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling)) continue;
+                if (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling))
+                    continue;
                 const double time = infer__vk_fragment_time(device, &tiling, matrix->cells, strips, rows);
                 if (time >= least_time) continue;
                 least_time = time;
@@ -107,7 +110,8 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
 }
 
 /* The most efficient tile. Returns whether the matrix can take it. */
-static int infer__vk_large_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix, infer__vk_tiling *large) {
+static int infer__vk_large_tiling(const infer__vk_device *device, const infer__vk_matrix *matrix,
+                                  infer__vk_tiling *large) {
     INFER__ZERO(*large);
     large->tile_tokens = 64;
     large->tile_strips = 16;
@@ -144,7 +148,8 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     const int is_lean = matrix->layout->low_bits <= 4 && rows <= 2; /* in registers */
     tiling.parts = per_processor <= 2 ? 16 : per_processor == 3 && is_lean ? 12 : per_processor <= 16 ? 8 : 4;
     if (per_processor > 1 && matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
-    while (tiling.parts > 1 && (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling))) {
+    while (tiling.parts > 1 &&
+           (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling))) {
         tiling.parts /= 2;
     }
     infer__vk_complete_fragment_tiling(device, matrix, &tiling);
@@ -249,6 +254,7 @@ static uint32_t infer__vk_sorted_tile_tokens(const infer__vk_device *device, uin
 /* `strips` counts those of every tile of tokens. */
 static infer__vk_tiling infer__vk_sorted_tiling(const infer__vk_device *device, infer__vk_kernel kernel,
                                                 const infer__vk_matrix *matrix, uint32_t strips, uint32_t tokens) {
-    if (kernel != infer__kernel_product_fragment) return infer__vk_strip_team_tiling(device, kernel, strips, tokens, tokens);
+    if (kernel != infer__kernel_product_fragment)
+        return infer__vk_strip_team_tiling(device, kernel, strips, tokens, tokens);
     return infer__vk_many_row_tiling(device, matrix, strips, tokens, tokens);
 }

@@ -80,11 +80,12 @@ static size_t infer__vk_strip_room(const infer__vk_matrix *matrix) {
 }
 
 /* Returns where the rows will land. */
-static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, const infer__segment *segment,
- uint32_t first_row, uint32_t row_count) {
+static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__vk_matrix *matrix,
+                                   const infer__segment *segment, uint32_t first_row, uint32_t row_count) {
     const size_t row_bytes = infer__vk_file_row_bytes(matrix);
     infer__vk_span *span = &uploader->spans[uploader->span_count++];
-    span->from = (const char *)segment->weights->data + matrix->stack_index * segment->stack_stride + first_row * row_bytes;
+    span->from =
+        (const char *)segment->weights->data + matrix->stack_index * segment->stack_stride + first_row * row_bytes;
     span->offset = uploader->filled;
     span->size = row_count * row_bytes;
     uploader->filled += INFER__ROUND_UP(span->size, 16);
@@ -109,11 +110,10 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     struct infer__repack_arguments *arguments = &dispatch->arguments.repack;
     arguments->type = matrix->layout->type;
     arguments->file_rows = infer__vk_add_span(uploader, matrix, segment, segment_row, rows);
-    if (matrix->is_paired)
-        arguments->gated_rows = infer__vk_add_span(uploader, matrix, segment + 1, segment_row, rows);
+    if (matrix->is_paired) arguments->gated_rows = infer__vk_add_span(uploader, matrix, segment + 1, segment_row, rows);
     arguments->weights = matrix->address;
-    arguments->largest_scale =
-        uploader->largest_scales.address + (uint64_t)(matrix - matrix->stack_index - uploader->weights->matrices) * sizeof(float);
+    arguments->largest_scale = uploader->largest_scales.address +
+                               (uint64_t)(matrix - matrix->stack_index - uploader->weights->matrices) * sizeof(float);
     arguments->low_bits = matrix->layout->low_bits;
     arguments->high_bits = matrix->layout->high_bits;
     arguments->scale_bits = matrix->layout->scale_bits;
