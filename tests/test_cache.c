@@ -250,6 +250,31 @@ static void the_least_memory_is_enough(void) {
     rig_free(&made);
 }
 
+static int feed(const rig *made, uint32_t id, uint32_t count, infer_error *err) {
+    static const int32_t tokens[1024] = {0};
+    return infer__engine_read(&made->context->engine, id, tokens, count, 1, 0, err);
+}
+
+static void a_limit_serves_many_short_sequences_and_then_a_long_one(void) {
+    static const rig_kind kind = {"qwen35", 0};
+    rig made = rig_new(&kind, "cpu", (infer_context_options){.max_length = 1024});
+    infer__cache *cache = &made.context->engine.cache;
+    infer_error err;
+    cache->max_bytes = infer__cache_bytes_for(cache, 1024);
+    for (int round = 0; round < 2; round++) {
+        uint32_t count = 0;
+        while (feed(&made, count, 20, &err)) count++;
+        CHECK(count > 1 && err.code == INFER_ERROR_OUT_OF_MEMORY);
+        for (uint32_t id = 0; id < count; id++) { /* none has lost its next turn to make room */
+            CHECK(infer__sequence_resume_point(cache, &cache->sequences[id], 19) == 12);
+            infer_sequence_truncate(made.context, id, 0);
+        }
+        CHECK(feed(&made, 0, 1024, NULL) && infer__cache_bytes(cache, 0) <= cache->max_bytes);
+        infer_sequence_truncate(made.context, 0, 0);
+    }
+    rig_free(&made);
+}
+
 /* ---- Drafts ---- */
 
 static void drafting_on(const rig_kind *kind) {
@@ -273,7 +298,7 @@ static void drafting_on(const rig_kind *kind) {
     const infer_stats stats = infer_context_stats(made.context);
     CHECK(!memcmp(plain, drafted, sizeof plain) && plain[TOKENS - 1] >= 0);
     CHECK(stats.accepted_tokens > 10 && stats.drafted_tokens > stats.accepted_tokens + 10);
-    CHECK(rig_counts.rows < 6 * TOKENS + stats.drafted_tokens); /* the gap after a wrong guess stays short */
+    CHECK(rig_counts.rows < (uint64_t)6 * TOKENS + stats.drafted_tokens); /* the gap after a wrong guess stays short */
     rig_free(&made);
 }
 
@@ -438,6 +463,7 @@ int main(void) {
     RUN(the_second_turn_resumes_from_a_checkpoint);
     RUN(memory_stays_flat_and_decoding_pays_nothing);
     RUN(the_least_memory_is_enough);
+    RUN(a_limit_serves_many_short_sequences_and_then_a_long_one);
     RUN(drafts_change_no_reply);
     RUN(shifting_moves_cells_or_computes_them_again);
     RUN(windows_and_states_cross_devices_and_cache_types);

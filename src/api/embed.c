@@ -37,10 +37,11 @@ static void infer__text_list_release(infer__text_list *list) {
 
 static int infer__join_text(infer__text_list *list, const char *text, size_t size, int is_foreign, infer_error *err) {
     infer__heap *heap = &list->context->heap;
+    const size_t start = list->foreign.length = list->joined.length;
     if (!infer__text_append(&list->joined, heap, text, size, err) ||
-        !INFER__RESERVE(heap, list->foreign.data, list->foreign.capacity, list->joined.length + 1, "texts", err))
+        !infer__text_append(&list->foreign, heap, text, size, err))
         return 0;
-    memset(list->foreign.data + list->joined.length - size, is_foreign, size);
+    for (size_t i = 0; i < size; i++) list->foreign.data[start + i] = (char)is_foreign;
     return 1;
 }
 

@@ -99,7 +99,8 @@ static int infer__check_state(const infer_context *context, const infer__section
     const infer__cache *cache = &context->engine.cache;
     const uint32_t vocabulary = context->engine.room.vocabulary;
     const uint64_t length = sections[INFER__SECTION_TOKENS].size / sizeof(int32_t);
-    if (sections[INFER__SECTION_STREAM].size != sizeof *saved || sections[INFER__SECTION_LAYOUT].size != sizeof *layout)
+    if (sections[INFER__SECTION_STREAM].size != sizeof *saved ||
+        sections[INFER__SECTION_LAYOUT].size != sizeof *layout || !sections[INFER__SECTION_PAGES].data)
         return infer__fail_damaged_state("a section is missing", err);
     memcpy(saved, sections[INFER__SECTION_STREAM].data, sizeof *saved);
     memcpy(layout, sections[INFER__SECTION_LAYOUT].data, sizeof *layout);

@@ -99,7 +99,6 @@ static int infer__sequence_reserve(infer__cache *cache, infer__sequence *sequenc
         if (!INFER__RESERVE(cache->heap, list->addresses, list->address_capacity, pages, "page table", err) ||
             !INFER__RESERVE(cache->heap, list->pages, list->page_capacity, pages, "page table", err))
             return 0;
-        sequence->pages = sequence->lists[INFER__PAGE_FULL].pages;
     }
     return INFER__RESERVE(cache->heap, sequence->tokens, sequence->token_capacity, pages * INFER__PAGE_TOKENS + 1,
                           "tokens", err);

@@ -59,7 +59,6 @@ typedef struct infer__sequence {
     int is_long;             /* of what was computed */
     uint32_t second_text_at; /* of a pair that is being ranked */
     infer__page_list lists[2];
-    uint32_t *pages;
     infer__checkpoint checkpoints[INFER__MAX_CHECKPOINTS]; /* by position; the last is at `computed` */
     uint32_t checkpoint_count;
     uint32_t next_state;  /* the page for the next batch to write; without one, it overwrites the last checkpoint's */
@@ -84,5 +83,5 @@ typedef struct infer__cache {
     infer__slab *slabs;
     infer__sequence *sequences;
     size_t page_capacity, slab_capacity, sequence_capacity;
-    uint32_t page_count, free_count;
+    uint32_t page_count;
 } infer__cache;

@@ -53,7 +53,8 @@ static void infer__drafter_init(infer__drafter *drafter, const infer_model_info 
 /* Runs each size of draft once, so that no kernel is compiled in the middle of a reply. */
 static int infer__rehearse(infer__engine *engine, uint32_t id, uint32_t most_rows, uint32_t top_k, infer_error *err) {
     const int32_t tokens[INFER_MAX_DRAFT + 1] = {0};
-    most_rows = INFER__MIN(most_rows, engine->cache.max_length);
+    if (infer__cache_has(&engine->cache, INFER__PAGE_STATE)) most_rows += INFER__DRAFT_GAP;
+    most_rows = INFER__MIN(INFER__MIN(most_rows, (uint32_t)INFER__COUNT(tokens)), engine->cache.max_length);
     for (uint32_t rows = 1; rows <= most_rows; rows++) {
         if (!infer__engine_read(engine, id, tokens, rows, rows <= engine->limits.max_outputs ? rows : 1, top_k, err))
             return 0;

@@ -65,7 +65,7 @@ static int infer__engine_catch_up(infer__engine *engine, const infer_row *rows, 
         if (!sequence->rows_placed) continue;
         sequence->rows_placed = 0;
         uint32_t gap = sequence->length - sequence->computed;
-        const int is_short = gap <= (sequence->outputs_asked > 1 ? INFER__SHORT_GAP / 2 : INFER__SHORT_GAP);
+        const int is_short = gap <= (sequence->outputs_asked > 1 ? INFER__DRAFT_GAP : INFER__SHORT_GAP);
         if (is_short && gap <= room) {
             room -= gap;
             continue;

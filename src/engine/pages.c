@@ -42,7 +42,6 @@ static uint32_t infer__cache_use_page(infer__cache *cache, infer__page_kind kind
     const uint32_t index = infer__pool_pop(cache, &cache->pools[kind]);
     cache->pages[index].references = 1;
     cache->slabs[cache->pages[index].slab].free_count--;
-    cache->free_count--;
     return index;
 }
 
@@ -51,7 +50,6 @@ static void infer__cache_drop_page(infer__cache *cache, infer__page_kind kind, u
     if (*index != INFER__NO_PAGE && !--cache->pages[*index].references) {
         infer__pool_push(cache, &cache->pools[kind], *index);
         cache->slabs[cache->pages[*index].slab].free_count++;
-        cache->free_count++;
     }
     *index = INFER__NO_PAGE;
 }
