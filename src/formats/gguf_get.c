@@ -12,7 +12,8 @@ static int infer__gguf_mistyped(const char *key, const char *wanted, infer_error
 }
 
 /* Takes an integer of any type that fits. */
-static int infer__gguf_u32(const infer_gguf *gguf, const char *key, infer__need need, uint32_t *out, infer_error *err) {
+INFER__MAYBE_UNUSED static int infer__gguf_u32(const infer_gguf *gguf, const char *key, infer__need need, uint32_t *out,
+                                               infer_error *err) {
     const infer_value *value = infer_gguf_value(gguf, key);
     if (!value) return infer__gguf_absent(key, need, err);
     if (!infer__value_is_integer(value->type) || (uint64_t)value->integer > UINT32_MAX) {
