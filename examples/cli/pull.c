@@ -47,12 +47,14 @@ static void make_folder(const char *path) {
     }
 }
 
-static void remove_staging(const pull *job) {
-    DIR *folder = opendir(job->staging.at);
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
-        unlink(pull_format("%s/%s", job->staging.at, entry->d_name).at);
+static void remove_folder(const char *path) {
+    DIR *folder = opendir(path);
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
+        const pull_text inner = pull_format("%s/%s", path, entry->d_name);
+        if (unlink(inner.at) && isdigit((unsigned char)entry->d_name[0])) remove_folder(inner.at); /* a module's */
+    }
     if (folder) closedir(folder);
-    rmdir(job->staging.at);
+    rmdir(path);
 }
 
 /* Waits for any other program that is fetching into this folder. Closing the result lets the next one in. */
@@ -158,6 +160,12 @@ static const char *file_name(const infer_json *file) {
     return name && name->type == INFER_JSON_STRING ? name->string.data : "";
 }
 
+/* Like 1_Pooling/config.json, of a sentence model. */
+static int is_module(const char *name) {
+    const size_t folder = strcspn(name, "/");
+    return isdigit((unsigned char)name[0]) && is_plain_name(name, folder) && !strcmp(name + folder, "/config.json");
+}
+
 static void download_from_hub(const pull *job, const char *name) {
     int64_t size = 0;
     for (size_t i = 0; i < job->files->count; i++) {
@@ -170,7 +178,10 @@ static void download_from_hub(const pull *job, const char *name) {
                                                : pull_format("%s%%%02X", url.at, (unsigned char)*at);
     }
     cli_complain("downloading %s/%s", job->repository.at, name);
-    pull_download(url.at, pull_format("%s/%s", job->staging.at, local_name(name).at).at, size);
+    const pull_text folder =
+        pull_format("%s/%.*s", job->staging.at, is_module(name) ? (int)strcspn(name, "/") : 0, name);
+    make_folder(folder.at);
+    pull_download(url.at, pull_format("%s/%s", folder.at, local_name(name).at).at, size);
 }
 
 /* `source` is a file of the repository, or the URL up to its query. Returns the name of the first part. */
@@ -189,7 +200,7 @@ static pull_text download_gguf(const pull *job, const char *source) {
     const pull_text first = local_name(name_part(source, 1).at);
     infer_error err;
     infer_gguf_free(infer_gguf_open(pull_format("%s/%s", job->staging.at, first.at).at, NULL, &err)); /* every part */
-    if (err.code == INFER_ERROR_CORRUPT) remove_staging(job);
+    if (err.code == INFER_ERROR_CORRUPT) remove_folder(job->staging.at);
     if (err.code) cli_fail("the download of %s is no model that can be read: %s", first.at, err.message);
     for (int part = count; part >= 1; part--) publish(job, local_name(name_part(source, part).at).at);
     return first;
@@ -227,7 +238,8 @@ static int is_weights(const char *name) {
 }
 
 static int is_needed_to_convert(const char *name) {
-    return is_weights(name) || (!strchr(name, '/') && (ends_with(name, ".json") || ends_with(name, ".jinja")));
+    return is_weights(name) || is_module(name) ||
+           (!strchr(name, '/') && (ends_with(name, ".json") || ends_with(name, ".jinja")));
 }
 
 static pull_text convert_safetensors(const pull *job) {
@@ -293,7 +305,7 @@ const char *cli_pull(const char *name) {
         const pull_text file = job.url ? download_gguf(&job, pull_format("%.*s", (int)strcspn(name, "?#"), name).at)
                                        : download_repository(&job);
         write_note(&job, file.at);
-        remove_staging(&job);
+        remove_folder(job.staging.at);
     }
     close(lock);
     path = find_cached(&job);
