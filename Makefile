@@ -20,14 +20,19 @@ PROMPT =
 override PROMPT := $(value PROMPT)
 export MODEL PROMPT CC CPPFLAGS JOBS
 
-CLI_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/cli/*.c))
+LIBRARY = $(BUILD)/cli/infer.o
+CLI_OBJECTS = $(LIBRARY) $(patsubst examples/%.c,$(BUILD)/%.o,$(filter-out %/infer.c,$(wildcard examples/cli/*.c)))
 SERVER_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/server/*.c)) $(BUILD)/server/page.o
 SERVER_LIBS = -lmicrohttpd -ljansson -pthread
 EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+# Those that set the header's macros, and so compile it themselves.
+WHOLE_CFLAGS =
+WHOLE_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(shell grep -lE '^.define INFER_[^I]|"gpu.h"' tests/test_*.c))
 # The longest start first.
 LONG_TESTS = $(BUILD)/test_vulkan_kernels tests/test_header.sh $(BUILD)/test_vulkan_faults
-TESTS = $(filter-out $(EXCLUDE),$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(wildcard tests/test_*.sh) $(TEST_PROGRAMS)))
+TESTS = $(filter-out $(EXCLUDE),$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(MORE_TESTS) $(wildcard tests/test_*.sh) $(TEST_PROGRAMS)))
+MORE_TESTS =
 EXCLUDE =
 # Not the shaders: clang-format misreads `[[unroll]] for` and products in array sizes.
 FORMATTED = $(filter-out src/text/unicode_data.h src/formats/codebooks.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch]))
@@ -60,7 +65,7 @@ test:
 	@$(MAKE) $(PARALLEL) test-programs
 	@INFER=$(BUILD)/infer tests/run.sh $(TESTS)
 
-test-programs: all $(filter $(TEST_PROGRAMS),$(TESTS))
+test-programs: all $(filter $(TEST_PROGRAMS),$(TESTS)) $(if $(filter %/server.py,$(TESTS)),$(BUILD)/infer-server)
 
 shaders:
 	shaders/compile.sh
@@ -86,7 +91,7 @@ infer.h: $(shell ./amalgamate.sh --is-current || echo FORCE)
 # Changes when the compiler or the flags do, and when Vulkan's headers arrive.
 $(BUILD)/settings: export SETTINGS = $(COMPILE) $(CFLAGS) $(TEST_CFLAGS) $(LDFLAGS) $(LDLIBS)
 $(BUILD)/settings: FORCE
-	@mkdir -p $(BUILD)/cli $(BUILD)/server
+	@mkdir -p $(BUILD)/cli $(BUILD)/server $(BUILD)/tests
 	@{ echo "$$SETTINGS"; $(CC) $(CPPFLAGS) -E -include vulkan/vulkan_core.h -xc /dev/null 2>&1 | cksum; } >$@.part
 	@if cmp -s $@.part $@; then rm $@.part; else mv $@.part $@; fi
 
@@ -108,8 +113,19 @@ $(BUILD)/server/page.o: $(wildcard examples/server/page/*) $(BUILD)/settings
 	done >$(abspath $(@:.o=.c))
 	$(CC) $(CFLAGS) -c $(@:.o=.c) -o $@
 
+# Compiling the library for each test would take most of their time, so they share one object.
+$(BUILD)/tests/library.c: BODIES = 1
+$(BUILD)/tests/library.c $(BUILD)/tests/infer.h: infer.h tests/split_header.awk | $(BUILD)/settings
+	awk -v bodies=$(BODIES) -f tests/split_header.awk infer.h >$@
+
+$(BUILD)/tests/library.o: $(BUILD)/tests/library.c $(BUILD)/settings
+	$(CC) -std=c99 -w $(CPPFLAGS) -DINFER_IMPLEMENTATION $(TEST_CFLAGS) -c $< -o $@
+
+$(filter-out $(WHOLE_TESTS),$(TEST_PROGRAMS)): $(BUILD)/%: tests/%.c $(BUILD)/tests/infer.h $(BUILD)/tests/library.o
+	$(COMPILE) -iquote $(BUILD)/tests $(TEST_CFLAGS) $(LDFLAGS) $< $(BUILD)/tests/library.o -o $@ -lm $(LDLIBS)
+
 # With internal linkage, each compiles only the part of the header that it calls.
-$(BUILD)/test_%: tests/test_%.c infer.h $(BUILD)/settings
-	$(COMPILE) -DINFER_STATIC $(TEST_CFLAGS) $(LDFLAGS) $< -o $@ -lm $(LDLIBS)
+$(WHOLE_TESTS): $(BUILD)/%: tests/%.c infer.h $(BUILD)/settings
+	$(COMPILE) -DINFER_STATIC $(TEST_CFLAGS) $(WHOLE_CFLAGS) $(LDFLAGS) $< -o $@ -lm $(LDLIBS)
 
 -include $(wildcard $(BUILD)/*.d $(BUILD)/*/*.d)

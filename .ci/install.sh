@@ -7,7 +7,8 @@ tools=$1
 cd "$(dirname "$0")/.."
 
 # Debian 12 has one version of each. The layout of the code depends on clang-format's.
-tools/setup.sh compiler vulkan curl xxd driver g++ clang clang-format-14 clang-tidy-14 shellcheck xz-utils locales
+tools/setup.sh compiler vulkan curl xxd driver server g++ clang clang-format-14 clang-tidy-14 shellcheck xz-utils \
+    locales libedit2 chromium fonts-dejavu-core
 
 pins=$(cat .ci/install.sh .ci/requirements.txt | cksum)
 [ "$(cat "$tools/pins" 2>/dev/null)" != "$pins" ] || exit 0

@@ -13,8 +13,12 @@ lint_clang_format() {
 }
 
 lint_clang_tidy() {
-    flags=''
-    [ "$1" != infer.h ] || flags='-DINFER_IMPLEMENTATION -DINFER_DEBUG -DINFER_MEMORY_DEBUG -DINFER_CHECK_RESULTS'
+    if [ "$1" = infer.h ]; then
+        flags='-DINFER_IMPLEMENTATION -DINFER_DEBUG -DINFER_MEMORY_DEBUG -DINFER_CHECK_RESULTS'
+    else # which need not go through the library's functions again
+        awk -f tests/split_header.awk infer.h >"$scratch/infer.h"
+        flags="-iquote $scratch"
+    fi
     # With its default budget for each function, the analyser takes four minutes over the header.
     flags="$flags -Xclang -analyzer-config -Xclang max-nodes=75000"
     # shellcheck disable=SC2086 # a list of words

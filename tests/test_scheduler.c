@@ -185,6 +185,35 @@ static void a_small_cache_harms_no_request(void) {
     close_service(&all, clients, 10);
 }
 
+/* Their caches go back only to checkpoints. The last reads long texts in another way. */
+static void recurrent_and_windowed_models_share_too(void) {
+    static const char *const names[] = {"qwen35", "lfm2", "gemma3", "phi3-long"};
+    infer_model *own = model;
+    for (size_t k = 0; k < INFER__COUNT(names); k++) {
+        char path[64];
+        snprintf(path, sizeof path, "tests/fixtures/%s.gguf", names[k]);
+        model = infer_load(path, &(infer_options){.device = "cpu", .threads = 1}, NULL);
+        if (!CHECK(model)) break;
+        for (int is_tight = 0; is_tight < 2; is_tight++) {
+            service all =
+                open_service((infer_context_options){.batch_rows = 32}, (infer_scheduler_options){.parallel = 3});
+            infer__cache *cache = &all.context->engine.cache;
+            if (is_tight) cache->max_bytes = all.scheduler->cache_bytes = 3 * infer__cache_bytes_for(cache, 128);
+            client clients[6];
+            for (size_t i = 0; i < 6; i++) clients[i] = new_client(i + 1, i == 2 ? 0 : 80, 3 + i, 30);
+            for (size_t i = 0; i < 6; i++) CHECK(submit(&all, &clients[i], NULL));
+            while (step(&all)) continue;
+            for (size_t i = 0; i < 6; i++) {
+                if (!CHECK(is_as_alone(&clients[i]))) printf("    %s, request %zu\n", names[k], i);
+            }
+            if (!CHECK(is_tight || clients[5].reply->reused_tokens >= 64)) printf("    %s\n", names[k]);
+            close_service(&all, clients, 6);
+        }
+        infer_model_free(model);
+    }
+    model = own;
+}
+
 static void requests_leave_at_any_time(void) {
     service all = open_service((infer_context_options){.max_length = 60, .batch_rows = 16},
                                (infer_scheduler_options){.parallel = 3, .kept = INFER_OFF});
@@ -280,6 +309,7 @@ int main(void) {
     RUN(a_long_prompt_holds_up_no_other);
     RUN(prefixes_are_computed_once);
     RUN(a_small_cache_harms_no_request);
+    RUN(recurrent_and_windowed_models_share_too);
     RUN(requests_leave_at_any_time);
     RUN(bad_requests_are_refused);
     RUN(each_allocation_may_fail);

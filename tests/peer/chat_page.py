@@ -51,6 +51,7 @@ def converse(server, browser, device):
     expect(page.get_by_role("heading", level=1)).to_contain_text("SmolLM2")
     page.get_by_role("button", name="Send").click()
     expect(reply).to_contain_text("Paris")
+    expect(page.get_by_role("alert")).to_have_count(0)
     expect(reply.locator(".speed")).to_contain_text(re.compile(r"\d+ tokens at [\d.]+/s"))
 
     add_to_next_request(page, grammar=f"root ::= {json.dumps(MARKUP)}")

@@ -73,7 +73,7 @@ def log_probabilities(client, _):
         assert len(token.top_logprobs) == 3 and token.top_logprobs[0].logprob == token.logprob
         assert 0.05 < sum(math.exp(other.logprob) for other in token.top_logprobs) <= 1.0001
     with client.chat.completions.stream(**GREEDY, logprobs=True) as stream:
-        streamed = stream.get_final_completion()
+        streamed = stream.until_done().current_completion_snapshot
     assert [t.token for t in streamed.choices[0].logprobs.content] == [t.token for t in choice.logprobs.content]
 
 

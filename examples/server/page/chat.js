@@ -101,6 +101,7 @@ function setMessage(text) {
 async function send(text) {
   const conversation = messages;
   conversation.push({ role: "user", content: text });
+  byId("log").querySelector(".unanswered")?.remove();
   const question = add(byId("log"), "div", "user text", text);
   const view = newReplyView();
   setMessage("");
@@ -121,6 +122,7 @@ async function send(text) {
     // With no reply there was no turn, and the message goes back to be sent again.
     conversation.pop();
     question.remove();
+    view.root.classList.add("unanswered");
     setMessage(text);
   } else {
     conversation.push({ role: "assistant", content: "" });
