@@ -154,10 +154,10 @@ static int infer__read_run(infer__cache *cache, infer__sequence *sequence, const
     infer__runner *runner = cache->runner;
     if (run.kind == INFER__PAGE_STATE) {
         uint32_t *state = &sequence->checkpoints[run.first].state;
-        memcpy(page, *data, cache->plan->state_floats * sizeof(float));
+        const char *floats = *data;
         *data += cache->plan->state_floats * sizeof(float);
         return infer__cache_take_page(cache, sequence, run.kind, 1, state, err) &&
-               runner->write_page(runner, run.kind, cache->pages[*state].address, page, err);
+               runner->write_page(runner, run.kind, cache->pages[*state].address, floats, err);
     }
     int ok = infer__sequence_own_pages(cache, sequence, run.kind, run.first * INFER__PAGE_TOKENS, run.end, err);
     for (uint32_t at = run.first; ok && at < infer__pages_for(run.end); at++) {
