@@ -27,7 +27,6 @@ expand() {
 }
 
 embed_modules() {
-    xxd -v 2>/dev/null || { echo 'amalgamate.sh needs xxd' >&2 && exit 1; }
     for module in spv/*.spv; do
         name=${module#spv/}
         printf 'static const uint32_t infer__spirv_%s[] = {\n' "${name%.spv}"
@@ -51,7 +50,10 @@ if [ "${1:-}" = --is-current ]; then
     exit
 fi
 
+xxd -v 2>/dev/null || { echo 'amalgamate.sh needs xxd' >&2 && exit 1; }
 # Taken first, so that a source saved meanwhile leaves the header out of date.
 stamp=$(last_line)
-expand src/root.h
+# Tabs for indentation save a tenth of the header.
+tab=$(printf '\t')
+expand src/root.h | sed -e :more -e "s/^\($tab*\)    /\1$tab/" -e tmore
 printf '\n/*\n%s\n*/\n\n%s\n' "$(cat LICENSE)" "$stamp"

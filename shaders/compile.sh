@@ -2,7 +2,7 @@
 # Compiles shaders/*.comp into spv/. Needs glslc from shaderc 2026.3 (or set GLSLC).
 #
 # The driver optimises after specialisation, so glslc's optimiser, which inlines everything and is known to break
-# cooperative matrices, is left off. spirv-opt, from beside glslc, only makes the modules smaller. The modules in
+# cooperative matrices, is left off. spirv-opt, from beside glslc, only drops names and renumbers. The modules in
 # spv/emulated/ are for the tests and stay out of the header.
 set -eu
 cd "$(dirname "$0")"
@@ -18,8 +18,7 @@ compile() {
     module=$1
     shift
     "$glslc" --target-env=vulkan1.2 -Werror -O0 -I "$interface" "$@" -o "$interface/whole.spv"
-    "${glslc%/*}/spirv-opt" --target-env=vulkan1.2 --strip-debug --eliminate-local-single-block \
-        --eliminate-local-single-store --eliminate-dead-code-aggressive --eliminate-dead-const --compact-ids \
+    "${glslc%/*}/spirv-opt" --target-env=vulkan1.2 --strip-debug --compact-ids \
         "$interface/whole.spv" -o "$out/$module.spv"
 }
 

@@ -37,6 +37,8 @@ extern "C" {
 
 #include "public/embed.h"
 
+#include "public/adapter.h"
+
 #ifdef __cplusplus
 }
 #endif

@@ -226,7 +226,7 @@ static tiny_spec for_attention(const char *architecture, uint32_t heads, uint32_
 static void head_shapes(void) {
     static const uint32_t sizes[] = {34, 2, 1, 0};
     tiny_spec specs[] = {for_attention("qwen3", 2, 2, 80), for_attention("llama", 18, 1, 16),
-                         for_attention("qwen2", 3, 1, 256)};
+                         for_attention("qwen2", 3, 1, 256), for_attention("qwen3", 2, 1, 320)};
     specs[0].rope_dimensions = 32;
     specs[1].rope_scaling = "yarn";
     specs[1].rope_factor = 4;

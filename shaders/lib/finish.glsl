@@ -8,6 +8,7 @@
 layout(constant_id = K_FACTOR) const uint FACTOR = FACTOR_FIXED;
 layout(constant_id = K_SCALE) const float SCALE = 1;
 layout(constant_id = K_SECOND_STRIDE) const uint SECOND_STRIDE = 0;
+layout(constant_id = K_BIAS_STRIDE) const uint BIAS_STRIDE = 0;
 
 const bool PAIRED = HAS(DO_GATE_PAIRED);
 const uint STRIP_QUADS = PAIRED ? 2 : 4; // of results
@@ -27,9 +28,10 @@ struct Extras {
     float factor;
 };
 
-vec4 load_bias(uint quad, bool is_gated) {
+vec4 load_bias(uint token, uint quad, bool is_gated) {
     if (STACKING == STACK_NONE) {
-        return ConstFloats4(args.bias).at[(args.first_row + (is_gated ? args.result_stride : 0)) / 4 + quad];
+        const uint first = token * BIAS_STRIDE + args.first_row + (is_gated ? args.result_stride : 0);
+        return ConstFloats4(args.bias).at[first / 4 + quad];
     }
     const uint quads = padded_rows() / 4;
     if (STACKING != STACK_JOINED) return ConstFloats4(args.bias).at[(2 * tile.matrix + uint(is_gated)) * quads + quad];
@@ -44,8 +46,8 @@ vec4 load_bias(uint quad, bool is_gated) {
 Extras load_extras(uint token, uint quad) {
     Extras extras = Extras(vec4(0), vec4(0), vec4(0), vec4(1), args.gain);
     const uint column = tile.result_column / 4 + quad, second = token * SECOND_STRIDE;
-    if (HAS(DO_BIAS)) extras.bias = load_bias(quad, HAS(DO_GATE_STORED));
-    if (HAS(DO_BIAS) && PAIRED) extras.second = load_bias(quad, true);
+    if (HAS(DO_BIAS)) extras.bias = load_bias(token, quad, HAS(DO_GATE_STORED));
+    if (HAS(DO_BIAS) && PAIRED) extras.second = load_bias(token, quad, true);
     if (HAS(DO_GATE_STORED | DO_TIMES_EACH)) extras.second = ConstFloats4(args.second).at[second / 4 + column];
     if (HAS(DO_TIMES_SIGMOID)) extras.second = vec4(ConstFloats(args.second).at[second]);
     if (HAS(DO_ADD)) extras.old = Floats4(args.result).at[result_index(token, quad)];

@@ -154,6 +154,9 @@ typedef struct infer__step {
     int is_gated; /* there are two segments, x and y of the activation */
     infer__activation activation;
     float limit;
+    /* If not 0, a slot that is added to the sums in place of any bias. Its columns are the output's; those for a gate's
+     * y start at the first multiple of 128 past x's. */
+    infer__slot addend;
     infer__times times;
     uint32_t times_at;
     /* If not 0, the product has no norm and one segment, a stack. Matrix i takes the columns from input_at + i *

@@ -102,8 +102,9 @@ static void infer__vk_set_finish(const infer__vk_lowering *lowering, infer__vk_d
     const infer__step *step = lowering->step;
     struct infer__product_arguments *arguments = &dispatch->arguments.product;
     uint32_t *constants = dispatch->variant.constants, *flags = &constants[INFER__K_FLAGS];
-    *flags = product->bias ? INFER__DO_BIAS : 0;
-    arguments->bias = product->bias;
+    arguments->bias = step->addend ? infer__vk_reads(lowering, step->addend) : product->bias;
+    constants[INFER__K_BIAS_STRIDE] = step->addend ? infer__vk_slot_stride(lowering->runner, step->addend) : 0;
+    *flags = arguments->bias ? INFER__DO_BIAS : 0;
     arguments->result_stride = product->output_stride;
     if (infer__vk_is_early_gate(lowering, product, matrix)) {
         *flags |= INFER__DO_STORE;

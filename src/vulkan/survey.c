@@ -59,7 +59,7 @@ static void infer__vk_choose_slot_forms(infer__vk_backend *backend) {
         const int takes_operand =
             step->kind == INFER__STEP_PRODUCT && !step->norm.kind && infer__vk_reads_whole_cells(plan, step);
         written |= (uint64_t)1 << step->output;
-        plain |= (uint64_t)!takes_operand << step->input | (uint64_t)1 << step->second;
+        plain |= (uint64_t)!takes_operand << step->input | (uint64_t)1 << step->second | (uint64_t)1 << step->addend;
         plain |= (uint64_t)(step->adds || step->kind == INFER__STEP_EMBED) << step->output;
     }
     for (uint32_t slot = 0; slot < plan->slot_count; slot++) {
