@@ -135,6 +135,7 @@ static int admit(visit *v, const char *path, const char *method) {
 static int take_upload(visit *v, const char *bytes, size_t size) {
     v->size += size;
     if (v->size > MAX_BODY_BYTES) return refuse_large_body(&v->x) || v->size <= 2 * (size_t)MAX_BODY_BYTES;
+    if (v->x.status != 200) return 1;
     if (v->size >= v->capacity) {
         v->capacity = 2 * v->size;
         v->upload = resize(v->upload, v->capacity + 1);

@@ -89,8 +89,7 @@ static void load(server *all, uint32_t cache_mebibytes, int warms_up) {
     const infer_scheduler_options options = {.cache_bytes = (uint64_t)cache_mebibytes << 20};
     all->scheduler = infer_scheduler_new(generation->context, &options, &err);
     cli_check(&err);
-    const infer_device_kind kind = all->info->device.kind;
-    if (warms_up && kind != INFER_DEVICE_CPU && kind != INFER_DEVICE_SOFTWARE) warm_up(all);
+    if (warms_up && all->info->device.kind != INFER_DEVICE_CPU) warm_up(all);
     all->warm_up = infer_context_stats(generation->context);
 }
 
