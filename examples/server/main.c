@@ -39,7 +39,8 @@ static void read_keys(cli_list *keys, const cli_list *arguments, const char *pat
     }
     char *file = path ? cli_read_text(path) : NULL;
     if (file) add_keys(keys, file, path);
-    if (getenv("INFER_API_KEY")) add_keys(keys, getenv("INFER_API_KEY"), "INFER_API_KEY");
+    const char *variable = getenv("INFER_API_KEY");
+    if (variable) add_keys(keys, variable, "INFER_API_KEY");
     free(file);
 }
 

@@ -41,7 +41,7 @@ static int read_strings(exchange *x, const char *key, const char **list) {
 }
 
 static int read_order(exchange *x, request_sampling *settings) {
-    const char *names[MAX_STOPS + 1];
+    const char *names[MAX_STOPS + 1] = {NULL};
     if (!read_strings(x, "samplers", names)) return 0;
     size_t length = 0;
     for (const char **name = names; *name && length < sizeof settings->order; name++)

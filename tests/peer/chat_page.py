@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """The server's chat page in the system's Chromium, headless, at a desktop's width and a phone's.
 
-    tests/peer/chat_page.py [FOLDER_FOR_SCREENSHOTS]
+tests/peer/chat_page.py [FOLDER_FOR_SCREENSHOTS]
 """
 
 import json
@@ -30,7 +30,9 @@ def say(page, text):
 
 
 def add_to_next_request(page, **members):
-    page.route("**/completions", lambda route: route.continue_(post_data=route.request.post_data_json | members), times=1)
+    page.route(
+        "**/completions", lambda route: route.continue_(post_data=route.request.post_data_json | members), times=1
+    )
 
 
 def converse(server, browser, device):
@@ -64,7 +66,9 @@ def converse(server, browser, device):
     assert page.evaluate("[document.body, scroller].every((box) => box.scrollWidth <= innerWidth)")
 
     def cancelled():
-        return re.search(r"^infer_replies_cancelled_total .*", server.ok("/metrics", None, {"X-Api-Key": "sesame"}), re.M)[0]
+        return re.search(
+            r"^infer_replies_cancelled_total .*", server.ok("/metrics", None, {"X-Api-Key": "sesame"}), re.M
+        )[0]
 
     before = cancelled()
     add_to_next_request(page, ignore_eos=True)
@@ -84,7 +88,10 @@ def converse(server, browser, device):
 
 def main():
     expect.set_options(timeout=120_000)
-    with Server("-hf", "HuggingFaceTB/SmolLM2-135M-Instruct", "--api-key", "sesame") as server, sync_playwright() as tool:
+    with (
+        Server("-hf", "HuggingFaceTB/SmolLM2-135M-Instruct", "--api-key", "sesame") as server,
+        sync_playwright() as tool,
+    ):
         browser = tool.chromium.launch(executable_path=shutil.which("chromium"))
         devices = ("desktop", DESKTOP), ("phone", PHONE)
         results = [passes(f"chat_page_on_a_{name}", converse, server, browser, device) for name, device in devices]

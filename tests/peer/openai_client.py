@@ -47,7 +47,9 @@ def chat_streams_what_it_answers(client, _):
     *chunks, last = client.chat.completions.create(**GREEDY, stream=True, stream_options={"include_usage": True})
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.choices[0].message.content
     assert chunks[-1].choices[0].finish_reason == whole.choices[0].finish_reason
-    assert last.usage.total_tokens == whole.usage.total_tokens == whole.usage.prompt_tokens + last.usage.completion_tokens
+    assert (
+        last.usage.total_tokens == whole.usage.total_tokens == whole.usage.prompt_tokens + last.usage.completion_tokens
+    )
     assert last.usage.prompt_tokens_details.cached_tokens == whole.usage.prompt_tokens - 1
 
 
@@ -78,15 +80,28 @@ def log_probabilities(client, _):
 
 
 def structured_output(client, _):
-    asked = GREEDY | {"messages": [{"role": "user", "content": "Paris, in celsius, 2 days. In JSON:"}], "max_tokens": 99}
-    assert isinstance(client.chat.completions.parse(**asked, response_format=Weather).choices[0].message.parsed, Weather)
-    raises(openai.LengthFinishReasonError, lambda: client.chat.completions.parse(**asked | {"max_tokens": 3}, response_format=Weather))
+    asked = GREEDY | {
+        "messages": [{"role": "user", "content": "Paris, in celsius, 2 days. In JSON:"}],
+        "max_tokens": 99,
+    }
+    assert isinstance(
+        client.chat.completions.parse(**asked, response_format=Weather).choices[0].message.parsed, Weather
+    )
+    raises(
+        openai.LengthFinishReasonError,
+        lambda: client.chat.completions.parse(**asked | {"max_tokens": 3}, response_format=Weather),
+    )
     anything = client.chat.completions.create(**asked | {"max_tokens": 4}, response_format={"type": "json_object"})
     assert anything.choices[0].message.content.lstrip().startswith("{")
 
 
 def plain_completions(client, _):
-    settings = {"model": "any", "prompt": ["One, two, three,", "The capital of France is"], "temperature": 0, "max_tokens": 4}
+    settings = {
+        "model": "any",
+        "prompt": ["One, two, three,", "The capital of France is"],
+        "temperature": 0,
+        "max_tokens": 4,
+    }
     choices = client.completions.create(**settings, logprobs=2).choices
     assert choices[0].text.startswith(" four") and "".join(choices[1].logprobs.tokens) == choices[1].text, choices
     streamed = ["", ""]
@@ -101,7 +116,9 @@ def models_and_errors(client, server):
     raises(openai.NotFoundError, lambda: client.models.retrieve("other"))
     raises(openai.AuthenticationError, connect(server, "barley").models.list)
     long = [{"role": "user", "content": "word " * 9000}]
-    error = raises(openai.BadRequestError, lambda: client.chat.completions.create(model="any", messages=long, stream=True))
+    error = raises(
+        openai.BadRequestError, lambda: client.chat.completions.create(model="any", messages=long, stream=True)
+    )
     assert error.code == "context_length_exceeded"
     dead_end = {"extra_body": {"grammar": 'root ::= "a" <|im_start|>'}, "logit_bias": {"1": -100}}
     stream = client.chat.completions.create(**GREEDY, **dead_end, stream=True)
@@ -113,7 +130,9 @@ def closing_a_stream_cancels_it(client, server):
         families = text_string_to_metric_families(server.ok("/metrics", None, {"X-Api-Key": "sesame"}))
         return {sample.name: sample.value for family in families for sample in family.samples}
 
-    with client.chat.completions.create(model="any", messages=QUESTION, stream=True, extra_body={"ignore_eos": True}) as stream:
+    with client.chat.completions.create(
+        model="any", messages=QUESTION, stream=True, extra_body={"ignore_eos": True}
+    ) as stream:
         next(stream)
     wait_until(lambda: metrics()["infer_replies_cancelled_total"] == 1 and not metrics()["infer_replies_running"])
 
@@ -137,7 +156,9 @@ def tools(template):
         assert [c.function.name for c in any_call.choices[0].message.tool_calls] in (["get_time"], ["Weather"])
         messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "Sunny, 21 degrees."}]
         for mode in "auto", "none":
-            assert chat.create(**asked | {"max_tokens": 4}, messages=messages, tool_choice=mode).choices[0].message.content
+            assert (
+                chat.create(**asked | {"max_tokens": 4}, messages=messages, tool_choice=mode).choices[0].message.content
+            )
 
 
 def reasoning_is_set_apart():

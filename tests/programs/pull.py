@@ -111,7 +111,9 @@ def downloads_resume():
 
 
 def a_changed_file_starts_again():
-    for number, change in enumerate([lambda: files.update({"m.gguf": OTHER_VERSION}), lambda: settings.update(has_no_ranges=1)]):
+    for number, change in enumerate(
+        [lambda: files.update({"m.gguf": OTHER_VERSION}), lambda: settings.update(has_no_ranges=1)]
+    ):
         files["m.gguf"], settings["breaks_left"] = MODEL, 1
         assert infer("pull", f"{url(store)}/m.gguf?try={number}").returncode == 1
         del settings["breaks_left"]

@@ -225,7 +225,9 @@ def a_small_cache_queues_or_refuses():
         refuses(server.ask("/completion", {"prompt": [300] * 4000}), 400, "cache")
         requests = [ENDLESS | {"prompt": [1, *[300 + i] * 250], "n_predict": 140} for i in range(6)]
         with ThreadPoolExecutor(6) as pool:
-            assert [a["tokens_predicted"] for a in pool.map(lambda r: server.ok("/completion", r), requests)] == [140] * 6
+            assert [a["tokens_predicted"] for a in pool.map(lambda r: server.ok("/completion", r), requests)] == [
+                140
+            ] * 6
         assert server.metric("cache_bytes") <= 1 << 20
 
 
@@ -258,7 +260,9 @@ def keys_and_allowances_let_clients_in():
         answer = server.send(CHAT, None, asking, "OPTIONS").getresponse()
         assert (answer.status, answer.getheader("Access-Control-Allow-Origin")) == (204, "https://app.test")
         assert answer.getheader("Access-Control-Allow-Headers") == "authorization"
-        assert not re.search("sesam|barley|wheat", server.log() + Path(f"/proc/{server.process.pid}/cmdline").read_text())
+        assert not re.search(
+            "sesam|barley|wheat", server.log() + Path(f"/proc/{server.process.pid}/cmdline").read_text()
+        )
     for arguments in ["--api-key=sesame"], ["--api-key", ""]:
         failure = subprocess.run([SERVER, "-m", MODEL, "--port", "0", *arguments], capture_output=True, timeout=60)
         assert failure.returncode == 1 and b"sesame" not in failure.stderr
@@ -312,7 +316,9 @@ def send_one(server, cases, seed):
         choices = server.ok(CHAT, request | {"n": 1 + kind % 2, "logprobs": kind == 12})["choices"]
         assert {choice["message"]["content"] for choice in choices} == {message}, choices
     elif kind < 16:
-        assert server.ok("/completion", {"prompt": prompt, "temperature": 0, "n_predict": tokens})["content"] == expected
+        assert (
+            server.ok("/completion", {"prompt": prompt, "temperature": 0, "n_predict": tokens})["content"] == expected
+        )
     elif kind < 18:
         answer = server.ok("/completion", {"prompt": prompt, "grammar": 'root ::= [a-f]{4} "!"', "seed": seed})
         assert re.fullmatch("[a-f]{4}!", answer["content"]), answer

@@ -26,8 +26,21 @@ def type_lines(lines, locale, has_editor):
         template.write_text("{{ messages[-1].content }}")
         child, terminal = pty.fork()
         if not child:
-            arguments = ["-m", MODEL, "--device", "cpu", "-n", "2", "--chat-template-file", template, "--history", history]
-            os.execve(INFER, [INFER, "chat", *arguments], os.environ | {"LC_ALL": locale, "TERM": "xterm", "NO_COLOR": "1"})
+            arguments = [
+                "-m",
+                MODEL,
+                "--device",
+                "cpu",
+                "-n",
+                "2",
+                "--chat-template-file",
+                template,
+                "--history",
+                history,
+            ]
+            os.execve(
+                INFER, [INFER, "chat", *arguments], os.environ | {"LC_ALL": locale, "TERM": "xterm", "NO_COLOR": "1"}
+            )
 
         def takes_keys():
             return not termios.tcgetattr(terminal)[3] & termios.ICANON
@@ -54,4 +67,5 @@ def an_ascii_locale_loses_no_text():
     assert type_lines(["Oncé\r"], "C", False) == ["Oncé"]
 
 
-sys.exit(not all([passes(f"chat_{c.__name__}", c) for c in (arrows_edit_and_recall, an_ascii_locale_loses_no_text)]))
+results = [passes(f"chat_{check.__name__}", check) for check in (arrows_edit_and_recall, an_ascii_locale_loses_no_text)]
+sys.exit(not all(results))
