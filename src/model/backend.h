@@ -104,6 +104,10 @@ struct infer__backend {
     /* The runner allocates from `heap`, which is its context's. Several threads may call this at once. */
     infer__runner *(*new_runner)(infer__backend *backend, infer__heap *heap, const infer__runner_options *options,
                                  infer_error *err);
+    /* A back end for `plan`, which is this one's with more steps and slots: the old steps keep their order and their
+     * tensors, whose copies on the device are shared. The result allocates from `heap`, is never derived from, and goes
+     * before this one and the plan do. Several threads may call this at once. */
+    infer__backend *(*derive)(infer__backend *backend, infer__heap *heap, const infer__plan *plan, infer_error *err);
     void (*destroy)(infer__backend *backend);
 };
 
@@ -116,4 +120,20 @@ static void infer__describe_missing_vulkan(infer_device_info *device, const char
     INFER__ZERO(*device);
     snprintf(device->id, sizeof device->id, "vulkan");
     snprintf(device->problem, sizeof device->problem, "%.159s", reason);
+}
+
+/* A model with one context's adapters. */
+typedef struct infer__adapted {
+    infer__arena arena; /* what the plan has beyond the model's */
+    infer__plan plan;
+    infer__backend *backend;
+    uint64_t digest; /* of the adapters and their settings */
+} infer__adapted;
+
+/* Accepts NULL. */
+INFER__MAYBE_UNUSED static void infer__adapted_free(infer__adapted *adapted, infer__heap *heap) {
+    if (!adapted) return;
+    if (adapted->backend) adapted->backend->destroy(adapted->backend);
+    infer__arena_free(&adapted->arena, heap);
+    infer__release(heap, adapted);
 }

@@ -114,6 +114,7 @@ static void infer__plan_layers(infer__planner *planner, uint32_t block_count) {
         }
         builder->layer = block;
         (planner->plan->is_bidirectional ? infer__plan_encoder_layer : infer__plan_decoder_layer)(planner);
+        planner->plan->steps[planner->plan->step_count - 1].ends_layer = 1;
     }
     builder->prefix[0] = '\0';
 }

@@ -12,7 +12,7 @@ enum {
 typedef enum infer__step_kind {
     INFER__STEP_EMBED,     /* a row of segments[0], plus its bias */
     INFER__STEP_PRODUCT,   /* the segments times norm(input) */
-    INFER__STEP_NORM,      /* norm(input) */
+    INFER__STEP_NORM,      /* norm(input); without a norm, the input plus the norm's bias */
     INFER__STEP_ATTENTION, /* norm and rotate queries and keys, cache keys and values, then attend */
     INFER__STEP_EXPERTS,   /* choose experts by the scores in `second`, and mix what they make of norm(input) */
     INFER__STEP_CONVOLVE,  /* each channel over its last few positions */
@@ -141,6 +141,7 @@ typedef struct infer__step {
     infer__step_kind kind;
     const char *name; /* "qkv", "attention" ...: the same in every layer */
     uint32_t layer;
+    int ends_layer; /* the steps after it are the next layer's, or the head's */
     infer__slot input, second, output;
     int outputs_only; /* runs on the batch's output rows alone, as all does after the last step that mixes rows */
     int adds;
@@ -155,7 +156,7 @@ typedef struct infer__step {
     infer__activation activation;
     float limit;
     /* If not 0, a slot that is added to the sums in place of any bias. Its columns are the output's; those for a gate's
-     * y start at the first multiple of 128 past x's. */
+     * y start at infer__gated_addend_at. It may be wider than the output, or be the output. */
     infer__slot addend;
     infer__times times;
     uint32_t times_at;
@@ -209,6 +210,10 @@ static inline uint32_t infer__segment_inputs(const infer__segment *segment) {
 /* Of one matrix. */
 static inline uint32_t infer__segment_outputs(const infer__segment *segment) {
     return (uint32_t)segment->weights->dimensions[1];
+}
+
+static inline uint32_t infer__gated_addend_at(const infer__step *step) {
+    return INFER__ROUND_UP(infer__segment_outputs(step->segments), 128u);
 }
 
 static inline uint32_t infer__attended_size(const infer__attention *attention) {

@@ -2,24 +2,26 @@
 
 static void infer__vk_free_backend(infer__backend *base) {
     infer__vk_backend *backend = (infer__vk_backend *)base;
-    infer__heap *heap = backend->device.heap;
-    infer__vk_free_weights(&backend->device, &backend->weights);
-    infer__vk_free_pipelines(&backend->device);
-    infer__vk_close_device(&backend->device);
-    infer__release(heap, backend);
+    infer__vk_free_weights(infer__vk_device_of(backend), &backend->weights);
+    if (!backend->parent) {
+        infer__vk_free_pipelines(&backend->device);
+        infer__vk_close_device(&backend->device);
+    }
+    infer__release(backend->weights.heap, backend);
 }
 
 static int infer__vk_load(infer__vk_backend *backend, const infer_options *options, infer_error *err) {
-    infer__vk_device *device = &backend->device;
+    infer__vk_device *device = infer__vk_device_of(backend);
     infer__vk_weights *weights = &backend->weights;
-    weights->steps = INFER__NEW(device->heap, infer__vk_step, backend->plan->step_count, "the steps", err);
+    weights->steps = INFER__NEW(weights->heap, infer__vk_step, backend->plan->step_count, "the steps", err);
     if (!weights->steps || !infer__vk_list_matrices(device, weights, backend->plan, err)) return 0;
+    if (backend->parent) infer__vk_borrow_matrices(weights, &backend->parent->weights);
     if (!infer__vk_survey_plan(backend, err) || !infer__vk_place_matrices(device, weights, err)) return 0;
 
     infer__vk_channel channel;
     INFER__ZERO(channel);
     int ok = infer__vk_open_channel(&channel, device, err);
-    if (ok && device->tier == INFER_TIER_FRAGMENT) {
+    if (ok && !backend->parent && device->tier == INFER_TIER_FRAGMENT) {
         ok = infer__vk_confirm_fragments(&channel, options->gpu_limits.tier == INFER_TIER_FRAGMENT, err);
     }
     ok = ok && infer__vk_upload_constants(&channel, weights, backend->plan, err);
@@ -27,11 +29,27 @@ static int infer__vk_load(infer__vk_backend *backend, const infer_options *optio
     return ok && infer__vk_upload_matrices(device, weights, options, err);
 }
 
+static infer__backend *infer__vk_derive(infer__backend *parent, infer__heap *heap, const infer__plan *plan,
+                                        infer_error *err) {
+    infer__vk_backend *backend = INFER__NEW(heap, infer__vk_backend, 1, "the back end", err);
+    if (!backend) return NULL;
+    infer_options options;
+    INFER__ZERO(options);
+    backend->base = *parent;
+    backend->parent = (infer__vk_backend *)parent;
+    backend->plan = plan;
+    backend->weights.heap = heap;
+    if (infer__vk_load(backend, &options, err)) return &backend->base;
+    infer__vk_free_backend(&backend->base);
+    return NULL;
+}
+
 static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer__plan *plan,
                                                  const infer_options *options, infer_error *err) {
     infer__vk_backend *backend = INFER__NEW(heap, infer__vk_backend, 1, "the back end", err);
     if (!backend) return NULL;
     backend->plan = plan;
+    backend->weights.heap = heap;
     if (!infer__vk_open_device(&backend->device, heap, options, err) || !infer__vk_load(backend, options, err)) {
         infer__vk_free_backend(&backend->base);
         return NULL;
@@ -43,6 +61,7 @@ static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer_
         backend->device.adapter.processors >= 64 && backend->device.tier == INFER_TIER_FRAGMENT ? 2048 : 512;
     if (plan->pooling) backend->base.best_rows *= 4; /* such models are small, and their texts many */
     backend->base.new_runner = infer__vk_new_runner;
+    backend->base.derive = infer__vk_derive;
     backend->base.destroy = infer__vk_free_backend;
     return &backend->base;
 }

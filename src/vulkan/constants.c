@@ -185,9 +185,9 @@ static int infer__vk_upload_constants(infer__vk_channel *channel, infer__vk_weig
     infer__vk_write_constants(&writer, plan, weights);
     const size_t bytes = INFER__MAX(writer.count, 4) * sizeof(float);
     infer__vk_buffer staging;
-    if (!infer__vk_new_buffer(device, device->heap, &weights->constants, bytes, INFER__VK_ON_DEVICE, "norms and biases",
-                              err) ||
-        !infer__vk_new_buffer(device, device->heap, &staging, bytes, INFER__VK_FOR_UPLOAD, "staging", err)) {
+    if (!infer__vk_new_buffer(device, weights->heap, &weights->constants, bytes, INFER__VK_ON_DEVICE,
+                              "norms and biases", err) ||
+        !infer__vk_new_buffer(device, weights->heap, &staging, bytes, INFER__VK_FOR_UPLOAD, "staging", err)) {
         return 0;
     }
     writer.values = (float *)memset(staging.mapped, 0, bytes);
@@ -195,6 +195,6 @@ static int infer__vk_upload_constants(infer__vk_channel *channel, infer__vk_weig
     writer.count = 0;
     infer__vk_write_constants(&writer, plan, weights);
     const int ok = infer__vk_copy_now(channel, weights->constants.address, staging.address, bytes, err);
-    infer__vk_free_buffer(device, device->heap, &staging);
+    infer__vk_free_buffer(device, weights->heap, &staging);
     return ok;
 }

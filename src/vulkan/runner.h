@@ -4,7 +4,8 @@ enum { INFER__VK_ATTENTION_SHAPES = 4 };
 
 typedef struct infer__vk_backend {
     infer__backend base;
-    infer__vk_device device;
+    struct infer__vk_backend *parent; /* that it was derived from, or NULL */
+    infer__vk_device device;          /* left closed if the parent's serves */
     const infer__plan *plan;
     const infer__attention *attentions[INFER__VK_ATTENTION_SHAPES]; /* one of each shape */
     uint32_t attention_count;
@@ -12,6 +13,10 @@ typedef struct infer__vk_backend {
     uint8_t slot_forms[INFER__MAX_SLOTS]; /* INFER__OPERAND_* */
     infer__vk_weights weights;
 } infer__vk_backend;
+
+static infer__vk_device *infer__vk_device_of(infer__vk_backend *backend) {
+    return backend->parent ? &backend->parent->device : &backend->device;
+}
 
 /* What a dispatch can read or write. The plan's slots come first, under their own numbers. */
 typedef enum infer__vk_resource {

@@ -137,6 +137,7 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
     uint64_t total_bytes = 0, least_bytes = 0; /* a load holds a strip at least */
     for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
          matrix++) {
+        if (matrix->is_borrowed) continue;
         uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
         total_bytes += infer__vk_matrix_bytes(matrix);
         least_bytes = INFER__MAX(least_bytes, infer__vk_strip_room(matrix));
@@ -145,22 +146,23 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
     bytes = INFER__MAX(bytes / 16 * 16, least_bytes);
     for (int i = 0; i < 2; i++) {
         if (!infer__vk_open_channel(&uploader->channels[i], device, err) ||
-            !infer__vk_new_buffer(device, device->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging",
+            !infer__vk_new_buffer(device, weights->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging",
                                   err)) {
             return 0;
         }
     }
-    uploader->pool = infer__pool_new(device->heap, device->threads, err);
+    uploader->pool = infer__pool_new(weights->heap, device->threads, err);
     return uploader->pool &&
-           infer__vk_new_buffer(device, device->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
+           infer__vk_new_buffer(device, weights->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
 }
 
 static int infer__vk_clear_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
     const infer__vk_device *device = uploader->device;
+    const infer__vk_weights *weights = uploader->weights;
     infer__vk_buffer *scales = &uploader->largest_scales, *copy = &uploader->largest_scales_copy;
-    const size_t bytes = INFER__ROUND_UP(uploader->weights->matrix_count * sizeof(float), 16);
-    if (!infer__vk_new_buffer(device, device->heap, scales, bytes, INFER__VK_ON_DEVICE, "staging", err) ||
-        !infer__vk_new_buffer(device, device->heap, copy, bytes, INFER__VK_FOR_READBACK, "staging", err)) {
+    const size_t bytes = INFER__ROUND_UP(weights->matrix_count * sizeof(float), 16);
+    if (!infer__vk_new_buffer(device, weights->heap, scales, bytes, INFER__VK_ON_DEVICE, "staging", err) ||
+        !infer__vk_new_buffer(device, weights->heap, copy, bytes, INFER__VK_FOR_READBACK, "staging", err)) {
         return 0;
     }
     memset(copy->mapped, 0, bytes);
@@ -175,20 +177,23 @@ static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_err
         return 0;
     }
     for (size_t i = 0; i < uploader->weights->matrix_count; i++) {
-        uploader->weights->matrices[i].largest_scale = ((const float *)copy->mapped)[i];
+        infer__vk_matrix *matrix = &uploader->weights->matrices[i];
+        if (!matrix->is_borrowed) matrix->largest_scale = ((const float *)copy->mapped)[i];
     }
     return 1;
 }
 
 static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights *weights, const infer_options *options,
                                      infer_error *err) {
-    infer__vk_uploader *uploader = INFER__NEW(device->heap, infer__vk_uploader, 1, "the uploader", err);
+    if (!weights->block_count) return 1;
+    infer__vk_uploader *uploader = INFER__NEW(weights->heap, infer__vk_uploader, 1, "the uploader", err);
     if (!uploader) return 0;
     uploader->device = device;
     uploader->options = options;
     uploader->weights = weights;
     int ok = infer__vk_start_uploader(uploader, err) && infer__vk_clear_largest_scales(uploader, err);
     for (size_t i = 0; ok && i < weights->matrix_count; i++) {
+        if (weights->matrices[i].is_borrowed) continue;
         for (uint32_t row = 0; ok && row < weights->matrices[i].row_count;) {
             const uint32_t added = infer__vk_add_rows(uploader, &weights->matrices[i], row);
             if (!added) ok = infer__vk_send_load(uploader, err);
@@ -200,8 +205,8 @@ static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights
     for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
     infer__vk_buffer *const buffers[] = {&uploader->staging[0], &uploader->staging[1], &uploader->landing,
                                          &uploader->largest_scales, &uploader->largest_scales_copy};
-    for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(device, device->heap, buffers[i]);
+    for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(device, weights->heap, buffers[i]);
     infer__pool_free(uploader->pool);
-    infer__release(device->heap, uploader);
+    infer__release(weights->heap, uploader);
     return ok;
 }

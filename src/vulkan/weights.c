@@ -18,6 +18,7 @@ typedef struct infer__vk_matrix {
     uint32_t strip_count, cells;
     uint64_t address, grid;
     float largest_scale; /* among the stored floats of its whole stack */
+    int is_borrowed;     /* from the back end that this one was derived from */
 } infer__vk_matrix;
 
 /* What a step of the plan has on the device. Addresses are 0 where it has no such thing. */
@@ -33,6 +34,7 @@ typedef struct infer__vk_step {
 } infer__vk_step;
 
 typedef struct infer__vk_weights {
+    infer__heap *heap;
     infer__vk_step *steps;
     infer__vk_matrix *matrices;
     size_t matrix_count, matrix_capacity;
@@ -49,7 +51,9 @@ static uint32_t infer__vk_strip_results(const infer__vk_matrix *matrix) {
     return matrix->is_paired ? INFER__STRIP_ROWS / 2 : INFER__STRIP_ROWS;
 }
 
+/* The room that it needs. */
 static uint64_t infer__vk_matrix_bytes(const infer__vk_matrix *matrix) {
+    if (matrix->is_borrowed) return 0;
     return INFER__ROUND_UP((uint64_t)matrix->strip_count * matrix->cells * infer__vk_cell_bytes(matrix->layout), 256);
 }
 
@@ -58,9 +62,8 @@ static const infer__vk_matrix *infer__vk_step_matrix(const infer__vk_weights *we
     return &weights->matrices[placed->first_matrix + (size_t)index * placed->stack_size];
 }
 
-static int infer__vk_add_matrix(const infer__vk_device *device, infer__vk_weights *weights, infer__vk_matrix matrix,
-                                infer_error *err) {
-    if (!INFER__RESERVE(device->heap, weights->matrices, weights->matrix_capacity, weights->matrix_count + 1,
+static int infer__vk_add_matrix(infer__vk_weights *weights, infer__vk_matrix matrix, infer_error *err) {
+    if (!INFER__RESERVE(weights->heap, weights->matrices, weights->matrix_capacity, weights->matrix_count + 1,
                         "the list of matrices", err)) {
         return 0;
     }
@@ -84,7 +87,7 @@ static int infer__vk_add_parts(const infer__vk_device *device, infer__vk_weights
         part.segment_row = row;
         part.first_row += row;
         part.row_count = INFER__MIN(part_rows, whole->row_count - row);
-        if (!infer__vk_add_matrix(device, weights, part, err)) return 0;
+        if (!infer__vk_add_matrix(weights, part, err)) return 0;
     }
     return 1;
 }
@@ -113,7 +116,7 @@ static int infer__vk_add_segments(const infer__vk_device *device, infer__vk_weig
         whole.is_paired = is_gated && whole.segment_count == 2;
         if (!stack_size && !infer__vk_add_parts(device, weights, &whole, err)) return 0;
         for (; whole.stack_index < stack_size; whole.stack_index++) {
-            if (!infer__vk_add_matrix(device, weights, whole, err)) return 0;
+            if (!infer__vk_add_matrix(weights, whole, err)) return 0;
         }
     }
     return 1;
@@ -156,6 +159,24 @@ static int infer__vk_list_matrices(const infer__vk_device *device, infer__vk_wei
     return 1;
 }
 
+/* The lender has its matrices in the same order, so each is sought after the last one found. */
+static void infer__vk_borrow_matrices(infer__vk_weights *weights, const infer__vk_weights *lender) {
+    size_t next = 0;
+    for (infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count; matrix++) {
+        for (size_t i = 0; i < lender->matrix_count && !matrix->is_borrowed; i++) {
+            const infer__vk_matrix *lent = &lender->matrices[(next + i) % lender->matrix_count];
+            if (lent->segments->weights != matrix->segments->weights || lent->segment_row != matrix->segment_row ||
+                lent->stack_index != matrix->stack_index) {
+                continue;
+            }
+            matrix->is_borrowed = 1;
+            matrix->address = lent->address;
+            matrix->largest_scale = lent->largest_scale;
+            next += i + 1;
+        }
+    }
+}
+
 /* Packs the matrices into blocks that end where a matrix does, so that nothing is wasted. A device may refuse less than
  * it advertises, so blocks shrink until one matrix alone fails. */
 static int infer__vk_place_matrices(const infer__vk_device *device, infer__vk_weights *weights, infer_error *err) {
@@ -163,16 +184,20 @@ static int infer__vk_place_matrices(const infer__vk_device *device, infer__vk_we
     for (size_t first = 0; first < weights->matrix_count;) {
         uint64_t bytes = infer__vk_matrix_bytes(&weights->matrices[first]);
         size_t end = first + 1;
+        if (!bytes) {
+            first = end;
+            continue;
+        }
         while (end < weights->matrix_count && bytes + infer__vk_matrix_bytes(&weights->matrices[end]) <= most_bytes) {
             bytes += infer__vk_matrix_bytes(&weights->matrices[end++]);
         }
-        if (!INFER__RESERVE(device->heap, weights->blocks, weights->block_capacity, weights->block_count + 1,
+        if (!INFER__RESERVE(weights->heap, weights->blocks, weights->block_capacity, weights->block_count + 1,
                             "the list of blocks", err)) {
             return 0;
         }
         infer__vk_buffer *block = &weights->blocks[weights->block_count];
         const int is_last_try = end == first + 1;
-        if (!infer__vk_new_buffer(device, device->heap, block, bytes, INFER__VK_ON_DEVICE, "weights",
+        if (!infer__vk_new_buffer(device, weights->heap, block, bytes, INFER__VK_ON_DEVICE, "weights",
                                   is_last_try ? err : NULL)) {
             if (is_last_try) return 0;
             most_bytes = bytes / 2;
@@ -180,7 +205,7 @@ static int infer__vk_place_matrices(const infer__vk_device *device, infer__vk_we
         }
         weights->block_count++;
         for (uint64_t address = block->address; first < end; first++) {
-            weights->matrices[first].address = address;
+            if (!weights->matrices[first].is_borrowed) weights->matrices[first].address = address;
             address += infer__vk_matrix_bytes(&weights->matrices[first]);
         }
     }
@@ -188,9 +213,9 @@ static int infer__vk_place_matrices(const infer__vk_device *device, infer__vk_we
 }
 
 static void infer__vk_free_weights(const infer__vk_device *device, infer__vk_weights *weights) {
-    for (size_t i = 0; i < weights->block_count; i++) infer__vk_free_buffer(device, device->heap, &weights->blocks[i]);
-    infer__vk_free_buffer(device, device->heap, &weights->constants);
-    infer__release(device->heap, weights->blocks);
-    infer__release(device->heap, weights->matrices);
-    infer__release(device->heap, weights->steps);
+    for (size_t i = 0; i < weights->block_count; i++) infer__vk_free_buffer(device, weights->heap, &weights->blocks[i]);
+    infer__vk_free_buffer(device, weights->heap, &weights->constants);
+    infer__release(weights->heap, weights->blocks);
+    infer__release(weights->heap, weights->matrices);
+    infer__release(weights->heap, weights->steps);
 }
