@@ -1,0 +1,1 @@
+/* Loading adapters, and giving them to a context. */
