@@ -168,6 +168,29 @@ static void constraints_hold_the_content_alone(void) {
     infer_context_free(chat);
 }
 
+static void calls_are_checked_on_request(void) {
+    static const char call[] = "<tool_call>{\"name\": \"add\", \"arguments\": {}}</tool_call>";
+    static char state[1 << 18];
+    infer_constraint *answer = grammar("root ::= \"yes\"");
+    infer_context *chat = new_chat((infer_context_options){.sampling = {.seed = 1, .max_tokens = 300}});
+    const infer_reply *reply = infer_context_reply(chat);
+    CHECK(infer_set_chat(chat, &(infer_chat_options){.tools = tools, .tool_use = INFER_TOOLS_CHECKED}, NULL));
+    CHECK(is(turn(chat, "a", "no", NULL), "no") && reply->finish == INFER_FINISH_END);
+
+    /* The place in the grammar is part of saved state. */
+    puppet_dictate(chat, "<tool_call>{\"name\": \"sub\", \"arguments\": {}}</tool_call>");
+    CHECK(infer_say(chat, "b", NULL) && puppet_collect(chat, 9, NULL));
+    const size_t size = infer_state_save(chat, state, sizeof state, NULL);
+    CHECK(infer_state_load(chat, state, size, NULL) && puppet_collect(chat, 1000, NULL));
+    CHECK(reply->call_count == 1 && is(reply->calls->name, "add"));
+
+    CHECK(infer_say(chat, "c", NULL) && infer_set_sampling(chat, &(infer_sampling){.constraint = answer}, NULL));
+    CHECK(reply->finish == INFER_FINISH_CANCELLED && is(turn(chat, NULL, "no", NULL), "yes"));
+    CHECK(is(turn(chat, "d", call, NULL), "") && reply->finish == INFER_FINISH_TOOL_CALLS);
+    infer_context_free(chat);
+    infer_constraint_free(answer);
+}
+
 static void a_full_context_is_reported_or_makes_room(void) {
     for (infer_when_full policy = INFER_FULL_STOP; policy <= INFER_FULL_SHIFT; policy++) {
         infer_context *chat = new_chat((infer_context_options){.max_length = 200, .when_full = policy});
@@ -276,6 +299,7 @@ int main(void) {
     RUN(reasoning_and_calls_stream_apart);
     RUN(messages_as_json);
     RUN(constraints_hold_the_content_alone);
+    RUN(calls_are_checked_on_request);
     RUN(a_full_context_is_reported_or_makes_room);
     RUN(state_may_be_saved_at_any_token);
     RUN(each_allocation_may_fail);

@@ -40,7 +40,7 @@ static void load_prompt_cache(const cli_generation *generation, const char *path
     infer_error err;
     infer_state_load_file(generation->context, path, &err);
     cli_check_file(path, &err);
-    infer_set_sampling(generation->context, &generation->sampling, &err); /* this run's seed, not the saved one */
+    infer_set_sampling(generation->context, &generation->setup.context.sampling, &err); /* not the saved seed */
     cli_check(&err);
 }
 

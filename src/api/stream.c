@@ -73,11 +73,11 @@ static int infer__stream_set_sampling(infer__stream *stream, const infer_samplin
     if (!ok) return 0;
     if (!sampler.options.seed && stream->sampler.tokenizer) sampler.random = stream->sampler.random;
     if (sampler.options.seed && stream->engine) infer__stream_sequence(stream)->mirostat_drift = 0;
-    if (writer->tokens.count && (matcher || writer->matcher)) infer__stream_cancel(stream);
+    const int changes_calls = writer->call_matcher && !matcher != !writer->matcher; /* whose grammar depends on it */
+    if (changes_calls || (writer->tokens.count && (matcher || writer->matcher))) infer__stream_cancel(stream);
     stream->sampler = sampler;
     infer__matcher_free(writer->matcher);
     writer->matcher = matcher;
-    if (!matcher) writer->keeps_to_calls = writer->call_matcher != NULL;
     return 1;
 }
 
