@@ -40,7 +40,7 @@ static int product_is_right(const infer__simd *simd, infer__rows rows, const inf
     for (size_t j = 0; infer__takes_spans(simd, rows.type) && j < inputs->count; j++) {
         infer__round_input(inputs, infer__input_index(inputs, j), rows.width);
     }
-    infer__multiply(simd, rows, inputs, found, &room);
+    infer__multiply(simd, &rows, 1, inputs, found, &room);
     for (size_t i = 0; i < rows.count; i++) {
         infer__type_info(rows.type)->dequantize(rows.data + i * rows.stride, weights, rows.width);
         for (size_t j = 0; j < inputs->count; j++) {

@@ -193,7 +193,7 @@ static infer__cpu_needs infer__cpu_plan_needs(const infer__plan *plan, const inf
         infer__cpu_need(&most.choices, experts->used);
         infer__cpu_need(&most.hidden, (size_t)experts->used * infer__segment_inputs(&experts->down));
         infer__cpu_need(&most.rounded, experts->used * infer__cpu_segment_spans(simd, &experts->down));
-        infer__cpu_need(&most.scratch, infer__cpu_room_floats(simd, &experts->down) + infer__sum_floats(rows));
+        infer__cpu_need(&most.scratch, infer__cpu_room_floats(simd, &experts->down) + 2 * infer__sum_floats(rows));
         infer__cpu_need(&most.scratch, 3 * (size_t)experts->count);
     }
     return most;

@@ -78,15 +78,19 @@ static void infer__cpu_sort_choices(infer__cpu_runner *cpu) {
 static void infer__cpu_expert_up_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const infer__segment *up = cpu->step->segments;
-    const uint32_t tiles = infer__cpu_matrix_tiles(cpu, up);
-    const infer__cpu_span span = cpu->experts[index / tiles];
-    const infer__cpu_tile tile = infer__cpu_tile_at(cpu, up, cpu->by_expert[span.first].expert, index % tiles);
+    const uint32_t tasks = infer__cpu_matrix_tasks(cpu, up, cpu->step->is_gated), size = infer__segment_outputs(up);
+    const infer__cpu_span span = cpu->experts[index / tasks];
+    infer__cpu_tiles tiles =
+        infer__cpu_tiles_at(cpu, up, cpu->step->is_gated, cpu->by_expert[span.first].expert, index % tasks);
     infer__inputs inputs = infer__cpu_inputs(cpu, 0);
     inputs.chosen = cpu->expert_rows + span.first;
     inputs.count = span.count;
-    const float *results = infer__cpu_activate_tile(cpu, tile, &inputs, infer__cpu_scratch(cpu, thread));
-    for (size_t i = span.first; i < span.first + span.count; i++, results += INFER__TILE_ROWS) {
-        memcpy(cpu->hidden + i * infer__segment_outputs(up) + tile.first, results, tile.count * sizeof *results);
+    const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+    for (size_t lot = 0; lot < tiles.lots; lot++, results += infer__sum_floats(span.count)) {
+        for (size_t i = 0; i < span.count; i++) {
+            memcpy(cpu->hidden + (span.first + i) * size + tiles.first[lot], results + i * INFER__TILE_ROWS,
+                   tiles.counts[lot] * sizeof *results);
+        }
     }
 }
 
@@ -107,33 +111,40 @@ static void infer__cpu_round_hidden_task(void *user, uint32_t index, uint32_t th
     for (size_t i = 0; inputs.spans && i < used; i++) infer__round_input(&inputs, i, inputs.stride);
 }
 
-/* One tile of the output from every expert in turn, so that sums have the same order in any batch. */
+/* Tiles of the output from every expert in turn, so that sums have the same order in any batch. */
 static void infer__cpu_expert_down_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const infer__step *step = cpu->step;
-    infer__cpu_tile tile = infer__cpu_tile_at(cpu, &step->experts.down, 0, index);
-    for (uint32_t row = 0; !step->adds && row < cpu->row_count; row++) {
-        memset(infer__cpu_row(cpu, step->output, row) + tile.first, 0, tile.count * sizeof(float));
+    infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, &step->experts.down, 0, 0, index);
+    for (size_t lot = 0; !step->adds && lot < tiles.lots; lot++) {
+        for (uint32_t row = 0; row < cpu->row_count; row++) {
+            memset(infer__cpu_row(cpu, step->output, row) + tiles.first[lot], 0, tiles.counts[lot] * sizeof(float));
+        }
     }
     for (const infer__cpu_span *span = cpu->experts; span < cpu->experts + cpu->expert_count; span++) {
         const infer__cpu_choice *choices = cpu->by_expert + span->first;
         const infer__inputs inputs = infer__cpu_hidden(cpu, span->first, span->count);
-        tile.matrix = choices[0].expert;
-        const float *sums = infer__cpu_multiply_tile(cpu, tile, 0, &inputs, infer__cpu_scratch(cpu, thread));
-        for (size_t i = 0; i < span->count; i++, sums += INFER__TILE_ROWS) {
-            float *output = infer__cpu_row(cpu, step->output, choices[i].row) + tile.first;
-            cpu->math->combine(output, sums, step->scale * choices[i].weight, NULL, output, tile.count);
+        tiles.matrix = choices[0].expert;
+        const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+        for (size_t lot = 0; lot < tiles.lots; lot++, sums += infer__sum_floats(span->count)) {
+            for (size_t i = 0; i < span->count; i++) {
+                float *output = infer__cpu_row(cpu, step->output, choices[i].row) + tiles.first[lot];
+                cpu->math->combine(output, sums + i * INFER__TILE_ROWS, step->scale * choices[i].weight, NULL, output,
+                                   tiles.counts[lot]);
+            }
         }
     }
 }
 
 static void infer__cpu_experts(infer__cpu_runner *cpu) {
-    const infer__segment *up = cpu->step->segments, *down = &cpu->step->experts.down;
+    const infer__step *step = cpu->step;
+    const infer__segment *up = step->segments, *down = &step->experts.down;
     infer__pool_run(cpu->pool, infer__cpu_route_task, cpu, cpu->row_count);
     infer__cpu_sort_choices(cpu);
     infer__cpu_choose_tiles(cpu, cpu->expert_count * infer__segment_outputs(up));
-    infer__pool_run(cpu->pool, infer__cpu_expert_up_task, cpu, cpu->expert_count * infer__cpu_matrix_tiles(cpu, up));
+    infer__pool_run(cpu->pool, infer__cpu_expert_up_task, cpu,
+                    cpu->expert_count * infer__cpu_matrix_tasks(cpu, up, step->is_gated));
     infer__pool_run(cpu->pool, infer__cpu_round_hidden_task, cpu, cpu->row_count);
     infer__cpu_choose_tiles(cpu, infer__segment_outputs(down));
-    infer__pool_run(cpu->pool, infer__cpu_expert_down_task, cpu, infer__cpu_matrix_tiles(cpu, down));
+    infer__pool_run(cpu->pool, infer__cpu_expert_down_task, cpu, infer__cpu_matrix_tasks(cpu, down, 0));
 }

@@ -1,66 +1,76 @@
-/* Products. A task takes one tile of a matrix's rows, which meets every input that needs it. */
+/* Products. A task takes one tile of a matrix's rows, which meets every input that needs it. It takes a second tile too
+ * if the first is a gate's, or if there are so few inputs that memory sets the pace: then one from the matrix's other
+ * half. */
 
-typedef struct infer__cpu_tile {
-    const infer__segment *segment;
-    uint32_t matrix, first, count;
-} infer__cpu_tile;
+typedef struct infer__cpu_tiles {
+    const infer__segment *segments[2];
+    uint32_t first[2], counts[2];
+    uint32_t matrix, lots;
+} infer__cpu_tiles;
 
 /* With few inputs there is nothing to unpack for, and smaller tiles share out more evenly. */
 static void infer__cpu_choose_tiles(infer__cpu_runner *cpu, uint32_t outputs) {
+    const uint32_t enough = 16 * (cpu->pool->thread_count - 1);
     cpu->tile_rows = INFER__TILE_ROWS;
-    while (cpu->row_count <= INFER__FEW_INPUTS && cpu->tile_rows > 8 &&
-           outputs < 16 * cpu->tile_rows * (cpu->pool->thread_count - 1)) {
+    while (cpu->row_count <= INFER__FEW_INPUTS && cpu->tile_rows > 8 && outputs < enough * cpu->tile_rows)
         cpu->tile_rows /= 2;
+}
+
+static uint32_t infer__cpu_matrix_tasks(const infer__cpu_runner *cpu, const infer__segment *segment, int is_gated) {
+    const uint32_t tiles = INFER__DIVIDE_UP(infer__segment_outputs(segment), cpu->tile_rows);
+    return is_gated || cpu->row_count > INFER__FEW_INPUTS ? tiles : INFER__DIVIDE_UP(tiles, 2);
+}
+
+static infer__cpu_tiles infer__cpu_tiles_at(const infer__cpu_runner *cpu, const infer__segment *segment, int is_gated,
+                                            uint32_t matrix, uint32_t task) {
+    const uint32_t outputs = infer__segment_outputs(segment),
+                   other = is_gated ? task : task + infer__cpu_matrix_tasks(cpu, segment, 0);
+    infer__cpu_tiles tiles = {{segment, is_gated ? segment + 1 : segment},
+                              {task * cpu->tile_rows, other * cpu->tile_rows},
+                              {0, 0},
+                              matrix,
+                              0};
+    for (; tiles.lots < 2 && tiles.first[tiles.lots] < outputs; tiles.lots++) {
+        tiles.counts[tiles.lots] = INFER__MIN(outputs - tiles.first[tiles.lots], cpu->tile_rows);
     }
+    return tiles;
 }
 
-static uint32_t infer__cpu_matrix_tiles(const infer__cpu_runner *cpu, const infer__segment *segment) {
-    return INFER__DIVIDE_UP(infer__segment_outputs(segment), cpu->tile_rows);
-}
-
-static infer__cpu_tile infer__cpu_tile_at(const infer__cpu_runner *cpu, const infer__segment *segment, uint32_t matrix,
-                                          uint32_t index) {
-    const uint32_t first = index * cpu->tile_rows;
-    const infer__cpu_tile tile = {segment, matrix, first,
-                                  INFER__MIN(infer__segment_outputs(segment) - first, cpu->tile_rows)};
-    return tile;
-}
-
-/* Floats of a thread's scratch: the kernels' room, and then the sums of a gate's two tiles. */
+/* A thread's scratch has this many floats for the kernels, and then the sums of two tiles. */
 static size_t infer__cpu_room_floats(const infer__simd *simd, const infer__segment *segment) {
     return simd ? sizeof(infer__product_room) / sizeof(float) : infer__segment_inputs(segment);
 }
 
-static size_t infer__sum_floats(size_t inputs) {
-    return INFER__ROUND_UP(inputs, INFER__TILE_INPUTS) * INFER__TILE_ROWS;
-}
-
-/* weights * input + bias for each input, INFER__TILE_ROWS apart. `part` is 1 for what a gate gates, and otherwise 0. */
-static float *infer__cpu_multiply_tile(const infer__cpu_runner *cpu, infer__cpu_tile tile, size_t part,
-                                       const infer__inputs *inputs, float *scratch) {
-    const infer__segment *segment = tile.segment + part;
-    const infer__rows rows = infer__cpu_weights(segment, tile.matrix, tile.first, tile.count);
-    float *sums = scratch + infer__cpu_room_floats(cpu->simd, segment) + part * infer__sum_floats(inputs->count);
-    if (cpu->simd) {
-        infer__multiply(cpu->simd, rows, inputs, sums, (infer__product_room *)(void *)scratch);
-    } else {
-        infer__reference_multiply(rows, inputs, sums, scratch);
-    }
-    for (size_t j = 0; segment->bias && j < inputs->count; j++) {
-        const float *bias = segment->bias + (size_t)tile.matrix * infer__segment_outputs(segment) + tile.first;
-        cpu->math->combine(sums + j * INFER__TILE_ROWS, sums + j * INFER__TILE_ROWS, 1, NULL, bias, tile.count);
+/* weights * input + bias, laid out as by infer__multiply. */
+static float *infer__cpu_multiply_tiles(const infer__cpu_runner *cpu, const infer__cpu_tiles *tiles,
+                                        const infer__inputs *inputs, float *scratch) {
+    float *sums = scratch + infer__cpu_room_floats(cpu->simd, tiles->segments[0]);
+    infer__rows rows[2];
+    for (size_t i = 0; i < tiles->lots; i++)
+        rows[i] = infer__cpu_weights(tiles->segments[i], tiles->matrix, tiles->first[i], tiles->counts[i]);
+    if (cpu->simd) infer__multiply(cpu->simd, rows, tiles->lots, inputs, sums, (infer__product_room *)(void *)scratch);
+    for (size_t i = 0; i < tiles->lots; i++) {
+        const float *bias = tiles->segments[i]->bias;
+        const size_t bias_at = (size_t)tiles->matrix * infer__segment_outputs(tiles->segments[i]) + tiles->first[i];
+        float *at = sums + i * infer__sum_floats(inputs->count);
+        if (!cpu->simd) infer__reference_multiply(rows[i], inputs, at, scratch);
+        for (size_t j = 0; bias && j < inputs->count; j++, at += INFER__TILE_ROWS)
+            cpu->math->combine(at, at, 1, NULL, bias + bias_at, tiles->counts[i]);
     }
     return sums;
 }
 
-/* The same with the step's activation. */
-static const float *infer__cpu_activate_tile(const infer__cpu_runner *cpu, infer__cpu_tile tile,
-                                             const infer__inputs *inputs, float *scratch) {
+/* The same with the step's activation, which leaves one tile of a gate's two. */
+static const float *infer__cpu_activate_tiles(const infer__cpu_runner *cpu, infer__cpu_tiles *tiles,
+                                              const infer__inputs *inputs, float *scratch) {
     const infer__step *step = cpu->step;
-    float *sums = infer__cpu_multiply_tile(cpu, tile, 0, inputs, scratch);
-    const float *gated = step->is_gated ? infer__cpu_multiply_tile(cpu, tile, 1, inputs, scratch) : NULL;
-    const size_t count = (size_t)(inputs->count - 1) * INFER__TILE_ROWS + tile.count;
-    if (step->activation || gated) cpu->math->activate(step->activation, step->limit, sums, gated, count);
+    const size_t stride = infer__sum_floats(inputs->count), last_at = (size_t)(inputs->count - 1) * INFER__TILE_ROWS;
+    float *sums = infer__cpu_multiply_tiles(cpu, tiles, inputs, scratch);
+    if (step->is_gated) tiles->lots = 1;
+    for (size_t i = 0; (step->activation || step->is_gated) && i < tiles->lots; i++) {
+        cpu->math->activate(step->activation, step->limit, sums + i * stride, step->is_gated ? sums + stride : NULL,
+                            last_at + tiles->counts[i]);
+    }
     return sums;
 }
 
@@ -111,34 +121,44 @@ static void infer__cpu_prepare_task(void *user, uint32_t row, uint32_t thread) {
 
 /* ---- The step ---- */
 
-static uint32_t infer__cpu_segment_tiles(const infer__cpu_runner *cpu, const infer__segment *segment) {
-    return infer__cpu_matrix_tiles(cpu, segment) * (uint32_t)segment->weights->dimensions[2];
+static uint32_t infer__cpu_segment_tasks(const infer__cpu_runner *cpu, const infer__segment *segment) {
+    return infer__cpu_matrix_tasks(cpu, segment, cpu->step->is_gated) * (uint32_t)segment->weights->dimensions[2];
+}
+
+static void infer__cpu_deliver_tile(const infer__cpu_runner *cpu, const infer__cpu_tiles *tiles, size_t lot,
+                                    const float *results) {
+    const infer__step *step = cpu->step;
+    const infer__segment *segment = tiles->segments[lot];
+    const uint32_t at = tiles->matrix * infer__segment_outputs(segment) + tiles->first[lot];
+    const size_t ahead = 8 * sizeof(float) * cpu->plan->widths[step->output];
+    for (uint32_t row = 0; row < cpu->row_count; row++, results += INFER__TILE_ROWS) {
+        const float *factors = step->times ? infer__cpu_row(cpu, step->second, row) + step->times_at : NULL;
+        float *output = infer__cpu_row(cpu, step->output, row) + segment->output_at + at;
+        if (row + 8 < cpu->row_count) infer__prefetch(output, ahead, INFER__TILE_ROWS * sizeof *output);
+        infer__cpu_deliver(cpu, results, step->times == INFER__TIMES_SIGMOID ? infer__sigmoid(factors[0]) : 1,
+                           step->times == INFER__TIMES_EACH ? factors + at : NULL, tiles->counts[lot], output);
+    }
 }
 
 static void infer__cpu_product_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const infer__step *step = cpu->step;
     const infer__segment *segment = step->segments;
-    for (; index >= infer__cpu_segment_tiles(cpu, segment); segment++) index -= infer__cpu_segment_tiles(cpu, segment);
-    const uint32_t tiles = infer__cpu_matrix_tiles(cpu, segment);
-    const infer__cpu_tile tile = infer__cpu_tile_at(cpu, segment, index / tiles, index % tiles);
-    const infer__inputs inputs = infer__cpu_inputs(cpu, step->input_stride ? tile.matrix : 0);
-    const uint32_t result_at = tile.matrix * infer__segment_outputs(segment) + tile.first;
-    const float *results = infer__cpu_activate_tile(cpu, tile, &inputs, infer__cpu_scratch(cpu, thread));
-    for (uint32_t row = 0; row < cpu->row_count; row++, results += INFER__TILE_ROWS) {
-        const float *factors = step->times ? infer__cpu_row(cpu, step->second, row) + step->times_at : NULL;
-        infer__cpu_deliver(cpu, results, step->times == INFER__TIMES_SIGMOID ? infer__sigmoid(factors[0]) : 1,
-                           step->times == INFER__TIMES_EACH ? factors + result_at : NULL, tile.count,
-                           infer__cpu_row(cpu, step->output, row) + segment->output_at + result_at);
-    }
+    for (; index >= infer__cpu_segment_tasks(cpu, segment); segment++) index -= infer__cpu_segment_tasks(cpu, segment);
+    const uint32_t tasks = infer__cpu_matrix_tasks(cpu, segment, step->is_gated);
+    infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, segment, step->is_gated, index / tasks, index % tasks);
+    const infer__inputs inputs = infer__cpu_inputs(cpu, step->input_stride ? tiles.matrix : 0);
+    const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+    for (size_t i = 0; i < tiles.lots; i++)
+        infer__cpu_deliver_tile(cpu, &tiles, i, results + i * infer__sum_floats(inputs.count));
 }
 
 static void infer__cpu_product(infer__cpu_runner *cpu) {
     const infer__step *step = cpu->step;
     const uint32_t side_by_side = step->is_gated ? 1 : step->segment_count;
-    uint32_t tiles = 0;
+    uint32_t tasks = 0;
     infer__cpu_choose_tiles(cpu, cpu->plan->widths[step->output]);
-    for (uint32_t i = 0; i < side_by_side; i++) tiles += infer__cpu_segment_tiles(cpu, &step->segments[i]);
+    for (uint32_t i = 0; i < side_by_side; i++) tasks += infer__cpu_segment_tasks(cpu, &step->segments[i]);
     infer__pool_run(cpu->pool, infer__cpu_prepare_task, cpu, cpu->row_count);
-    infer__pool_run(cpu->pool, infer__cpu_product_task, cpu, tiles);
+    infer__pool_run(cpu->pool, infer__cpu_product_task, cpu, tasks);
 }

@@ -102,40 +102,44 @@ static infer__rows infer__whole_spans(infer__rows rows, size_t at, float *room) 
     return rows;
 }
 
-static void infer__dot_codes(const infer__span_kernels *kernels, infer__rows rows, const infer__input_span *input,
-                             size_t input_stride, float *sums, infer__product_room *room) {
+/* For rows that are no whole number of spans, and have too little after them to read on into. */
+static void infer__dot_last_rows(const infer__span_kernels *kernels, infer__rows rows, const infer__input_span *input,
+                                 size_t input_stride, float *sums, infer__product_room *room) {
     const uint32_t whole = rows.width / INFER__SPAN * INFER__SPAN;
-    if (whole == rows.width) {
-        kernels->dot(kernels, rows, input, input_stride, sums);
-        return;
-    }
-    /* The last rows have too little after them to read on into. */
-    const uint32_t last_count = INFER__MIN(rows.count, INFER__DIVIDE_UP(whole + INFER__SPAN - rows.width, rows.width));
-    infer__rows last = rows;
     float tails[INFER__SPAN / 32];
-    rows.count -= last_count;
-    kernels->dot(kernels, rows, input, input_stride, sums);
-    last.data += rows.count * rows.stride;
-    last.count = last_count;
-    kernels->dot(kernels, infer__whole_spans(last, whole, room->tile), input + whole / INFER__SPAN * input_stride, 0,
-                 tails);
-    last.width = whole;
-    kernels->dot(kernels, last, input, input_stride, sums + rows.count);
-    for (size_t i = 0; i < last_count; i++) sums[rows.count + i] += tails[i];
+    const infer__walk tail = {infer__whole_spans(rows, whole, room->tile), tails, NULL, NULL};
+    infer__walk rest = {rows, sums, NULL, NULL};
+    rest.rows.width = whole;
+    kernels->dot(kernels, rest, input, input_stride);
+    kernels->dot(kernels, tail, input + whole / INFER__SPAN * input_stride, 0);
+    for (size_t i = 0; i < rows.count; i++) sums[i] += tails[i];
+}
+
+/* Takes one lot of rows, or two that differ only in their data. */
+static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__inputs *inputs, float *sums,
+                             size_t lot_stride, infer__product_room *room) {
+    const infer__span_kernels *kernels = infer__span_kernels_for(rows->type);
+    const uint32_t overrun = INFER__ROUND_UP(rows->width, INFER__SPAN) - rows->width;
+    const uint32_t last_count = INFER__MIN(rows->count, INFER__DIVIDE_UP(overrun, rows->width)),
+                   count = rows->count - last_count;
+    for (size_t j = 0; j < inputs->count; j++, sums += INFER__TILE_ROWS) {
+        const infer__input_span *input = inputs->spans + infer__input_index(inputs, j);
+        infer__walk walk = {rows[0], sums, lots == 2 ? rows[1].data : NULL, sums + lot_stride};
+        walk.rows.count = count * (uint32_t)lots;
+        kernels->dot(kernels, walk, input, inputs->span_stride);
+        for (size_t i = 0; last_count && i < lots; i++) {
+            infer__rows last = rows[i];
+            last.data += count * last.stride;
+            last.count = last_count;
+            infer__dot_last_rows(kernels, last, input, inputs->span_stride, sums + i * lot_stride + count, room);
+        }
+    }
 }
 
 static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                      float *sums, infer__product_room *room) {
     const infer__span_kernels *kernels = infer__span_kernels_for(rows.type);
     const infer__type *type = infer__type_info(rows.type);
-    if (inputs->count <= INFER__FEW_INPUTS) {
-        rows.ahead = INFER__READ_AHEAD;
-        for (size_t j = 0; j < inputs->count; j++) {
-            infer__dot_codes(kernels, rows, inputs->spans + infer__input_index(inputs, j), inputs->span_stride,
-                             sums + j * INFER__TILE_ROWS, room);
-        }
-        return;
-    }
     const size_t words = INFER__SPAN / 4 + kernels->form.groups * (kernels->form.range == INFER__CODES_SIGNED ? 1 : 2);
     const size_t calls = INFER__DIVIDE_UP((size_t)inputs->count, INFER__TILE_INPUTS);
     const size_t lines_a_call =
@@ -162,12 +166,30 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
 #else
 #define infer__takes_spans(simd, type) 0
 #define infer__round_input(inputs, index, width) ((void)(inputs))
-#define infer__multiply_as_codes infer__multiply_as_floats
 #endif
 
-/* sums[j * INFER__TILE_ROWS + i] = rows[i] . inputs[j]. `sums` has room for a multiple of four inputs. */
-static void infer__multiply(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs, float *sums,
-                            infer__product_room *room) {
-    (infer__takes_spans(simd, rows.type) ? infer__multiply_as_codes : infer__multiply_as_floats)(simd, rows, inputs,
-                                                                                                 sums, room);
+/* Of one lot of rows: there is room for a multiple of four inputs. */
+static size_t infer__sum_floats(size_t inputs) {
+    return INFER__ROUND_UP(inputs, INFER__TILE_INPUTS) * INFER__TILE_ROWS;
+}
+
+/* sums[j * INFER__TILE_ROWS + i] = rows[i] . inputs[j], for one lot of rows or two of one width. The second's sums
+ * follow the first's. */
+static void infer__multiply(const infer__simd *simd, const infer__rows *rows, size_t lots, const infer__inputs *inputs,
+                            float *sums, infer__product_room *room) {
+    const size_t stride = infer__sum_floats(inputs->count);
+    for (size_t i = 0; i < lots; i++, sums += stride) {
+        if (!infer__takes_spans(simd, rows[i].type)) {
+            infer__multiply_as_floats(simd, rows[i], inputs, sums, room);
+#ifdef INFER__CODE_KERNELS
+        } else if (inputs->count > INFER__FEW_INPUTS) {
+            infer__multiply_as_codes(simd, rows[i], inputs, sums, room);
+        } else if (lots == 2 && rows[0].type == rows[1].type && rows[0].count == rows[1].count) {
+            infer__dot_codes(rows, 2, inputs, sums, stride, room);
+            return;
+        } else {
+            infer__dot_codes(rows + i, 1, inputs, sums, 0, room);
+#endif
+        }
+    }
 }

@@ -28,6 +28,25 @@ INFER__V8 infer__v8_floats infer__dot_span(infer__span_form form, const infer__b
     return sum;
 }
 
+/* Rows of one matrix, or of two in turn: a core fetches a fifth faster from two places than from one. */
+typedef struct infer__walk {
+    infer__rows rows;
+    float *sums;
+    const uint8_t *other_data; /* or NULL */
+    float *other_sums;
+} infer__walk;
+
+/* Moves on to the next row. `rows.count` counts those of both matrices. */
+INFER__INLINE void infer__walk_on(infer__walk *walk) {
+    const uint8_t *next = walk->rows.data + walk->rows.stride;
+    float *next_sum = walk->sums + 1;
+    walk->rows.count--;
+    walk->rows.data = walk->other_data ? walk->other_data : next;
+    walk->sums = walk->other_data ? walk->other_sums : next_sum;
+    walk->other_data = walk->other_data ? next : NULL;
+    walk->other_sums = next_sum;
+}
+
 /* Both kernels take whole spans: past a row's end they read the next row, which meets inputs of zero. */
 typedef struct infer__span_kernels infer__span_kernels;
 struct infer__span_kernels {
@@ -35,9 +54,9 @@ struct infer__span_kernels {
     infer__span_form form;
     /* One span of each row, from `rows.data` on. */
     void (*unpack)(infer__rows rows, infer__span *spans);
-    /* sums[i] = rows[i] . input, whose spans are `input_stride` apart. */
-    void (*dot)(const infer__span_kernels *kernels, infer__rows rows, const infer__input_span *input,
-                size_t input_stride, float *sums);
+    /* sums[i] = rows[i] . input, for the rows that `walk` goes through. The input's spans are `input_stride` apart. */
+    void (*dot)(const infer__span_kernels *kernels, infer__walk walk, const infer__input_span *input,
+                size_t input_stride);
 };
 
 INFER__V8 float infer__dot_stored_spans(infer__code_range range, uint32_t groups, const infer__span *spans,
@@ -54,29 +73,30 @@ INFER__V8 float infer__dot_stored_spans(infer__code_range range, uint32_t groups
 }
 
 /* The rare types share a kernel, which unpacks part of a row before it multiplies. */
-INFER__V8_TARGET static void infer__dot_spans_rare(const infer__span_kernels *kernels, infer__rows rows,
-                                                   const infer__input_span *input, size_t input_stride, float *sums) {
+INFER__V8_TARGET static void infer__dot_spans_rare(const infer__span_kernels *kernels, infer__walk walk,
+                                                   const infer__input_span *input, size_t input_stride) {
     enum { MOST = 16 };
-    const infer__type *type = infer__type_info(rows.type);
-    const uint32_t count = INFER__DIVIDE_UP(rows.width, INFER__SPAN);
+    const infer__type *type = infer__type_info(walk.rows.type);
+    const uint32_t count = INFER__DIVIDE_UP(walk.rows.width, INFER__SPAN);
     float room[(MOST + 1) * sizeof(infer__span) / sizeof(float)];
     infer__span *spans = (infer__span *)(void *)(room + (0 - (uintptr_t)room) % INFER__ALIGNMENT / sizeof(float));
-    infer__rows part = rows;
+    infer__rows part = walk.rows;
     part.stride = (size_t)INFER__SPAN / type->block_weights * type->block_bytes;
-    for (size_t row = 0; row < rows.count; row++) {
-        sums[row] = 0;
+    for (; walk.rows.count; infer__walk_on(&walk)) {
+        *walk.sums = 0;
         for (uint32_t first = 0; first < count; first += MOST) {
             const infer__input_span *inputs = input + first * input_stride;
-            part.data = rows.data + row * rows.stride + first * part.stride;
+            part.data = walk.rows.data + first * part.stride;
             part.count = INFER__MIN(count - first, (uint32_t)MOST);
-            for (size_t at = 0; at < part.count * part.stride; at += 64) infer__prefetch(part.data + at, rows.ahead, 1);
+            for (size_t at = 0; at < part.count * part.stride; at += 64)
+                infer__prefetch(part.data + at, INFER__READ_AHEAD, 1);
             kernels->unpack(part, spans);
             if (kernels->form.groups == 16) {
-                sums[row] += infer__dot_stored_spans(INFER__CODES_SIGNED, 16, spans, part.count, inputs, input_stride);
+                *walk.sums += infer__dot_stored_spans(INFER__CODES_SIGNED, 16, spans, part.count, inputs, input_stride);
             } else if (kernels->form.range == INFER__CODES_SIGNED) {
-                sums[row] += infer__dot_stored_spans(INFER__CODES_SIGNED, 8, spans, part.count, inputs, input_stride);
+                *walk.sums += infer__dot_stored_spans(INFER__CODES_SIGNED, 8, spans, part.count, inputs, input_stride);
             } else {
-                sums[row] += infer__dot_stored_spans(INFER__CODES_TO_63, 8, spans, part.count, inputs, input_stride);
+                *walk.sums += infer__dot_stored_spans(INFER__CODES_TO_63, 8, spans, part.count, inputs, input_stride);
             }
         }
     }
@@ -125,20 +145,20 @@ INFER__V8_TARGET static void infer__dot_spans_rare(const infer__span_kernels *ke
 
 #define INFER__DEFINE_BOTH(type, name, range, groups, span_bytes)                                                      \
     INFER__DEFINE_UNPACK(type, name, range, groups)                                                                    \
-    INFER__V8_TARGET static void infer__dot_spans_##name(const infer__span_kernels *kernels, infer__rows rows,         \
-                                                         const infer__input_span *input, size_t input_stride,          \
-                                                         float *sums) {                                                \
+    INFER__V8_TARGET static void infer__dot_spans_##name(const infer__span_kernels *kernels, infer__walk walk,         \
+                                                         const infer__input_span *input, size_t input_stride) {        \
         const infer__span_form form = {INFER__CODES_##range, groups};                                                  \
+        const size_t row_bytes = INFER__DIVIDE_UP((size_t)walk.rows.width, INFER__SPAN) * (span_bytes);                \
         (void)kernels;                                                                                                 \
-        for (size_t row = 0; row < rows.count; row++, rows.data += rows.stride) {                                      \
+        for (; walk.rows.count; infer__walk_on(&walk)) {                                                               \
             infer__v8_floats sum = infer__v8_splat(0), factors[4];                                                     \
             infer__bytes codes[8];                                                                                     \
-            for (size_t i = 0; i * INFER__SPAN < rows.width; i++) {                                                    \
-                infer__prefetch(rows.data + i * (span_bytes), rows.ahead, span_bytes);                                 \
-                infer__read_##name(rows.data + i * (span_bytes), codes, factors);                                      \
-                sum = infer__dot_span(form, codes, factors, input + i * input_stride, sum);                            \
+            for (size_t at = 0, i = 0; at < row_bytes; at += (span_bytes), i += input_stride) {                        \
+                infer__prefetch(walk.rows.data + at, INFER__READ_AHEAD, span_bytes);                                   \
+                infer__read_##name(walk.rows.data + at, codes, factors);                                               \
+                sum = infer__dot_span(form, codes, factors, input + i, sum);                                           \
             }                                                                                                          \
-            sums[row] = infer__v8_sum(sum);                                                                            \
+            *walk.sums = infer__v8_sum(sum);                                                                           \
         }                                                                                                              \
     }
 
