@@ -58,10 +58,18 @@ static void infer__reference_add_outer(float *matrix, float decay, const float *
     }
 }
 
-/* The reference has its own softmax, keeps no halves and returns all its logits. */
-static const infer__arithmetic infer__reference_arithmetic = {
-    infer__reference_float_dot, infer__reference_combine, NULL, NULL, infer__reference_activate, NULL,
-    infer__reference_add_outer};
+/* The reference has its own softmax, keeps no halves, returns all its logits and makes no tiles. */
+static const infer__arithmetic infer__reference_arithmetic = {infer__reference_float_dot,
+                                                              infer__reference_combine,
+                                                              NULL,
+                                                              NULL,
+                                                              infer__reference_activate,
+                                                              NULL,
+                                                              infer__reference_add_outer,
+                                                              NULL,
+                                                              NULL,
+                                                              NULL,
+                                                              NULL};
 
 /* As infer__multiply. `row` has room for a row of weights. */
 static void infer__reference_multiply(infer__rows rows, const infer__inputs *inputs, float *sums, float *row) {

@@ -15,11 +15,11 @@
 /* Compilers and assemblers disagree on how one function may use a later processor's instructions, so these three are
  * given by their encodings. The assembler's loop names the number of each register. */
 #if defined(__GNUC__) || defined(__clang__)
-#define INFER__ENCODED(opcode, sums, a, b)                                                                             \
-    __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"           \
-            ".set .Linfer_v\\n, \\n\n.endr\n"                                                                          \
-            ".inst (" opcode ") + .Linfer_%0 + .Linfer_%1 * 32 + .Linfer_%2 * 65536"                                   \
-            : "+w"(sums)                                                                                               \
+#define INFER__ENCODED(opcode, sums, a, b) \
+    __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n" \
+            ".set .Linfer_v\\n, \\n\n.endr\n" \
+            ".inst (" opcode ") + .Linfer_%0 + .Linfer_%1 * 32 + .Linfer_%2 * 65536" \
+            : "+w"(sums) \
             : "w"(a), "w"(b))
 #define INFER__DOT(sums, a, b) INFER__ENCODED("0x4e809400", sums, a, b) /* sdot */
 #define INFER__DOT_BY_WORD(sums, a, b, word) INFER__ENCODED("0x4f80e000 + 0x200000 * " #word, sums, a, b)
@@ -56,14 +56,14 @@ typedef struct infer__v8_ints {
 enum { infer__v8_lanes = 8 };
 
 /* Defines an operation by what it gives in half h. */
-#define INFER__BY_HALF(type, name, parameters, value)                                                                  \
-    INFER__V8 infer__v8_##type infer__v8_##name parameters {                                                           \
-        infer__v8_##type result;                                                                                       \
-        INFER__EACH(h, 2) result.half[h] = (value);                                                                    \
-        return result;                                                                                                 \
+#define INFER__BY_HALF(type, name, parameters, value) \
+    INFER__V8 infer__v8_##type infer__v8_##name parameters { \
+        infer__v8_##type result; \
+        INFER__EACH (h, 2) result.half[h] = (value); \
+        return result; \
     }
 #define INFER__OF_TWO(type, name, value) INFER__BY_HALF(type, name, (infer__v8_##type a, infer__v8_##type b), value)
-#define INFER__ON_BYTES(operation, a, b)                                                                               \
+#define INFER__ON_BYTES(operation, a, b) \
     vreinterpretq_u32_u8(operation(vreinterpretq_u8_u32(a), vreinterpretq_u8_u32(b)))
 
 /* clang-format off */
@@ -120,63 +120,64 @@ INFER__V8 float infer__v8_greatest(infer__v8_floats a) { return vmaxvq_f32(vmaxq
 /* clang-format on */
 
 INFER__V8 void infer__v8_store(float *to, infer__v8_floats a) {
-    INFER__EACH(h, 2) vst1q_u8((uint8_t *)(to + 4 * h), vreinterpretq_u8_f32(a.half[h]));
+    INFER__EACH (h, 2) vst1q_u8((uint8_t *)(to + 4 * h), vreinterpretq_u8_f32(a.half[h]));
 }
 
 INFER__V8 void infer__v8_store_ints(void *to, infer__v8_ints a) {
-    INFER__EACH(h, 2) vst1q_u8((uint8_t *)to + 16 * h, vreinterpretq_u8_u32(a.half[h]));
+    INFER__EACH (h, 2) vst1q_u8((uint8_t *)to + 16 * h, vreinterpretq_u8_u32(a.half[h]));
 }
 
 INFER__V8 void infer__v8_store_f16(uint8_t *to, infer__v8_floats a) {
-    INFER__EACH(h, 2) vst1_u8(to + 8 * h, vreinterpret_u8_f16(vcvt_f16_f32(a.half[h])));
+    INFER__EACH (h, 2) vst1_u8(to + 8 * h, vreinterpret_u8_f16(vcvt_f16_f32(a.half[h])));
 }
 
 INFER__V8 infer__v8_floats infer__v8_gather_f16(const uint8_t *from, size_t stride) {
     uint16_t halves[8];
-    INFER__EACH(i, 8) halves[i] = infer__load_u16(from + i * stride);
+    INFER__EACH (i, 8) halves[i] = infer__load_u16(from + i * stride);
     return infer__v8_load_f16((const uint8_t *)halves);
 }
 
 INFER__V8 void infer__v8_sum_four(const infer__v8_floats *vectors, float *sums) {
     float32x4_t folded[4];
-    INFER__EACH(i, 4) folded[i] = vaddq_f32(vectors[i].half[0], vectors[i].half[1]);
+    INFER__EACH (i, 4) folded[i] = vaddq_f32(vectors[i].half[0], vectors[i].half[1]);
     vst1q_f32(sums, vpaddq_f32(vpaddq_f32(folded[0], folded[1]), vpaddq_f32(folded[2], folded[3])));
 }
 
 INFER__V8 void infer__v8_transpose(const float *from, size_t from_stride, float *to, size_t to_stride) {
-    INFER__EACH(down, 2) INFER__EACH(across, 2) {
-        uint32x4_t rows[4];
-        INFER__EACH(i, 4) rows[i] = infer__load_16_bytes(from + (4 * down + i) * from_stride + 4 * across);
-        INFER__EACH(i, 2) {
-            const uint32x4_t even = i ? vzip2q_u32(rows[0], rows[2]) : vzip1q_u32(rows[0], rows[2]);
-            const uint32x4_t odd = i ? vzip2q_u32(rows[1], rows[3]) : vzip1q_u32(rows[1], rows[3]);
-            float *first = to + (4 * across + 2 * i) * to_stride + 4 * down;
-            vst1q_u8((uint8_t *)first, vreinterpretq_u8_u32(vzip1q_u32(even, odd)));
-            vst1q_u8((uint8_t *)(first + to_stride), vreinterpretq_u8_u32(vzip2q_u32(even, odd)));
+    INFER__EACH (down, 2)
+        INFER__EACH (across, 2) {
+            uint32x4_t rows[4];
+            INFER__EACH (i, 4) rows[i] = infer__load_16_bytes(from + (4 * down + i) * from_stride + 4 * across);
+            INFER__EACH (i, 2) {
+                const uint32x4_t even = i ? vzip2q_u32(rows[0], rows[2]) : vzip1q_u32(rows[0], rows[2]);
+                const uint32x4_t odd = i ? vzip2q_u32(rows[1], rows[3]) : vzip1q_u32(rows[1], rows[3]);
+                float *first = to + (4 * across + 2 * i) * to_stride + 4 * down;
+                vst1q_u8((uint8_t *)first, vreinterpretq_u8_u32(vzip1q_u32(even, odd)));
+                vst1q_u8((uint8_t *)(first + to_stride), vreinterpretq_u8_u32(vzip2q_u32(even, odd)));
+            }
         }
-    }
 }
 
 INFER__V8 infer__v8_ints infer__v8_to_bytes(const infer__v8_floats *vectors) {
     int8x8_t bytes[4];
     infer__v8_ints result;
-    INFER__EACH(i, 4) {
+    INFER__EACH (i, 4) {
         const int16x4_t low = vqmovn_s32(vcvtnq_s32_f32(vectors[i].half[0]));
         bytes[i] = vqmovn_s16(vqmovn_high_s32(low, vcvtnq_s32_f32(vectors[i].half[1])));
     }
-    INFER__EACH(h, 2) result.half[h] = vreinterpretq_u32_s8(vcombine_s8(bytes[2 * h], bytes[2 * h + 1]));
+    INFER__EACH (h, 2) result.half[h] = vreinterpretq_u32_s8(vcombine_s8(bytes[2 * h], bytes[2 * h + 1]));
     return result;
 }
 
 INFER__V8 infer__v8_ints infer__v8_dot_runs(infer__code_range range, const infer__v8_ints *codes,
-                                            const int8_t *inputs) {
+                                            const infer__v8_ints *inputs) {
     infer__v8_ints result;
     (void)range;
-    INFER__EACH(h, 2) {
+    INFER__EACH (h, 2) {
         uint32x4_t sums[4];
-        INFER__EACH(i, 4) {
+        INFER__EACH (i, 4) {
             sums[i] = vdupq_n_u32(0);
-            INFER__DOT(sums[i], codes[i].half[h], infer__load_16_bytes(inputs + 32 * i + 16 * h));
+            INFER__DOT(sums[i], codes[i].half[h], inputs[i].half[h]);
         }
         result.half[h] = vpaddq_u32(vpaddq_u32(sums[0], sums[1]), vpaddq_u32(sums[2], sums[3]));
     }
@@ -193,11 +194,13 @@ INFER__OF_TWO(ints, whole_runs, h ? vaddq_u32(b.half[0], b.half[1]) : vaddq_u32(
 INFER__V8 void infer__dotprod_step(infer__code_range range, infer__v8_ints sums[][2], const float *tile,
                                    const infer__input_span *const *inputs, size_t at) {
     (void)range;
-    INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 4) {
-        const int8x8_t input = vld1_s8(inputs[j]->codes + at);
-        INFER__DOT_BY_WORD(sums[j][i / 2].half[i % 2], infer__load_16_bytes(tile + 4 * i), input, 0);
-        INFER__DOT_BY_WORD(sums[j][i / 2].half[i % 2], infer__load_16_bytes(tile + INFER__TILE_ROWS + 4 * i), input, 1);
-    }
+    INFER__EACH (j, INFER__TILE_INPUTS)
+        INFER__EACH (i, 4) {
+            const int8x8_t input = vld1_s8(inputs[j]->codes + at);
+            INFER__DOT_BY_WORD(sums[j][i / 2].half[i % 2], infer__load_16_bytes(tile + 4 * i), input, 0);
+            INFER__DOT_BY_WORD(sums[j][i / 2].half[i % 2], infer__load_16_bytes(tile + INFER__TILE_ROWS + 4 * i), input,
+                               1);
+        }
 }
 
 INFER__V8 infer__v8_ints infer__dotprod_settle(infer__code_range range, infer__v8_ints sums[][2], size_t input,
@@ -223,19 +226,20 @@ static void infer__i8mm_arrange_codes(infer__span_form form, float *tile) {
 INFER__V8 void infer__i8mm_step(infer__code_range range, infer__v8_ints sums[][2], const float *tile,
                                 const infer__input_span *const *inputs, size_t at) {
     (void)range;
-    INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 4) {
-        const int8x16_t pair =
-            vcombine_s8(vld1_s8(inputs[j / 2 * 2]->codes + at), vld1_s8(inputs[j / 2 * 2 + 1]->codes + at));
-        INFER__MULTIPLY_SQUARE(sums[j][i / 2].half[i % 2], pair,
-                               infer__load_16_bytes(tile + j % 2 * INFER__TILE_ROWS + 4 * i));
-    }
+    INFER__EACH (j, INFER__TILE_INPUTS)
+        INFER__EACH (i, 4) {
+            const int8x16_t pair =
+                vcombine_s8(vld1_s8(inputs[j / 2 * 2]->codes + at), vld1_s8(inputs[j / 2 * 2 + 1]->codes + at));
+            INFER__MULTIPLY_SQUARE(sums[j][i / 2].half[i % 2], pair,
+                                   infer__load_16_bytes(tile + j % 2 * INFER__TILE_ROWS + 4 * i));
+        }
 }
 
 INFER__V8 infer__v8_ints infer__i8mm_settle(infer__code_range range, infer__v8_ints sums[][2], size_t input,
                                             size_t vector) {
     infer__v8_ints result;
     (void)range;
-    INFER__EACH(h, 2) {
+    INFER__EACH (h, 2) {
         const uint64x2_t first = vreinterpretq_u64_u32(sums[input / 2 * 2][vector].half[h]);
         const uint64x2_t second = vreinterpretq_u64_u32(sums[input / 2 * 2 + 1][vector].half[h]);
         result.half[h] = vreinterpretq_u32_u64(input % 2 ? vzip2q_u64(first, second) : vzip1q_u64(first, second));

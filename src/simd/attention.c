@@ -63,22 +63,22 @@ static uint32_t infer__reach(const infer__query *four, uint32_t start, uint32_t 
 static void infer__score(infer__attender *attender, infer__rows keys, uint32_t start, float *scores) {
     const infer__simd *simd = attender->simd;
     const size_t size = attender->key_size, stride = INFER__ROUND_UP(size, 32) + 16;
-    const int are_few = attender->count <= INFER__FEW_QUERIES && size % 16 == 0;
+    const int are_few = attender->count <= INFER__FEW_QUERIES && size % 8 == 0;
+    const infer__fetch nothing = {(uintptr_t)scores, 0};
     const float *inputs[INFER__TILE_INPUTS];
     if (!are_few || keys.type != INFER_TYPE_F16) {
-        simd->widen(keys, attender->rows, stride);
+        simd->arithmetic->widen(keys, attender->rows, stride);
         keys = infer__float_rows(attender->rows, stride, keys.count, size);
     }
     if (are_few) {
         for (size_t i = 0; i < attender->count; i += 2) {
             for (size_t j = 0; j < 2; j++) inputs[j] = attender->vectors + (i + j) * size;
-            simd->dot_floats(keys, inputs, (uint32_t)INFER__MIN(attender->count - i, 2),
-                             scores + i * INFER__PAGE_TOKENS, INFER__PAGE_TOKENS);
+            simd->arithmetic->dot_short_rows(keys, inputs, 2, scores + i * INFER__PAGE_TOKENS, INFER__PAGE_TOKENS);
         }
         return;
     }
     memset(attender->rows + keys.count * stride, 0, (INFER__TILE_ROWS - keys.count) * stride * sizeof(float));
-    simd->interleave(attender->rows, stride, size, attender->tile);
+    simd->arithmetic->interleave(attender->rows, stride, size, attender->tile);
     for (size_t i = 0; i < attender->count;
          i += INFER__TILE_INPUTS, scores += (size_t)INFER__TILE_INPUTS * INFER__PAGE_TOKENS) {
         if (!infer__reach(attender->queries + i, start, keys.count)) continue;
@@ -87,7 +87,7 @@ static void infer__score(infer__attender *attender, infer__rows keys, uint32_t s
             memset(scores + j * INFER__PAGE_TOKENS, 0, INFER__TILE_ROWS * sizeof *scores);
         }
         simd->multiply_floats(infer__float_rows(attender->tile, INFER__TILE_ROWS, size, INFER__TILE_ROWS), inputs,
-                              scores, INFER__PAGE_TOKENS);
+                              scores, INFER__PAGE_TOKENS, nothing);
     }
 }
 
@@ -119,19 +119,20 @@ static void infer__weigh(infer__attender *attender, size_t index, uint32_t start
 }
 
 /* Adds 32 of the values' columns, weighed, to the sums. */
-static void infer__mix(infer__attender *attender, infer__rows values, uint32_t start, float *sums) {
+static void infer__mix(infer__attender *attender, infer__rows values, uint32_t start, float *sums, infer__fetch fetch) {
     const uint32_t count = values.count;
     if (attender->count > INFER__FEW_QUERIES || values.type != INFER_TYPE_F16 || values.width < INFER__TILE_ROWS) {
         if (values.width < INFER__TILE_ROWS)
             memset(attender->tile, 0, (size_t)count * INFER__TILE_ROWS * sizeof(float));
-        attender->simd->widen(values, attender->tile, INFER__TILE_ROWS);
+        attender->simd->arithmetic->widen(values, attender->tile, INFER__TILE_ROWS);
         values = infer__float_rows(attender->tile, INFER__TILE_ROWS, count, INFER__TILE_ROWS);
     }
     for (size_t i = 0; i < attender->count; i += INFER__TILE_INPUTS) {
         const float *weights[INFER__TILE_INPUTS];
         for (size_t j = 0; j < INFER__TILE_INPUTS; j++) weights[j] = attender->scores + (i + j) * INFER__PAGE_TOKENS;
         values.count = infer__reach(attender->queries + i, start, count);
-        attender->simd->multiply_floats(values, weights, sums + i * attender->sum_stride, attender->sum_stride);
+        attender->simd->multiply_floats(values, weights, sums + i * attender->sum_stride, attender->sum_stride, fetch);
+        fetch.lines = 0;
     }
 }
 
@@ -145,10 +146,15 @@ static void infer__attend_cells(infer__attender *attender, infer__rows keys, inf
     }
     for (size_t i = 0; i < INFER__ROUND_UP(attender->count, INFER__TILE_INPUTS); i++)
         infer__weigh(attender, i, start, keys.count);
+    const size_t passes = INFER__DIVIDE_UP(attender->value_size, INFER__TILE_ROWS);
+    infer__fetch fetch = {(uintptr_t)values.data + values.ahead,
+                          INFER__DIVIDE_UP(keys.count * keys.stride, 64 * passes)};
     for (uint32_t at = 0; at < attender->value_size; at += INFER__TILE_ROWS) {
         infer__rows some = values;
         some.data += infer__cell_bytes(values.type, at);
         some.width = (uint32_t)INFER__MIN(attender->value_size - at, (size_t)INFER__TILE_ROWS);
-        infer__mix(attender, some, start, attender->sums + at);
+        some.ahead = 0;
+        infer__mix(attender, some, start, attender->sums + at, fetch);
+        fetch.at += 64 * fetch.lines;
     }
 }

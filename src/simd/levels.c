@@ -1,68 +1,72 @@
-/* Compiles the kernels for each level, and chooses one. The lesser and the greater level of a family share their text,
- * since no build has two families. */
+/* Compiles the kernels for each level, and chooses one. */
 
 #define INFER__FLOATS INFER__V(floats)
 #define INFER__LANES ((size_t)INFER__V(lanes))
-#define INFER__SQUARE INFER__MIN(INFER__LANES, 8) /* the side of what `transpose` turns */
+#define INFER__HELPER INFER__TARGET INFER__INLINE
+#define INFER__KERNEL INFER__TARGET static
 
-#define INFER__K(name) infer__plain_##name
 #define INFER__V(name) infer__v4_##name
 #define INFER__TARGET
-#define INFER__LEVEL_NAMES "cpu-portable", "CPU"
-#define INFER__ARITHMETIC infer__v4_arithmetic
 #include "simd/vectors.c"
-#include "simd/kernels.c"
+#include "simd/float_tiles.c"
+#undef INFER__V
+#undef INFER__TARGET
 
+/* The two levels of each family share their text, since no build has both families. INFER__RANGES gives the range that
+ * a level treats another as. With INFER__HAS_STARTS, sums of signed codes start from integers in the offsets' place. */
 #ifdef INFER__CODE_KERNELS
 
-/* INFER__RANGES gives the range that the level's kernel treats another as. With INFER__HAS_STARTS, the sums of
- * signed codes start from integers that are in the offsets' place. */
 #define INFER__V(name) infer__v8_##name
 #define INFER__TARGET INFER__V8_TARGET
 #ifdef INFER__X86
 #define INFER__K(name) infer__avx2_##name
-#define INFER__LEVEL_NAMES "cpu-avx2", "CPU with AVX2"
 #define INFER__RANGES(range) (range)
-#define INFER__ARRANGE infer__avx2_arrange_codes
 #define INFER__HAS_STARTS
 #else
 #define INFER__K(name) infer__dotprod_##name
-#define INFER__LEVEL_NAMES "cpu-dotprod", "CPU with NEON dot products"
 #define INFER__RANGES(range) ((range) == INFER__CODES_SIGNED ? INFER__CODES_SIGNED : INFER__CODES_TO_63)
-#define INFER__ARRANGE NULL
 #endif
-#define INFER__ARITHMETIC infer__v8_arithmetic
 #include "simd/vectors.c"
-#include "simd/kernels.c"
+#include "simd/float_tiles.c"
+#include "simd/code_tiles.c"
+#undef INFER__K
+#undef INFER__HAS_STARTS
 
 #ifdef INFER__X86
-#define INFER__K(name) infer__avx512_##name
+#undef INFER__V
+#undef INFER__TARGET
+#undef INFER__RANGES
 #define INFER__V(name) infer__v16_##name
 #define INFER__TARGET INFER__V16_TARGET
-#define INFER__LEVEL_NAMES "cpu-avx512", "CPU with AVX-512 VNNI"
+#define INFER__K(name) infer__avx512_##name
 #define INFER__RANGES(range) INFER__CODES_TO_63
+#include "simd/float_tiles.c"
 #else
 #define INFER__K(name) infer__i8mm_##name
-#define INFER__V(name) infer__v8_##name
-#define INFER__TARGET
-#define INFER__LEVEL_NAMES "cpu-i8mm", "CPU with NEON i8mm"
-#define INFER__RANGES(range) ((range) == INFER__CODES_SIGNED ? INFER__CODES_SIGNED : INFER__CODES_TO_63)
 #endif
-#define INFER__ARRANGE INFER__K(arrange_codes)
-#define INFER__ARITHMETIC infer__v8_arithmetic
-#include "simd/kernels.c"
+#include "simd/code_tiles.c"
 
+#else
+#define infer__simd_support() 0
 #endif
 
 /* The levels that this processor has, from the least at 0. NULL past the last. */
 static const infer__simd *infer__simd_level(uint32_t index) {
-    if (index == 0) return &infer__plain_level;
+    static const infer__simd levels[] = {
+        {"cpu-portable", "CPU", &infer__v4_arithmetic, infer__v4_multiply_floats, NULL, NULL},
 #if defined(INFER__X86)
-    if (index <= infer__simd_support()) return index == 1 ? &infer__avx2_level : &infer__avx512_level;
+        {"cpu-avx2", "CPU with AVX2", &infer__v8_arithmetic, infer__v8_multiply_floats, infer__avx2_multiply_codes,
+         infer__avx2_arrange_codes},
+        {"cpu-avx512", "CPU with AVX-512 VNNI", &infer__v8_arithmetic, infer__v16_multiply_floats,
+         infer__avx512_multiply_codes, infer__avx512_arrange_codes},
 #elif defined(INFER__ARM)
-    if (index <= infer__simd_support()) return index == 1 ? &infer__dotprod_level : &infer__i8mm_level;
+        {"cpu-dotprod", "CPU with NEON dot products", &infer__v8_arithmetic, infer__v8_multiply_floats,
+         infer__dotprod_multiply_codes, NULL},
+        {"cpu-i8mm", "CPU with NEON i8mm", &infer__v8_arithmetic, infer__v8_multiply_floats, infer__i8mm_multiply_codes,
+         infer__i8mm_arrange_codes},
 #endif
-    return NULL;
+    };
+    return index <= infer__simd_support() ? &levels[index] : NULL;
 }
 
 /* "cpu" is the best level. NULL if the processor has none of that name. */

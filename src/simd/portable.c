@@ -21,11 +21,11 @@ INFER__INLINE infer__v4_floats infer__v4_load(const void *from) {
 #endif
 
 /* Defines an operation by what it gives in lane i. */
-#define INFER__BY_LANE(name, parameters, value)                                                                        \
-    INFER__INLINE infer__v4_floats infer__v4_##name parameters {                                                       \
-        float lanes[infer__v4_lanes];                                                                                  \
-        for (size_t i = 0; i < infer__v4_lanes; i++) lanes[i] = (value);                                               \
-        return infer__v4_load(lanes);                                                                                  \
+#define INFER__BY_LANE(name, parameters, value) \
+    INFER__INLINE infer__v4_floats infer__v4_##name parameters { \
+        float lanes[infer__v4_lanes]; \
+        for (size_t i = 0; i < infer__v4_lanes; i++) lanes[i] = (value); \
+        return infer__v4_load(lanes); \
     }
 
 /* clang-format off */
@@ -60,23 +60,23 @@ INFER__INLINE void infer__v4_store_f16(uint8_t *to, infer__v4_floats a) {
 
 INFER__INLINE float infer__v4_sum(infer__v4_floats a) {
     float sum = 0;
-    INFER__EACH(i, infer__v4_lanes) sum += INFER__LANE(a, i);
+    INFER__EACH (i, infer__v4_lanes) sum += INFER__LANE(a, i);
     return sum;
 }
 
 INFER__INLINE float infer__v4_greatest(infer__v4_floats a) {
     float greatest = INFER__LANE(a, 0);
-    INFER__EACH(i, infer__v4_lanes) greatest = INFER__MAX(greatest, INFER__LANE(a, i));
+    INFER__EACH (i, infer__v4_lanes) greatest = INFER__MAX(greatest, INFER__LANE(a, i));
     return greatest;
 }
 
 INFER__INLINE void infer__v4_sum_four(const infer__v4_floats *vectors, float *sums) {
-    INFER__EACH(i, 4) sums[i] = infer__v4_sum(vectors[i]);
+    INFER__EACH (i, 4) sums[i] = infer__v4_sum(vectors[i]);
 }
 
 /* Turns a square of as many words as there are lanes. The words need not be floats. */
 INFER__INLINE void infer__v4_transpose(const float *from, size_t from_stride, float *to, size_t to_stride) {
-    INFER__EACH(i, infer__v4_lanes) {
-        INFER__EACH(k, infer__v4_lanes) memcpy(to + i * to_stride + k, from + k * from_stride + i, sizeof *to);
+    INFER__EACH (i, infer__v4_lanes) {
+        INFER__EACH (k, infer__v4_lanes) memcpy(to + i * to_stride + k, from + k * from_stride + i, sizeof *to);
     }
 }

@@ -37,33 +37,89 @@ static size_t infer__bytes_before(const infer__type *type, size_t weights) {
     return weights / type->block_weights * type->block_bytes;
 }
 
+/* Shares out the fetching of the 32 rows that follow a tile's, which are most likely this thread's next. */
+typedef struct infer__read_ahead {
+    infer__fetch fetch;
+    size_t lines_a_call;
+    uintptr_t end; /* of what is due so far */
+} infer__read_ahead;
+
+static infer__read_ahead infer__plan_read_ahead(infer__rows rows, size_t span, size_t input_count) {
+    const size_t span_bytes = rows.count * infer__bytes_before(infer__type_info(rows.type), span);
+    const size_t lines = INFER__DIVIDE_UP(span_bytes, 64 * INFER__DIVIDE_UP(input_count, INFER__TILE_INPUTS));
+    const uintptr_t next = (uintptr_t)rows.data + rows.count * rows.stride;
+    const infer__read_ahead ahead = {{next, 0}, INFER__ROUND_UP(lines, 16), next};
+    return ahead;
+}
+
+static infer__fetch infer__next_fetch(infer__read_ahead *ahead) {
+    ahead->fetch.at += 64 * ahead->fetch.lines;
+    ahead->fetch.lines = ahead->fetch.at < ahead->end ? ahead->lines_a_call : 0;
+    return ahead->fetch;
+}
+
+static infer__rows infer__columns(infer__rows rows, size_t first, size_t most) {
+    rows.data += infer__bytes_before(infer__type_info(rows.type), first);
+    rows.width = (uint32_t)INFER__MIN(most, rows.width - first);
+    return rows;
+}
+
+static void infer__four_inputs(const infer__inputs *inputs, size_t first, size_t at, const float **four) {
+    for (size_t j = 0; j < INFER__TILE_INPUTS; j++)
+        four[j] = inputs->values + infer__input_index(inputs, first + j) * inputs->stride + at;
+}
+
+/* Two rows at a time, for up to four inputs: one from each of two lots, or from each half of one. Quantised rows become
+ * floats first. */
+static void infer__dot_floats(const infer__arithmetic *arithmetic, const infer__rows *lots, size_t lot_count,
+                              const infer__inputs *inputs, float *sums, size_t lot_stride, infer__product_room *room) {
+    infer__rows rows = lots[0];
+    const int has_blocks = infer__type_info(rows.type)->block_weights > 1;
+    const size_t piece = has_blocks ? 8 * (size_t)INFER__SPAN : rows.width, half = lot_count == 2 ? 0 : rows.count / 2;
+    const uint8_t *other_data = lots[lot_count - 1].data + half * rows.stride;
+    const float *four[INFER__TILE_INPUTS];
+    if (lot_count == 1) lot_stride = half;
+    rows.ahead = INFER__READ_AHEAD;
+    for (size_t row = 0; row < rows.count - half; row++) {
+        for (size_t at = 0; at < rows.width; at += piece) {
+            infer__rows part = infer__columns(rows, at, piece),
+                        shape = has_blocks ? infer__float_rows(NULL, 0, 0, part.width) : part;
+            const size_t offset = (size_t)(part.data - rows.data) + row * rows.stride;
+            const uint8_t *two[2] = {rows.data + offset, other_data + offset};
+            float results[2 * INFER__TILE_INPUTS];
+            for (size_t i = 0; has_blocks && i < 2; i++) {
+                part.data = two[i];
+                part.count = 1;
+                arithmetic->widen(part, room->rows + i * piece, 0);
+                two[i] = (const uint8_t *)(room->rows + i * piece);
+            }
+            infer__four_inputs(inputs, 0, at, four);
+            arithmetic->dot_two_rows(shape, two, four, inputs->count, results);
+            for (size_t i = 0; i < (size_t)2 * inputs->count; i++) {
+                float *sum = sums + i % 2 * lot_stride + i / 2 * INFER__TILE_ROWS + row;
+                if (lot_count == 1 && row == half && i % 2 == 0) continue; /* an odd count's middle row comes twice */
+                *sum = at ? *sum + results[i] : results[i];
+            }
+        }
+    }
+}
+
 static void infer__multiply_as_floats(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                       float *sums, infer__product_room *room) {
-    const infer__type *type = infer__type_info(rows.type);
-    const size_t span = INFER__MAX((size_t)INFER__FLOAT_SPAN, type->block_weights), stride = span + 16;
+    const size_t span = INFER__MAX((size_t)INFER__FLOAT_SPAN, infer__type_info(rows.type)->block_weights),
+                 stride = span + 16;
+    infer__read_ahead ahead = infer__plan_read_ahead(rows, span, inputs->count);
     const float *four[INFER__TILE_INPUTS];
-    if (!type->unpack && inputs->count <= INFER__FEW_INPUTS && rows.width % 16 == 0) {
-        for (size_t j = 0; j < inputs->count; j++)
-            four[j] = inputs->values + infer__input_index(inputs, j) * inputs->stride;
-        rows.ahead = INFER__MAX(4 * rows.stride, (size_t)INFER__READ_AHEAD);
-        simd->dot_floats(rows, four, inputs->count, sums, INFER__TILE_ROWS);
-        return;
-    }
-    memset(sums, 0, INFER__ROUND_UP((size_t)inputs->count, INFER__TILE_INPUTS) * INFER__TILE_ROWS * sizeof *sums);
     for (size_t at = 0; at < rows.width; at += span) {
-        infer__rows part = rows;
-        part.data += infer__bytes_before(type, at);
-        part.width = (uint32_t)INFER__MIN(span, rows.width - at);
-        part.ahead = infer__bytes_before(type, span);
-        if (!type->unpack) simd->widen(part, room->rows, stride);
-        for (size_t i = 0; type->unpack && i < rows.count; i++)
-            type->dequantize(part.data + i * rows.stride, room->rows + i * stride, part.width);
-        simd->interleave(room->rows, stride, part.width, room->tile);
+        const infer__rows part = infer__columns(rows, at, span);
         const infer__rows tile = infer__float_rows(room->tile, INFER__TILE_ROWS, part.width, INFER__TILE_ROWS);
+        simd->arithmetic->widen(part, room->rows, stride);
+        simd->arithmetic->interleave(room->rows, stride, part.width, room->tile);
+        ahead.end += rows.count * infer__bytes_before(infer__type_info(rows.type), part.width);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
-            for (size_t j = 0; j < INFER__TILE_INPUTS; j++)
-                four[j] = inputs->values + infer__input_index(inputs, first + j) * inputs->stride + at;
-            simd->multiply_floats(tile, four, sums + first * INFER__TILE_ROWS, INFER__TILE_ROWS);
+            infer__four_inputs(inputs, first, at, four);
+            simd->multiply_floats(tile, four, sums + first * INFER__TILE_ROWS, INFER__TILE_ROWS,
+                                  infer__next_fetch(&ahead));
         }
     }
 }
@@ -91,8 +147,7 @@ static void infer__round_input(const infer__inputs *inputs, size_t index, size_t
 static infer__rows infer__whole_spans(infer__rows rows, size_t at, float *room) {
     const infer__type *type = infer__type_info(rows.type);
     const size_t span_bytes = infer__bytes_before(type, INFER__SPAN);
-    rows.data += infer__bytes_before(type, at);
-    rows.width = (uint32_t)INFER__MIN((size_t)INFER__SPAN, rows.width - at);
+    rows = infer__columns(rows, at, INFER__SPAN);
     if (rows.width == INFER__SPAN) return rows;
     uint8_t *copy = (uint8_t *)memset(room, 0, rows.count * span_bytes);
     const size_t used_bytes = infer__bytes_before(type, rows.width);
@@ -110,8 +165,8 @@ static void infer__dot_last_rows(const infer__span_kernels *kernels, infer__rows
     const infer__walk tail = {infer__whole_spans(rows, whole, room->tile), tails, NULL, NULL};
     infer__walk rest = {rows, sums, NULL, NULL};
     rest.rows.width = whole;
-    kernels->dot(kernels, rest, input, input_stride);
-    kernels->dot(kernels, tail, input + whole / INFER__SPAN * input_stride, 0);
+    kernels->dot(rest, input, input_stride);
+    kernels->dot(tail, input + whole / INFER__SPAN * input_stride, 0);
     for (size_t i = 0; i < rows.count; i++) sums[i] += tails[i];
 }
 
@@ -126,7 +181,7 @@ static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__
         const infer__input_span *input = inputs->spans + infer__input_index(inputs, j);
         infer__walk walk = {rows[0], sums, lots == 2 ? rows[1].data : NULL, sums + lot_stride};
         walk.rows.count = count * (uint32_t)lots;
-        kernels->dot(kernels, walk, input, inputs->span_stride);
+        kernels->dot(walk, input, inputs->span_stride);
         for (size_t i = 0; last_count && i < lots; i++) {
             infer__rows last = rows[i];
             last.data += count * last.stride;
@@ -139,32 +194,27 @@ static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__
 static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                      float *sums, infer__product_room *room) {
     const infer__span_kernels *kernels = infer__span_kernels_for(rows.type);
-    const infer__type *type = infer__type_info(rows.type);
     const size_t words = INFER__SPAN / 4 + kernels->form.groups * (kernels->form.range == INFER__CODES_SIGNED ? 1 : 2);
-    const size_t calls = INFER__DIVIDE_UP((size_t)inputs->count, INFER__TILE_INPUTS);
-    const size_t lines_a_call =
-        INFER__ROUND_UP(INFER__DIVIDE_UP(rows.count * infer__bytes_before(type, INFER__SPAN), 64 * calls), 16);
-    const uintptr_t next_rows = (uintptr_t)rows.data + rows.count * rows.stride; /* most likely this thread's next */
-    infer__fetch fetch = {next_rows, 0};
+    infer__read_ahead ahead = infer__plan_read_ahead(rows, INFER__SPAN, inputs->count);
     const infer__input_span *spans = inputs->spans, *four[INFER__TILE_INPUTS];
-    memset(sums, 0, INFER__ROUND_UP((size_t)inputs->count, INFER__TILE_INPUTS) * INFER__TILE_ROWS * sizeof *sums);
     for (size_t at = 0; at < rows.width; at += INFER__SPAN, spans += inputs->span_stride) {
         const infer__rows part = infer__whole_spans(rows, at, room->tile);
         kernels->unpack(part, (infer__span *)(void *)room->rows);
-        simd->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
+        simd->arithmetic->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
         if (simd->arrange_codes) simd->arrange_codes(kernels->form, room->tile);
-        const uintptr_t fetch_end = next_rows + rows.count * infer__bytes_before(type, at + part.width);
+        ahead.end += rows.count * infer__bytes_before(infer__type_info(rows.type), part.width);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
             for (size_t j = 0; j < INFER__TILE_INPUTS; j++) four[j] = spans + infer__input_index(inputs, first + j);
-            fetch.lines = fetch.at < fetch_end ? lines_a_call : 0;
-            simd->multiply_codes(kernels->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS, fetch);
-            fetch.at += 64 * fetch.lines;
+            simd->multiply_codes(kernels->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS,
+                                 infer__next_fetch(&ahead));
         }
     }
 }
 
 #else
 #define infer__takes_spans(simd, type) 0
+#define infer__dot_codes(...) ((void)0)
+#define infer__multiply_as_codes infer__multiply_as_floats
 #define infer__round_input(inputs, index, width) ((void)(inputs))
 #endif
 
@@ -178,18 +228,20 @@ static size_t infer__sum_floats(size_t inputs) {
 static void infer__multiply(const infer__simd *simd, const infer__rows *rows, size_t lots, const infer__inputs *inputs,
                             float *sums, infer__product_room *room) {
     const size_t stride = infer__sum_floats(inputs->count);
-    for (size_t i = 0; i < lots; i++, sums += stride) {
-        if (!infer__takes_spans(simd, rows[i].type)) {
-            infer__multiply_as_floats(simd, rows[i], inputs, sums, room);
-#ifdef INFER__CODE_KERNELS
-        } else if (inputs->count > INFER__FEW_INPUTS) {
-            infer__multiply_as_codes(simd, rows[i], inputs, sums, room);
-        } else if (lots == 2 && rows[0].type == rows[1].type && rows[0].count == rows[1].count) {
-            infer__dot_codes(rows, 2, inputs, sums, stride, room);
-            return;
+    const size_t together = lots == 2 && rows[0].type == rows[1].type && rows[0].count == rows[1].count ? 2 : 1;
+    for (size_t i = 0; i < lots;) {
+        const int takes_spans = infer__takes_spans(simd, rows[i].type);
+        if (takes_spans && inputs->count <= INFER__FEW_INPUTS) {
+            infer__dot_codes(rows + i, together, inputs, sums + i * stride, stride, room);
+            i += together;
+        } else if (!takes_spans && inputs->count <= INFER__TILE_INPUTS && rows[i].width % 8 == 0) {
+            infer__dot_floats(simd->arithmetic, rows + i, together, inputs, sums + i * stride, stride, room);
+            i += together;
         } else {
-            infer__dot_codes(rows + i, 1, inputs, sums, 0, room);
-#endif
+            memset(sums + i * stride, 0, stride * sizeof *sums);
+            (takes_spans ? infer__multiply_as_codes : infer__multiply_as_floats)(simd, rows[i], inputs,
+                                                                                 sums + i * stride, room);
+            i++;
         }
     }
 }

@@ -3,8 +3,17 @@
 
 typedef infer__v8_ints infer__bytes;
 
-#define INFER__SPAN_READER(name)                                                                                       \
-    INFER__V8 void infer__read_##name(const uint8_t *blocks, infer__bytes codes[8], infer__v8_floats factors[4])
+/* A type that has `points` looks them up ahead of time. One that has `signs` gives magnitudes as its codes, and a mask
+ * of those that are negative. */
+#define INFER__SPAN_READER(name) \
+    INFER__V8 void infer__read_##name(const uint8_t *blocks, INFER__MAYBE_UNUSED const uint16_t *points, \
+                                      infer__bytes codes[8], INFER__MAYBE_UNUSED infer__bytes signs[8], \
+                                      infer__v8_floats factors[4])
+
+/* A vector cannot be loaded soon after it was stored in pieces, so what is found a piece at a time is found for many
+ * spans first. This is for one of them. */
+#define INFER__POINT_FINDER(name) \
+    INFER__V8_TARGET static void infer__find_##name(const uint8_t *blocks, uint16_t *points)
 
 INFER__V8 infer__bytes infer__splat_byte(int value) {
     return infer__v8_splat_int((uint32_t)(value & 255) * 0x01010101u);
@@ -58,60 +67,55 @@ INFER__V8 void infer__read_nibble_blocks(const uint8_t *blocks, infer__bytes *co
     factors[0] = infer__v8_gather_f16(blocks, size);
     factors[1] =
         has_offset ? infer__v8_gather_f16(blocks + 2, size) : infer__v8_times(factors[0], bits == 4 ? -8 : -16);
-    INFER__EACH(i, 8) {
+    INFER__EACH (i, 8) {
         const uint8_t *block = blocks + i * size;
         codes[i] = infer__nibbles(block + size - 16);
         if (bits == 5) codes[i] = infer__v8_or(codes[i], infer__take_bits(infer__word_to_masks(block + head), 4, 1, 4));
     }
 }
 
-INFER__SPAN_READER(q4_0) {
-    infer__read_nibble_blocks(blocks, codes, factors, 4, 0);
-}
+INFER__SPAN_READER(q4_0) { infer__read_nibble_blocks(blocks, codes, factors, 4, 0); }
 
-INFER__SPAN_READER(q4_1) {
-    infer__read_nibble_blocks(blocks, codes, factors, 4, 1);
-}
+INFER__SPAN_READER(q4_1) { infer__read_nibble_blocks(blocks, codes, factors, 4, 1); }
 
-INFER__SPAN_READER(q5_0) {
-    infer__read_nibble_blocks(blocks, codes, factors, 5, 0);
-}
+INFER__SPAN_READER(q5_0) { infer__read_nibble_blocks(blocks, codes, factors, 5, 0); }
 
-INFER__SPAN_READER(q5_1) {
-    infer__read_nibble_blocks(blocks, codes, factors, 5, 1);
-}
+INFER__SPAN_READER(q5_1) { infer__read_nibble_blocks(blocks, codes, factors, 5, 1); }
 
 INFER__SPAN_READER(q8_0) {
     factors[0] = infer__v8_gather_f16(blocks, 34);
-    INFER__EACH(i, 8) codes[i] = infer__v8_load_ints(blocks + 34 * i + 2);
+    INFER__EACH (i, 8) codes[i] = infer__v8_load_ints(blocks + 34 * i + 2);
 }
 
 INFER__SPAN_READER(iq4_nl) {
     factors[0] = infer__v8_gather_f16(blocks, 18);
-    INFER__EACH(i, 8) {
+    INFER__EACH (i, 8) {
         codes[i] = infer__v8_look_up(infer__v8_load_twice(infer__iq4_levels), infer__nibbles(blocks + 18 * i + 2));
     }
 }
 
+INFER__V8 infer__bytes infer__raised_fp4_levels(void) {
+    return infer__v8_add_bytes(infer__v8_load_twice(infer__fp4_levels), infer__splat_byte(12));
+}
+
 INFER__SPAN_READER(mxfp4) {
-    const infer__bytes levels = infer__v8_add_bytes(infer__v8_load_twice(infer__fp4_levels), infer__splat_byte(12));
     uint64_t pairs[4];
-    INFER__EACH(i, 4) pairs[i] = blocks[34 * i] | (uint64_t)blocks[34 * i + 17] << 32;
+    INFER__EACH (i, 4) pairs[i] = blocks[34 * i] | (uint64_t)blocks[34 * i + 17] << 32;
     const infer__bytes exponents = infer__v8_from_quarters(pairs[0], pairs[1], pairs[2], pairs[3]);
     factors[0] = infer__v8_times(infer__v8_to_exponent(infer__v8_from_bits(exponents)), 0.5f); /* 2^-128 becomes 0 */
     factors[1] = infer__v8_times(factors[0], -12);
-    INFER__EACH(i, 8) codes[i] = infer__v8_look_up(levels, infer__nibbles(blocks + 17 * i + 1));
+    INFER__EACH (i, 8) codes[i] = infer__v8_look_up(infer__raised_fp4_levels(), infer__nibbles(blocks + 17 * i + 1));
 }
 
 /* ---- Blocks of 256 ---- */
 
 INFER__SPAN_READER(q2_k) {
     const infer__v8_floats offset_unit = infer__v8_times(infer__v8_splat_f16(blocks + 82), -1);
-    INFER__EACH(i, 2) {
+    INFER__EACH (i, 2) {
         factors[i] = infer__v8_mul(infer__v8_load_u4(blocks + 8 * i, 0), infer__v8_splat_f16(blocks + 80));
         factors[2 + i] = infer__v8_mul(infer__v8_load_u4(blocks + 8 * i, 4), offset_unit);
     }
-    INFER__EACH(i, 8) codes[i] = infer__run_of_bits(blocks + 16, i, 2, 0);
+    INFER__EACH (i, 8) codes[i] = infer__run_of_bits(blocks + 16, i, 2, 0);
 }
 
 /* Lane i is byte `first[i]` of a table of 16, shifted right. */
@@ -132,21 +136,21 @@ INFER__V8 infer__bytes infer__shift_halves(infer__bytes a, uint64_t low, uint64_
 INFER__SPAN_READER(q3_k) {
     const infer__bytes low = infer__bytes_to_lanes(blocks + 94, 2, 6);
     const infer__bytes high = infer__v8_shift(infer__bytes_to_lanes(blocks + 94, 10, 10), -4);
-    INFER__EACH(i, 2) {
+    INFER__EACH (i, 2) {
         const infer__bytes scales =
             infer__v8_or(infer__take_bits(low, 4 * i, 4, 0), infer__shift_halves(high, 4 * i, 4 * i + 2, 48));
         factors[i] = infer__v8_mul(infer__v8_sub(infer__v8_to_floats(scales), infer__v8_splat(32)),
                                    infer__v8_splat_f16(blocks + 108));
         factors[2 + i] = infer__v8_times(factors[i], -4);
     }
-    INFER__EACH(i, 8)
-    codes[i] = infer__v8_or(infer__run_of_bits(blocks + 32, i, 2, 0), infer__run_of_bits(blocks, i, 1, 2));
+    INFER__EACH (i, 8)
+        codes[i] = infer__v8_or(infer__run_of_bits(blocks + 32, i, 2, 0), infer__run_of_bits(blocks, i, 1, 2));
 }
 
 /* The 6-bit scales and minimums of Q4_K and Q5_K, four at a time in the processor's plain registers. */
 INFER__V8 void infer__read_run_factors(const uint8_t *block, infer__v8_floats *factors) {
     const uint32_t last = infer__load_u32(block + 12);
-    INFER__EACH(i, 2) {
+    INFER__EACH (i, 2) {
         const uint32_t first = infer__load_u32(block + 4 + 4 * i);
         const uint64_t bytes =
             (first & 0x3f3f3f3f) | (uint64_t)((last >> 4 * i & 0x0f0f0f0f) | (first >> 2 & 0x30303030)) << 32;
@@ -157,21 +161,21 @@ INFER__V8 void infer__read_run_factors(const uint8_t *block, infer__v8_floats *f
 
 INFER__SPAN_READER(q4_k) {
     infer__read_run_factors(blocks, factors);
-    INFER__EACH(i, 8) codes[i] = infer__run_of_bits(blocks + 16, i, 4, 0);
+    INFER__EACH (i, 8) codes[i] = infer__run_of_bits(blocks + 16, i, 4, 0);
 }
 
 INFER__SPAN_READER(q5_k) {
     infer__read_run_factors(blocks, factors);
-    INFER__EACH(i, 8)
-    codes[i] = infer__v8_or(infer__run_of_bits(blocks + 48, i, 4, 0), infer__run_of_bits(blocks + 16, i, 1, 4));
+    INFER__EACH (i, 8)
+        codes[i] = infer__v8_or(infer__run_of_bits(blocks + 48, i, 4, 0), infer__run_of_bits(blocks + 16, i, 1, 4));
 }
 
 INFER__SPAN_READER(q6_k) {
-    INFER__EACH(i, 2) {
+    INFER__EACH (i, 2) {
         factors[i] = infer__v8_mul(infer__v8_load_i8(blocks + 192 + 8 * i), infer__v8_splat_f16(blocks + 208));
         factors[2 + i] = infer__v8_times(factors[i], -32);
     }
-    INFER__EACH(i, 8) {
+    INFER__EACH (i, 8) {
         const infer__bytes low =
             infer__take_bits(infer__v8_load_ints(blocks + i / 4 * 64 + i % 2 * 32), i / 2 % 2 * 4, 4, 0);
         codes[i] = infer__v8_or(low, infer__run_of_bits(blocks + 128, i, 2, 4));
@@ -183,7 +187,7 @@ INFER__SPAN_READER(iq4_xs) {
     const infer__v8_floats scales =
         infer__v8_to_floats(infer__v8_or(infer__fields(infer__load_u32(blocks + 4), 4), high));
     factors[0] = infer__v8_mul(infer__v8_sub(scales, infer__v8_splat(32)), infer__v8_splat_f16(blocks));
-    INFER__EACH(i, 8) {
+    INFER__EACH (i, 8) {
         codes[i] = infer__v8_look_up(infer__v8_load_twice(infer__iq4_levels), infer__nibbles(blocks + 8 + 16 * i));
     }
 }
@@ -191,7 +195,7 @@ INFER__SPAN_READER(iq4_xs) {
 INFER__SPAN_READER(tq2_0) {
     factors[0] = infer__v8_splat_f16(blocks + 64);
     factors[1] = infer__v8_times(factors[0], -1);
-    INFER__EACH(i, 8) codes[i] = infer__run_of_bits(blocks, i, 2, 0);
+    INFER__EACH (i, 8) codes[i] = infer__run_of_bits(blocks, i, 2, 0);
 }
 
 INFER__V8 infer__bytes infer__triple_where(infer__bytes bytes, infer__bytes mask) {
@@ -203,14 +207,14 @@ INFER__SPAN_READER(tq1_0) {
     const uint64_t ones = ~(uint64_t)0, tail = infer__load_u32(blocks + 48) * (uint64_t)0x100000001;
     const infer__bytes all = infer__splat_byte(-1), high = infer__v8_from_quarters(0, 0, ones, ones);
     codes[0] = infer__v8_load_ints(blocks);
-    INFER__EACH(i, 4) codes[i + 1] = infer__triple_where(codes[i], all);
+    INFER__EACH (i, 4) codes[i + 1] = infer__triple_where(codes[i], all);
     codes[5] = infer__triple_where(infer__v8_load_twice(blocks + 32), high);
-    INFER__EACH(i, 2) codes[6 + i] = infer__triple_where(infer__triple_where(codes[5 + i], all), all);
+    INFER__EACH (i, 2) codes[6 + i] = infer__triple_where(infer__triple_where(codes[5 + i], all), all);
     infer__bytes last = infer__triple_where(infer__v8_from_quarters(0, 0, tail, tail),
                                             infer__v8_from_quarters(0, 0, ones << 32, ones << 32));
-    INFER__EACH(i, 2) last = infer__triple_where(last, infer__v8_from_quarters(0, 0, 0, ones));
+    INFER__EACH (i, 2) last = infer__triple_where(last, infer__v8_from_quarters(0, 0, 0, ones));
     codes[7] = infer__v8_or(infer__v8_and(codes[7], infer__v8_xor(high, all)), last);
-    INFER__EACH(i, 8) {
+    INFER__EACH (i, 8) {
         const infer__bytes centred = infer__v8_xor(codes[i], infer__splat_byte(0x80));
         const infer__bytes is_one = infer__v8_greater_bytes(centred, infer__splat_byte(85 - 128));
         const infer__bytes is_two = infer__v8_greater_bytes(centred, infer__splat_byte(170 - 128));
@@ -226,22 +230,28 @@ INFER__SPAN_READER(q1_0) {
     const uint64_t halves[2] = {first, second};
     factors[1] = infer__v8_times(infer__v8_load_f16((const uint8_t *)halves), -1);
     factors[0] = infer__v8_times(factors[1], -2);
-    INFER__EACH(i, 8) codes[i] = infer__take_bits(infer__word_to_masks(blocks + i / 4 * 18 + 2 + i % 4 * 4), 0, 1, 0);
+    INFER__EACH (i, 8) codes[i] = infer__take_bits(infer__word_to_masks(blocks + i / 4 * 18 + 2 + i % 4 * 4), 0, 1, 0);
+}
+
+/* Its scales, as halves. */
+INFER__POINT_FINDER(nvfp4) {
+    INFER__EACH (i, 16) {
+        const uint8_t bits = blocks[i / 4 * 36 + i % 4];
+        points[i] = (uint16_t)(bits == 0x7f ? 0 : (bits & 0x7f) << 7);
+    }
 }
 
 INFER__SPAN_READER(nvfp4) {
     const uint64_t low = 0x0706050403020100, high = 0x0f0e0d0c0b0a0908;
-    uint16_t halves[16];
-    for (size_t i = 0; i < 16; i++) {
-        const uint8_t bits = blocks[i / 4 * 36 + i % 4];
-        halves[i] = (uint16_t)(bits == 0x7f ? 0 : (bits & 0x7f) << 7);
-    }
-    INFER__EACH(i, 8) {
+    INFER__EACH (i, 8) {
         const infer__bytes twice = infer__v8_look_up(infer__v8_load_twice(blocks + i / 2 * 36 + 4 + i % 2 * 16),
                                                      infer__v8_from_quarters(low, low, high, high));
         const infer__bytes shifted =
             infer__v8_shift_each(twice, infer__v8_from_quarters(0, 0x400000004, 0, 0x400000004));
-        codes[i] = infer__v8_look_up(infer__v8_load_twice(infer__fp4_levels), infer__take_bits(shifted, 0, 4, 0));
+        codes[i] = infer__v8_look_up(infer__raised_fp4_levels(), infer__take_bits(shifted, 0, 4, 0));
     }
-    INFER__EACH(i, 2) factors[i] = infer__v8_times(infer__v8_load_f16((const uint8_t *)(halves + 8 * i)), 128);
+    INFER__EACH (i, 2) {
+        factors[i] = infer__v8_times(infer__v8_load_f16((const uint8_t *)(points + 8 * i)), 128);
+        factors[2 + i] = infer__v8_times(factors[i], -12);
+    }
 }

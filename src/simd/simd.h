@@ -106,22 +106,26 @@ typedef struct infer__arithmetic {
     void (*to_halves)(void *to, const float *from, size_t count); /* saturates */
     /* matrix = matrix * decay + column * row' */
     void (*add_outer)(float *matrix, float decay, const float *column, size_t height, const float *row, size_t width);
+    /* Writes whole blocks. */
+    void (*widen)(infer__rows rows, float *to, size_t to_stride);
+    /* Makes a tile of `words` words from each of 32 rows, reading and writing up to the next multiple of 8. */
+    void (*interleave)(const float *rows, size_t stride, size_t words, float *tile);
+    /* These two take rows of F32, F16 or BF16 that are a multiple of 8 wide. The first writes sums[j * sum_stride + i]
+     * = rows[i] . inputs[j] up to the next multiple of four rows, for two inputs or, with F32, one. The second writes
+     * sums[2 * j + i] of eight, for one input or four. */
+    void (*dot_short_rows)(infer__rows rows, const float *const *inputs, uint32_t input_count, float *sums,
+                           size_t sum_stride);
+    void (*dot_two_rows)(infer__rows shape, const uint8_t *const *rows, const float *const *inputs,
+                         uint32_t input_count, float *sums);
 } infer__arithmetic;
 
 /* A tile is 32 rows turned on their side: word i of row r is at [i * INFER__TILE_ROWS + r]. Sums have that form too. */
 typedef struct infer__simd {
     const char *id, *name;
     const infer__arithmetic *arithmetic;
-    /* Floats from F32, F16, BF16, Q8_0 or Q4_0. Writes whole blocks. */
-    void (*widen)(infer__rows rows, float *to, size_t to_stride);
-    /* Makes a tile of `words` words from each of 32 rows, reading and writing up to the next multiple of 8. */
-    void (*interleave)(const float *rows, size_t stride, size_t words, float *tile);
-    /* sums[j * sum_stride + i] = rows[i] . inputs[j], for one input or two. The rows are F32, F16 or BF16, and a
-     * multiple of 16 wide. Writes up to the next multiple of four rows. */
-    void (*dot_floats)(infer__rows rows, const float *const *inputs, uint32_t input_count, float *sums,
-                       size_t sum_stride);
     /* sums[j * sum_stride + i] += the sum over k of inputs[j][k] * tile[k][i], for four inputs; F32 or F16. */
-    void (*multiply_floats)(infer__rows tile, const float *const *inputs, float *sums, size_t sum_stride);
+    void (*multiply_floats)(infer__rows tile, const float *const *inputs, float *sums, size_t sum_stride,
+                            infer__fetch fetch);
     /* The same for a tile of spans, which `arrange_codes` has seen. NULL if the level multiplies only floats. */
     void (*multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
                            const infer__input_span *const *inputs, float *sums, infer__fetch fetch);
@@ -134,5 +138,5 @@ static const float *infer__pad(float *to, size_t size, const float *from, size_t
 }
 
 INFER__INLINE void infer__prefetch(const void *start, uintptr_t ahead, size_t bytes) {
-    INFER__EACH(line, INFER__DIVIDE_UP(bytes, 64)) INFER__PREFETCH((uintptr_t)start + ahead + 64 * line);
+    INFER__EACH (line, INFER__DIVIDE_UP(bytes, 64)) INFER__PREFETCH((uintptr_t)start + ahead + 64 * line);
 }

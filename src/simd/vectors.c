@@ -1,26 +1,26 @@
 /* Arithmetic on runs of floats, of any length. levels.c includes this for the portable layer and for v8. */
 
-INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(load_some)(const float *from, size_t count, float rest) {
+INFER__HELPER INFER__FLOATS INFER__V(load_some)(const float *from, size_t count, float rest) {
     float padded[INFER__LANES];
     return INFER__V(load)(count >= INFER__LANES ? from : infer__pad(padded, INFER__LANES, from, count, rest));
 }
 
-INFER__TARGET INFER__INLINE void INFER__V(store_some)(float *to, size_t count, INFER__FLOATS values) {
+INFER__HELPER void INFER__V(store_some)(float *to, size_t count, INFER__FLOATS values) {
     float padded[INFER__LANES];
     INFER__V(store)(count >= INFER__LANES ? to : padded, values);
     if (count < INFER__LANES) infer__pad(to, count, padded, count, 0);
 }
 
-INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(within)(INFER__FLOATS x, float limit) {
+INFER__HELPER INFER__FLOATS INFER__V(within)(INFER__FLOATS x, float limit) {
     return INFER__V(lesser)(INFER__V(splat)(limit), INFER__V(greater)(INFER__V(splat)(-limit), x));
 }
 
-INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(line)(INFER__FLOATS x, float slope, float offset) {
+INFER__HELPER INFER__FLOATS INFER__V(line)(INFER__FLOATS x, float slope, float offset) {
     return INFER__V(fma)(x, INFER__V(splat)(slope), INFER__V(splat)(offset));
 }
 
 /* 2^n times a series in what is left of x. From -88 down it is exactly 0. The relative error is below 4e-7. */
-INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(exp)(INFER__FLOATS x) {
+INFER__HELPER INFER__FLOATS INFER__V(exp)(INFER__FLOATS x) {
     static const float series[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1, 1};
     const float rounder = 12582912 + 127; /* adding it leaves n + 127 in the low bits */
     x = INFER__V(within)(x, 88);
@@ -28,25 +28,25 @@ INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(exp)(INFER__FLOATS x) {
     const INFER__FLOATS n = INFER__V(exponent_of)(power);
     x = INFER__V(fma)(n, INFER__V(splat)(2.12194440e-4f), INFER__V(fma)(n, INFER__V(splat)(-0.693359375f), x));
     INFER__FLOATS sum = INFER__V(splat)(1.0f / 720);
-    INFER__EACH(i, 6) sum = INFER__V(fma)(sum, x, INFER__V(splat)(series[i]));
+    INFER__EACH (i, 6) sum = INFER__V(fma)(sum, x, INFER__V(splat)(series[i]));
     return INFER__V(mul)(sum, power);
 }
 
-INFER__TARGET static float INFER__V(dot_product)(const float *a, const float *b, size_t count) {
+INFER__KERNEL float INFER__V(dot_product)(const float *a, const float *b, size_t count) {
     INFER__FLOATS sums[2] = {INFER__V(splat)(0), INFER__V(splat)(0)};
     size_t at = 0;
     for (; at + 2 * INFER__LANES <= count; at += 2 * INFER__LANES) {
-        INFER__EACH(i, 2)
-        sums[i] = INFER__V(fma)(INFER__V(load)(a + at + i * INFER__LANES), INFER__V(load)(b + at + i * INFER__LANES),
-                                sums[i]);
+        INFER__EACH (i, 2)
+            sums[i] = INFER__V(fma)(INFER__V(load)(a + at + i * INFER__LANES),
+                                    INFER__V(load)(b + at + i * INFER__LANES), sums[i]);
     }
     float sum = INFER__V(sum)(INFER__V(add)(sums[0], sums[1]));
     for (; at < count; at++) sum += a[at] * b[at];
     return sum;
 }
 
-INFER__TARGET static void INFER__V(combine)(float *to, const float *from, float factor, const float *times,
-                                            const float *plus, size_t count) {
+INFER__KERNEL void INFER__V(combine)(float *to, const float *from, float factor, const float *times, const float *plus,
+                                     size_t count) {
     size_t at = 0;
     for (; at + INFER__LANES <= count; at += INFER__LANES) {
         INFER__FLOATS values = INFER__V(mul)(INFER__V(load)(from + at), INFER__V(splat)(factor));
@@ -56,7 +56,7 @@ INFER__TARGET static void INFER__V(combine)(float *to, const float *from, float 
     for (; at < count; at++) to[at] = from[at] * factor * (times ? times[at] : 1) + (plus ? plus[at] : 0);
 }
 
-INFER__TARGET static float INFER__V(find_greatest)(const float *values, size_t count) {
+INFER__KERNEL float INFER__V(find_greatest)(const float *values, size_t count) {
     INFER__FLOATS greatest = INFER__V(splat)(-FLT_MAX);
     for (size_t at = 0; at < count; at += INFER__LANES) {
         greatest = INFER__V(greater)(INFER__V(load_some)(values + at, count - at, -FLT_MAX), greatest);
@@ -64,7 +64,7 @@ INFER__TARGET static float INFER__V(find_greatest)(const float *values, size_t c
     return INFER__V(greatest)(greatest);
 }
 
-INFER__TARGET static float INFER__V(exponentiate)(float *values, size_t count, float greatest) {
+INFER__KERNEL float INFER__V(exponentiate)(float *values, size_t count, float greatest) {
     INFER__FLOATS total = INFER__V(splat)(0);
     for (size_t at = 0; at < count; at += INFER__LANES) {
         const INFER__FLOATS scores = INFER__V(load_some)(values + at, count - at, greatest - fabsf(greatest) - 100);
@@ -76,19 +76,19 @@ INFER__TARGET static float INFER__V(exponentiate)(float *values, size_t count, f
 }
 
 /* Abramowitz and Stegun's 7.1.26 gives the normal distribution's tail to 1e-7. */
-INFER__TARGET INFER__INLINE INFER__FLOATS INFER__V(gelu)(INFER__FLOATS x) {
+INFER__HELPER INFER__FLOATS INFER__V(gelu)(INFER__FLOATS x) {
     static const float series[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0};
     const INFER__FLOATS size = INFER__V(greater)(INFER__V(line)(x, -1, 0), x), half = INFER__V(line)(size, -0.5f, 0);
     const INFER__FLOATS t = INFER__V(div)(INFER__V(splat)(1), INFER__V(line)(size, 0.23164189f, 1));
     INFER__FLOATS tail = INFER__V(splat)(1.061405429f);
-    INFER__EACH(i, 5) tail = INFER__V(fma)(tail, t, INFER__V(splat)(series[i]));
+    INFER__EACH (i, 5) tail = INFER__V(fma)(tail, t, INFER__V(splat)(series[i]));
     tail = INFER__V(mul)(tail, INFER__V(exp)(INFER__V(mul)(half, size)));
     return INFER__V(fma)(half, tail, INFER__V(greater)(INFER__V(splat)(0), x));
 }
 
 /* Most activations are top / (1 + exp(power)) + rest. */
-INFER__TARGET static void INFER__V(activate)(infer__activation kind, float limit, float *values, const float *gated,
-                                             size_t count) {
+INFER__KERNEL void INFER__V(activate)(infer__activation kind, float limit, float *values, const float *gated,
+                                      size_t count) {
     const float slope = kind == INFER__ACTIVATION_TANH           ? -2 / limit
                         : kind == INFER__ACTIVATION_CLAMPED_SILU ? -1.702f
                                                                  : -1;
@@ -116,7 +116,7 @@ INFER__TARGET static void INFER__V(activate)(infer__activation kind, float limit
     }
 }
 
-INFER__TARGET static void INFER__V(to_halves)(void *to, const float *from, size_t count) {
+INFER__KERNEL void INFER__V(to_halves)(void *to, const float *from, size_t count) {
     size_t at = 0;
     for (; at + INFER__LANES <= count; at += INFER__LANES) {
         INFER__V(store_f16)((uint8_t *)to + 2 * at, INFER__V(within)(INFER__V(load)(from + at), 65504));
@@ -124,8 +124,8 @@ INFER__TARGET static void INFER__V(to_halves)(void *to, const float *from, size_
     for (; at < count; at++) infer__store_half((uint8_t *)to + 2 * at, from[at]);
 }
 
-INFER__TARGET static void INFER__V(add_outer)(float *matrix, float decay, const float *column, size_t height,
-                                              const float *row, size_t width) {
+INFER__KERNEL void INFER__V(add_outer)(float *matrix, float decay, const float *column, size_t height, const float *row,
+                                       size_t width) {
     for (size_t i = 0; i < height; i++, matrix += width) {
         const INFER__FLOATS factor = INFER__V(splat)(column[i]);
         size_t at = 0;
@@ -137,6 +137,98 @@ INFER__TARGET static void INFER__V(add_outer)(float *matrix, float decay, const 
     }
 }
 
+/* ---- Rows of weights or cells ---- */
+
+/* The vector that starts at value `at` of a row. */
+INFER__HELPER INFER__FLOATS INFER__V(read)(infer_type type, const uint8_t *row, size_t at) {
+    if (type == INFER_TYPE_F16) return INFER__V(load_f16)(row + 2 * at);
+    return type == INFER_TYPE_F32 ? INFER__V(load)(row + 4 * at) : INFER__V(load_bf16)(row + 2 * at);
+}
+
+INFER__HELPER void INFER__V(widen_block)(infer_type type, const uint8_t *block, float *to) {
+    const INFER__FLOATS scale = INFER__V(splat_f16)(block), centre = INFER__V(splat)(8);
+    for (size_t i = 0; i < 32; i += INFER__LANES) {
+        const INFER__FLOATS codes = type == INFER_TYPE_Q8_0
+                                        ? INFER__V(load_i8)(block + 2 + i)
+                                        : INFER__V(sub)(INFER__V(load_u4)(block + 2 + i % 16, i < 16 ? 0 : 4), centre);
+        INFER__V(store)(to + i, INFER__V(mul)(codes, scale));
+    }
+}
+
+INFER__KERNEL void INFER__V(widen)(infer__rows rows, float *to, size_t to_stride) {
+    const infer__type *type = infer__type_info(rows.type);
+    const size_t blocks = INFER__DIVIDE_UP(rows.width, type->block_weights), whole = rows.width / 32 * (size_t)32;
+    for (size_t row = 0; row < rows.count; row++, rows.data += rows.stride, to += to_stride) {
+        for (size_t i = 0; rows.ahead && i < blocks * type->block_bytes; i += 64)
+            infer__prefetch(rows.data + i, rows.ahead, 1);
+        if (type->block_weights == 1) {
+            for (size_t i = 0; i < whole; i += INFER__LANES)
+                INFER__V(store)(to + i, INFER__V(read)(rows.type, rows.data, i));
+            if (whole < blocks) type->dequantize(rows.data + whole * type->block_bytes, to + whole, blocks - whole);
+        } else if (rows.type == INFER_TYPE_Q8_0 || rows.type == INFER_TYPE_Q4_0) {
+            for (size_t i = 0; i < blocks; i++)
+                INFER__V(widen_block)(rows.type, rows.data + i * type->block_bytes, to + 32 * i);
+        } else {
+            type->dequantize(rows.data, to, rows.width);
+        }
+    }
+}
+
+INFER__KERNEL void INFER__V(interleave)(const float *rows, size_t stride, size_t words, float *tile) {
+    for (size_t word = 0; word < words; word += INFER__LANES, tile += INFER__LANES * INFER__TILE_ROWS) {
+        for (size_t row = 0; row < INFER__TILE_ROWS; row += INFER__LANES) {
+            INFER__V(transpose)(rows + row * stride + word, stride, tile + row, INFER__TILE_ROWS);
+        }
+    }
+}
+
+/* sums[j * row_count + i] = rows[i] . inputs[j], for four or eight sums. Prefetches as far on from each row as `shape`
+ * says. */
+INFER__HELPER void INFER__V(dot_block)(infer__rows shape, const uint8_t *const *rows, size_t row_count,
+                                       const float *const *inputs, size_t input_count, float *sums) {
+    INFER__FLOATS parts[8];
+    INFER__EACH (i, 8) parts[i] = INFER__V(splat)(0);
+    for (size_t at = 0; at < shape.width; at += INFER__LANES) {
+        INFER__EACH (i, row_count) {
+            const INFER__FLOATS values = INFER__V(read)(shape.type, rows[i], at);
+            if (at % 16 == 0)
+                infer__prefetch(rows[i] + (shape.type == INFER_TYPE_F32 ? 4 * at : 2 * at), shape.ahead, 1);
+            INFER__EACH (j, input_count) {
+                parts[j * row_count + i] =
+                    INFER__V(fma)(values, INFER__V(load)(inputs[j] + at), parts[j * row_count + i]);
+            }
+        }
+    }
+    INFER__V(sum_four)(parts, sums);
+    if (row_count * input_count > 4) INFER__V(sum_four)(parts + 4, sums + 4);
+}
+
+INFER__KERNEL void INFER__V(dot_short_rows)(infer__rows rows, const float *const *inputs, uint32_t input_count,
+                                            float *sums, size_t sum_stride) {
+    for (size_t first = 0; first < rows.count; first += 4) {
+        const uint8_t *four[4];
+        float results[8];
+        INFER__EACH (i, 4) four[i] = rows.data + INFER__MIN(first + i, rows.count - 1) * rows.stride;
+        if (input_count == 1 && rows.type == INFER_TYPE_F32) {
+            INFER__V(dot_block)(rows, four, 4, inputs, 1, results);
+        } else {
+            INFER__V(dot_block)(rows, four, 4, inputs, 2, results);
+            memcpy(sums + sum_stride + first, results + 4, 4 * sizeof *sums);
+        }
+        memcpy(sums + first, results, 4 * sizeof *sums);
+    }
+}
+
+INFER__KERNEL void INFER__V(dot_two_rows)(infer__rows shape, const uint8_t *const *rows, const float *const *inputs,
+                                          uint32_t input_count, float *sums) {
+    if (input_count == 1) {
+        INFER__V(dot_block)(shape, rows, 2, inputs, 1, sums);
+    } else {
+        INFER__V(dot_block)(shape, rows, 2, inputs, 4, sums);
+    }
+}
+
 static const infer__arithmetic INFER__V(arithmetic) = {
-    INFER__V(dot_product), INFER__V(combine),   INFER__V(find_greatest), INFER__V(exponentiate),
-    INFER__V(activate),    INFER__V(to_halves), INFER__V(add_outer)};
+    INFER__V(dot_product), INFER__V(combine),        INFER__V(find_greatest), INFER__V(exponentiate),
+    INFER__V(activate),    INFER__V(to_halves),      INFER__V(add_outer),     INFER__V(widen),
+    INFER__V(interleave),  INFER__V(dot_short_rows), INFER__V(dot_two_rows)};

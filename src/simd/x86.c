@@ -6,7 +6,7 @@
 #include <cpuid.h>
 #define INFER__V8_TARGET __attribute__((target("avx2,fma,f16c")))
 #define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
-#define INFER__CPUID(leaf, registers)                                                                                  \
+#define INFER__CPUID(leaf, registers) \
     __cpuid_count(leaf, 0, (registers)[0], (registers)[1], (registers)[2], (registers)[3])
 /* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
@@ -45,7 +45,6 @@ typedef __m256 infer__v8_floats;
 typedef __m256i infer__v8_ints; /* eight of 32 bits, or 32 bytes */
 enum { infer__v8_lanes = 8 };
 
-/* clang-format off */
 INFER__V8 __m128i infer__load_8_bytes(const void *from) { return _mm_loadl_epi64((const __m128i *)from); }
 INFER__V8 __m128i infer__load_16_bytes(const void *from) { return _mm_loadu_si128((const __m128i *)from); }
 INFER__V8 __m256i infer__v8_load_ints(const void *from) { return _mm256_loadu_si256((const __m256i *)from); }
@@ -62,7 +61,6 @@ INFER__V8 __m256 infer__v8_greater(__m256 a, __m256 b) { return _mm256_max_ps(a,
 INFER__V8 __m256 infer__v8_lesser(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
 INFER__V8 __m256 infer__v8_load_f16(const void *from) { return _mm256_cvtph_ps(infer__load_16_bytes(from)); }
 INFER__V8 void infer__v8_store_f16(void *to, __m256 a) { _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(a, 0)); }
-/* clang-format on */
 
 INFER__V8 __m256 infer__v8_load_bf16(const uint8_t *from) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(infer__load_16_bytes(from)), 16));
@@ -105,9 +103,9 @@ INFER__V8 void infer__v8_sum_four(const __m256 *vectors, float *sums) {
 
 /* Halves are exchanged by the loads, which spares the port that shuffles. */
 INFER__V8 void infer__v8_transpose(const float *from, size_t from_stride, float *to, size_t to_stride) {
-    INFER__EACH(half, 2) {
+    INFER__EACH (half, 2) {
         __m256 rows[4];
-        INFER__EACH(i, 4) {
+        INFER__EACH (i, 4) {
             const float *low = from + i * from_stride + 4 * half;
             rows[i] =
                 _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(low)), _mm_loadu_ps(low + 4 * from_stride), 1);
@@ -123,10 +121,11 @@ INFER__V8 void infer__v8_transpose(const float *from, size_t from_stride, float 
 
 /* ---- 32 bytes, for reading blocks ---- */
 
-/* clang-format off */
 INFER__V8 void infer__v8_store_ints(void *to, __m256i a) { _mm256_storeu_si256((__m256i *)to, a); }
 INFER__V8 __m256i infer__v8_splat_int(uint32_t value) { return _mm256_set1_epi32((int)value); }
-INFER__V8 __m256i infer__v8_load_twice(const void *from) { return _mm256_broadcastsi128_si256(infer__load_16_bytes(from)); }
+INFER__V8 __m256i infer__v8_load_twice(const void *from) {
+    return _mm256_broadcastsi128_si256(infer__load_16_bytes(from));
+}
 INFER__V8 __m256i infer__v8_and(__m256i a, __m256i b) { return _mm256_and_si256(a, b); }
 INFER__V8 __m256i infer__v8_or(__m256i a, __m256i b) { return _mm256_or_si256(a, b); }
 INFER__V8 __m256i infer__v8_xor(__m256i a, __m256i b) { return _mm256_xor_si256(a, b); }
@@ -140,7 +139,6 @@ INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256
 /* Each half looks in its own half of the table. An index of -1 gives 0. */
 INFER__V8 __m256i infer__v8_look_up(__m256i table, __m256i indices) { return _mm256_shuffle_epi8(table, indices); }
 INFER__V8 __m256 infer__v8_from_bits(__m256i a) { return _mm256_castsi256_ps(a); }
-/* clang-format on */
 
 /* Shifts words to the right, or to the left by a negative count. */
 INFER__V8 __m256i infer__v8_shift(__m256i a, int right) {
@@ -157,7 +155,7 @@ INFER__V8 __m256 infer__v8_splat_f16(const uint8_t *from) {
 
 INFER__V8 __m256 infer__v8_gather_f16(const uint8_t *from, size_t stride) {
     short halves[8];
-    INFER__EACH(i, 8) halves[i] = (short)infer__load_u16(from + i * stride);
+    INFER__EACH (i, 8) halves[i] = (short)infer__load_u16(from + i * stride);
     return _mm256_cvtph_ps(
         _mm_setr_epi16(halves[0], halves[1], halves[2], halves[3], halves[4], halves[5], halves[6], halves[7]));
 }
@@ -177,19 +175,18 @@ INFER__V8 __m256i infer__v8_to_bytes(const __m256 *vectors) {
 
 /* Sums the products of four runs of 32 codes with inputs that are above -128: in the first four lanes those of each
  * run's first 16, and in the others those of the rest. Sums stay in 16 bits for as long as they fit. */
-INFER__V8 __m256i infer__v8_dot_runs(infer__code_range range, const __m256i *codes, const int8_t *inputs) {
+INFER__V8 __m256i infer__v8_dot_runs(infer__code_range range, const __m256i *codes, const __m256i *inputs) {
     const __m256i ones = _mm256_set1_epi16(1);
     __m256i sums[4];
-    INFER__EACH(i, 4) {
-        const __m256i input = infer__v8_load_ints(inputs + 32 * i);
+    INFER__EACH (i, 4) {
         if (range != INFER__CODES_SIGNED) {
-            sums[i] = _mm256_maddubs_epi16(codes[i], input);
+            sums[i] = _mm256_maddubs_epi16(codes[i], inputs[i]);
         } else {
-            sums[i] = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), _mm256_sign_epi8(input, codes[i]));
+            sums[i] = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), _mm256_sign_epi8(inputs[i], codes[i]));
             sums[i] = _mm256_madd_epi16(sums[i], ones);
         }
     }
-    INFER__EACH(i, 2) {
+    INFER__EACH (i, 2) {
         const __m256i low = _mm256_unpacklo_epi32(sums[2 * i], sums[2 * i + 1]);
         const __m256i high = _mm256_unpackhi_epi32(sums[2 * i], sums[2 * i + 1]);
         sums[i] = range == INFER__CODES_SIGNED ? _mm256_add_epi32(low, high) : _mm256_add_epi16(low, high);
@@ -219,51 +216,17 @@ enum { infer__v16_lanes = 16 };
 /* Some forms take a mask of all lanes, since g++ 12 warns inside those that take none. */
 #define INFER__ALL ((__mmask16)0xffff)
 
-/* clang-format off */
 INFER__V16 __m512i infer__v16_load_ints(const void *from) { return _mm512_loadu_si512(from); }
 INFER__V16 __m512i infer__v16_splat_int(uint32_t value) { return _mm512_set1_epi32((int)value); }
 INFER__V16 __m512 infer__v16_to_floats(__m512i a) { return _mm512_maskz_cvtepi32_ps(INFER__ALL, a); }
 INFER__V16 __m512 infer__v16_load(const void *from) { return _mm512_loadu_ps(from); }
 INFER__V16 void infer__v16_store(float *to, __m512 a) { _mm512_storeu_ps(to, a); }
 INFER__V16 __m512 infer__v16_splat(float value) { return _mm512_set1_ps(value); }
-INFER__V16 __m512 infer__v16_sub(__m512 a, __m512 b) { return _mm512_sub_ps(a, b); }
 INFER__V16 __m512 infer__v16_mul(__m512 a, __m512 b) { return _mm512_mul_ps(a, b); }
 INFER__V16 __m512 infer__v16_fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
-INFER__V16 __m256 infer__v16_low(__m512 a) { return _mm512_maskz_extractf32x8_ps(0xff, a, 0); }
-INFER__V16 __m256 infer__v16_high(__m512 a) { return _mm512_maskz_extractf32x8_ps(0xff, a, 1); }
-INFER__V16 __m256 infer__v16_fold(__m512 a) { return _mm256_add_ps(infer__v16_low(a), infer__v16_high(a)); }
-/* clang-format on */
 
 INFER__V16 __m512 infer__v16_load_f16(const uint8_t *from) {
     return _mm512_maskz_cvtph_ps(INFER__ALL, infer__v8_load_ints(from));
-}
-
-INFER__V16 __m512 infer__v16_load_bf16(const uint8_t *from) {
-    const __m512i words = _mm512_maskz_cvtepu16_epi32(INFER__ALL, infer__v8_load_ints(from));
-    return _mm512_castsi512_ps(_mm512_maskz_slli_epi32(INFER__ALL, words, 16));
-}
-
-INFER__V16 __m512 infer__v16_load_i8(const uint8_t *from) {
-    return infer__v16_to_floats(_mm512_maskz_cvtepi8_epi32(INFER__ALL, infer__load_16_bytes(from)));
-}
-
-INFER__V16 __m512 infer__v16_load_u4(const uint8_t *from, int shift) {
-    const __m128i bytes = _mm_and_si128(_mm_srli_epi32(infer__load_16_bytes(from), shift), _mm_set1_epi8(15));
-    return infer__v16_to_floats(_mm512_maskz_cvtepi8_epi32(INFER__ALL, bytes));
-}
-
-INFER__V16 void infer__v16_sum_four(const __m512 *vectors, float *sums) {
-    __m256 folded[4];
-    INFER__EACH(i, 4) folded[i] = infer__v16_fold(vectors[i]);
-    infer__v8_sum_four(folded, sums);
-}
-
-INFER__V16 __m512 infer__v16_splat_f16(const uint8_t *from) {
-    return _mm512_maskz_cvtph_ps(INFER__ALL, _mm256_set1_epi16((short)infer__load_u16(from)));
-}
-
-INFER__V16 void infer__v16_transpose(const float *from, size_t from_stride, float *to, size_t to_stride) {
-    infer__v8_transpose(from, from_stride, to, to_stride);
 }
 
 /* ---- Tiles of codes. A step takes two words from each of two vectors' worth of rows, and adds their products with
@@ -279,15 +242,16 @@ INFER__V8_TARGET static void infer__avx2_arrange_codes(infer__span_form form, fl
     if (form.range != INFER__CODES_SIGNED) return;
     for (size_t group = 0; group < form.groups; group++, starts += INFER__TILE_ROWS) {
         __m256i lacking[4];
-        INFER__EACH(i, 4) lacking[i] = _mm256_setzero_si256();
-        for (size_t word = 0; word < words; word++, tile += INFER__TILE_ROWS) INFER__EACH(i, 4) {
+        INFER__EACH (i, 4) lacking[i] = _mm256_setzero_si256();
+        for (size_t word = 0; word < words; word++, tile += INFER__TILE_ROWS)
+            INFER__EACH (i, 4) {
                 const __m256i codes = infer__v8_load_ints(tile + 8 * i), magnitudes = _mm256_abs_epi8(codes);
                 const __m256i masks = _mm256_cmpgt_epi8(_mm256_setzero_si256(), codes);
                 lacking[i] = _mm256_add_epi16(lacking[i], _mm256_maddubs_epi16(magnitudes, masks));
                 infer__v8_store_ints(tile + 8 * i, magnitudes);
                 infer__v8_store_ints(tile + INFER__TILE_MASKS + 8 * i, masks);
             }
-        INFER__EACH(i, 4) infer__v8_store_ints(starts + 8 * i, _mm256_madd_epi16(lacking[i], _mm256_set1_epi16(-1)));
+        INFER__EACH (i, 4) infer__v8_store_ints(starts + 8 * i, _mm256_madd_epi16(lacking[i], _mm256_set1_epi16(-1)));
     }
 }
 
@@ -295,27 +259,28 @@ INFER__V8 void infer__avx2_step(infer__code_range range, __m256i sums[][2], cons
                                 const infer__input_span *const *inputs, size_t at) {
     const __m256i ones = _mm256_set1_epi16(1);
     const size_t together = range == INFER__CODES_TO_63 ? 2 : 1;
-    INFER__EACH(word, 2) {
+    INFER__EACH (word, 2) {
         if (word % together) continue;
-        INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 2) {
-            const float *codes = tile + word * INFER__TILE_ROWS + 8 * i;
-            const uint8_t *input = (const uint8_t *)inputs[j]->codes + at + 4 * word;
-            const __m256i first = infer__v8_splat_int(infer__load_u32(input));
-            if (range == INFER__CODES_SIGNED) {
-                const __m256i flipped = _mm256_xor_si256(first, infer__v8_load_ints(codes + INFER__TILE_MASKS));
-                const __m256i pairs = _mm256_maddubs_epi16(infer__v8_load_ints(codes), flipped);
-                sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
-            } else if (range == INFER__CODES_TO_15) {
-                sums[j][i] = _mm256_add_epi16(sums[j][i], _mm256_maddubs_epi16(infer__v8_load_ints(codes), first));
-            } else {
-                const __m256i second = infer__v8_splat_int(infer__load_u32(input + 4));
-                const __m256i pairs =
-                    _mm256_add_epi16(_mm256_maddubs_epi16(infer__v8_load_ints(codes), first),
-                                     _mm256_maddubs_epi16(infer__v8_load_ints(codes + INFER__TILE_ROWS), second));
-                sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
+        INFER__EACH (j, INFER__TILE_INPUTS)
+            INFER__EACH (i, 2) {
+                const float *codes = tile + word * INFER__TILE_ROWS + 8 * i;
+                const uint8_t *input = (const uint8_t *)inputs[j]->codes + at + 4 * word;
+                const __m256i first = infer__v8_splat_int(infer__load_u32(input));
+                if (range == INFER__CODES_SIGNED) {
+                    const __m256i flipped = _mm256_xor_si256(first, infer__v8_load_ints(codes + INFER__TILE_MASKS));
+                    const __m256i pairs = _mm256_maddubs_epi16(infer__v8_load_ints(codes), flipped);
+                    sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
+                } else if (range == INFER__CODES_TO_15) {
+                    sums[j][i] = _mm256_add_epi16(sums[j][i], _mm256_maddubs_epi16(infer__v8_load_ints(codes), first));
+                } else {
+                    const __m256i second = infer__v8_splat_int(infer__load_u32(input + 4));
+                    const __m256i pairs =
+                        _mm256_add_epi16(_mm256_maddubs_epi16(infer__v8_load_ints(codes), first),
+                                         _mm256_maddubs_epi16(infer__v8_load_ints(codes + INFER__TILE_ROWS), second));
+                    sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
+                }
+                INFER__PIN(sums[j][i]);
             }
-            INFER__PIN(sums[j][i]);
-        }
     }
 }
 
@@ -327,11 +292,14 @@ INFER__V8 __m256i infer__avx2_settle(infer__code_range range, __m256i sums[][2],
 INFER__V16 void infer__avx512_step(infer__code_range range, __m512i sums[][2], const float *tile,
                                    const infer__input_span *const *inputs, size_t at) {
     (void)range;
-    INFER__EACH(word, 2) INFER__EACH(j, INFER__TILE_INPUTS) INFER__EACH(i, 2) {
-        const __m512i input = infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j]->codes + at + 4 * word));
-        sums[j][i] =
-            _mm512_dpbusd_epi32(sums[j][i], infer__v16_load_ints(tile + word * INFER__TILE_ROWS + 16 * i), input);
-    }
+    INFER__EACH (word, 2)
+        INFER__EACH (j, INFER__TILE_INPUTS)
+            INFER__EACH (i, 2) {
+                const __m512i input =
+                    infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j]->codes + at + 4 * word));
+                sums[j][i] = _mm512_dpbusd_epi32(sums[j][i],
+                                                 infer__v16_load_ints(tile + word * INFER__TILE_ROWS + 16 * i), input);
+            }
 }
 
 INFER__V16 __m512i infer__avx512_settle(infer__code_range range, __m512i sums[][2], size_t input, size_t vector) {
