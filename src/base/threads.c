@@ -86,7 +86,7 @@ INFER__MAYBE_UNUSED static void infer__mutex_destroy(infer__mutex *mutex) {
 enum { INFER__MAX_THREADS = 1024 };
 
 /* `workers` may be NULL. */
-static inline int infer__allows_processor(const infer_workers *workers, size_t processor) {
+INFER__MAYBE_UNUSED static int infer__allows_processor(const infer_workers *workers, size_t processor) {
     uint64_t any = 0;
     for (size_t i = 0; workers && i < INFER__COUNT(workers->cpu_mask); i++) any |= workers->cpu_mask[i];
     return !any || workers->cpu_mask[processor / 64] >> processor % 64 & 1;

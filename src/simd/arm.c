@@ -131,6 +131,15 @@ INFER__V8 void infer__v8_store_f16(uint8_t *to, infer__v8_floats a) {
     INFER__EACH (h, 2) vst1_u8(to + 8 * h, vreinterpret_u8_f16(vcvt_f16_f32(a.half[h])));
 }
 
+INFER__V8 infer__v8_ints infer__v8_from_words(const uint32_t *words) {
+    infer__v8_ints result = infer__v8_splat_int(0);
+    INFER__EACH (h, 2) {
+        result.half[h] = vsetq_lane_u32(words[4 * h + 1], vdupq_n_u32(words[4 * h]), 1);
+        result.half[h] = vsetq_lane_u32(words[4 * h + 3], vsetq_lane_u32(words[4 * h + 2], result.half[h], 2), 3);
+    }
+    return result;
+}
+
 INFER__V8 infer__v8_floats infer__v8_gather_f16(const uint8_t *from, size_t stride) {
     uint16_t halves[8];
     INFER__EACH (i, 8) halves[i] = infer__load_u16(from + i * stride);

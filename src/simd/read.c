@@ -3,17 +3,11 @@
 
 typedef infer__v8_ints infer__bytes;
 
-/* A type that has `points` looks them up ahead of time. One that has `signs` gives magnitudes as its codes, and a mask
- * of those that are negative. */
+/* Some types need their `grid` of points as bytes. Some give magnitudes as their codes, and masks for their `signs`. */
 #define INFER__SPAN_READER(name) \
-    INFER__V8 void infer__read_##name(const uint8_t *blocks, INFER__MAYBE_UNUSED const uint16_t *points, \
+    INFER__V8 void infer__read_##name(const uint8_t *blocks, INFER__MAYBE_UNUSED const uint8_t *grid, \
                                       infer__bytes codes[8], INFER__MAYBE_UNUSED infer__bytes signs[8], \
                                       infer__v8_floats factors[4])
-
-/* A vector cannot be loaded soon after it was stored in pieces, so what is found a piece at a time is found for many
- * spans first. This is for one of them. */
-#define INFER__POINT_FINDER(name) \
-    INFER__V8_TARGET static void infer__find_##name(const uint8_t *blocks, uint16_t *points)
 
 INFER__V8 infer__bytes infer__splat_byte(int value) {
     return infer__v8_splat_int((uint32_t)(value & 255) * 0x01010101u);
@@ -233,14 +227,6 @@ INFER__SPAN_READER(q1_0) {
     INFER__EACH (i, 8) codes[i] = infer__take_bits(infer__word_to_masks(blocks + i / 4 * 18 + 2 + i % 4 * 4), 0, 1, 0);
 }
 
-/* Its scales, as halves. */
-INFER__POINT_FINDER(nvfp4) {
-    INFER__EACH (i, 16) {
-        const uint8_t bits = blocks[i / 4 * 36 + i % 4];
-        points[i] = (uint16_t)(bits == 0x7f ? 0 : (bits & 0x7f) << 7);
-    }
-}
-
 INFER__SPAN_READER(nvfp4) {
     const uint64_t low = 0x0706050403020100, high = 0x0f0e0d0c0b0a0908;
     INFER__EACH (i, 8) {
@@ -251,7 +237,15 @@ INFER__SPAN_READER(nvfp4) {
         codes[i] = infer__v8_look_up(infer__raised_fp4_levels(), infer__take_bits(shifted, 0, 4, 0));
     }
     INFER__EACH (i, 2) {
-        factors[i] = infer__v8_times(infer__v8_load_f16((const uint8_t *)(points + 8 * i)), 128);
+        const uint64_t bytes = infer__load_u32(blocks + 72 * i) | (uint64_t)infer__load_u32(blocks + 72 * i + 36) << 32;
+        const infer__bytes stored = infer__v8_load_u8((const uint8_t *)&bytes);
+        const infer__bytes bits =
+            infer__take_bits(infer__v8_xor(stored, infer__v8_equal_bytes(stored, infer__splat_byte(0x7f))), 0, 7, 0);
+        /* As a normal number it is 256 times too great. A denormal is twice that, less the leading one. */
+        const infer__v8_floats normal =
+            infer__v8_from_bits(infer__v8_or(infer__v8_shift(bits, -20), infer__v8_splat_int(1u << 30)));
+        factors[i] = infer__v8_times(
+            infer__v8_lesser(normal, infer__v8_fma(normal, infer__v8_splat(2), infer__v8_splat(-4))), 1.0f / 512);
         factors[2 + i] = infer__v8_times(factors[i], -12);
     }
 }

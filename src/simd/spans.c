@@ -6,10 +6,7 @@ typedef struct infer__span_reading {
     infer__code_range range;
     size_t groups;
     int has_signs;
-    void (*find_points)(const uint8_t *blocks, uint16_t *points); /* or NULL */
 } infer__span_reading;
-
-enum { INFER__SPAN_POINTS = 64 };
 
 INFER__V8 int infer__has_offsets(infer__span_reading reading) {
     return reading.range != INFER__CODES_SIGNED && !reading.has_signs;
@@ -53,13 +50,6 @@ INFER__V8 infer__v8_floats infer__dot_span(infer__span_reading reading, const in
     return sum;
 }
 
-/* For up to 32 of `count` spans that are `stride` bytes apart. */
-INFER__V8 void infer__find_points(infer__span_reading reading, const uint8_t *blocks, size_t stride, size_t count,
-                                  uint16_t points[][INFER__SPAN_POINTS]) {
-    for (size_t i = 0; reading.find_points && i < INFER__MIN(count, 32); i++)
-        reading.find_points(blocks + i * stride, points[i]);
-}
-
 /* Rows of one matrix, or of two in turn: a core fetches a fifth faster from two places than from one. */
 typedef struct infer__walk {
     infer__rows rows;
@@ -83,66 +73,66 @@ INFER__INLINE void infer__walk_on(infer__walk *walk) {
 typedef struct infer__span_kernels {
     infer_type type;
     infer__span_form form;
-    /* One span of each of up to 32 rows, from `rows.data` on. */
+    /* One span of each row, from `rows.data` on. */
     void (*unpack)(infer__rows rows, infer__span *spans);
     /* A sum for each row of the walk. The input's spans are `input_stride` apart. */
     void (*dot)(infer__walk walk, const infer__input_span *input, size_t input_stride);
 } infer__span_kernels;
 
-/* Each type, its reader, the bytes of a span, and the fields of infer__span_reading. */
+/* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the bytes of its grid. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
-    X(Q4_0, q4_0, 144, TO_15, 8, 0, NULL) \
-    X(Q4_1, q4_1, 160, TO_15, 8, 0, NULL) \
-    X(Q5_0, q5_0, 176, TO_63, 8, 0, NULL) \
-    X(Q5_1, q5_1, 192, TO_63, 8, 0, NULL) \
-    X(Q8_0, q8_0, 272, SIGNED, 8, 0, NULL) \
-    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, NULL) \
-    X(MXFP4, mxfp4, 136, TO_63, 8, 0, NULL) \
-    X(Q1_0, q1_0, 36, TO_15, 8, 0, NULL) \
-    X(Q2_K, q2_k, 84, TO_15, 16, 0, NULL) \
-    X(Q3_K, q3_k, 110, TO_15, 16, 0, NULL) \
-    X(Q4_K, q4_k, 144, TO_15, 8, 0, NULL) \
-    X(Q5_K, q5_k, 176, TO_63, 8, 0, NULL) \
-    X(Q6_K, q6_k, 210, TO_63, 16, 0, NULL) \
-    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, NULL) \
-    X(TQ1_0, tq1_0, 54, TO_15, 8, 0, NULL) \
-    X(TQ2_0, tq2_0, 66, TO_15, 8, 0, NULL) \
-    X(NVFP4, nvfp4, 144, TO_63, 16, 0, infer__find_nvfp4) \
-    X(IQ1_S, iq1_s, 50, TO_15, 8, 0, infer__find_iq1_s) \
-    X(IQ1_M, iq1_m, 56, TO_15, 16, 0, infer__find_iq1_m) \
-    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, infer__find_iq2_xxs) \
-    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, infer__find_iq2_xs) \
-    X(IQ2_S, iq2_s, 82, TO_63, 16, 1, infer__find_iq2_s) \
-    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, infer__find_iq3_xxs) \
-    X(IQ3_S, iq3_s, 110, TO_15, 8, 1, infer__find_iq3_s)
+    X(Q4_0, q4_0, 144, TO_15, 8, 0, 0) \
+    X(Q4_1, q4_1, 160, TO_15, 8, 0, 0) \
+    X(Q5_0, q5_0, 176, TO_63, 8, 0, 0) \
+    X(Q5_1, q5_1, 192, TO_63, 8, 0, 0) \
+    X(Q8_0, q8_0, 272, SIGNED, 8, 0, 0) \
+    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, 0) \
+    X(MXFP4, mxfp4, 136, TO_63, 8, 0, 0) \
+    X(Q1_0, q1_0, 36, TO_15, 8, 0, 0) \
+    X(Q2_K, q2_k, 84, TO_15, 16, 0, 0) \
+    X(Q3_K, q3_k, 110, TO_15, 16, 0, 0) \
+    X(Q4_K, q4_k, 144, TO_15, 8, 0, 0) \
+    X(Q5_K, q5_k, 176, TO_63, 8, 0, 0) \
+    X(Q6_K, q6_k, 210, TO_63, 16, 0, 0) \
+    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, 0) \
+    X(TQ1_0, tq1_0, 54, TO_15, 8, 0, 0) \
+    X(TQ2_0, tq2_0, 66, TO_15, 8, 0, 0) \
+    X(NVFP4, nvfp4, 144, TO_63, 16, 0, 0) \
+    X(IQ1_S, iq1_s, 50, TO_15, 8, 0, 16384) \
+    X(IQ1_M, iq1_m, 56, TO_15, 16, 0, 16384) \
+    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, 2048) \
+    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, 4096) \
+    X(IQ2_S, iq2_s, 82, TO_63, 16, 1, 8192) \
+    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, 1024) \
+    X(IQ3_S, iq3_s, 110, TO_15, 8, 1, 2048)
 /* clang-format on */
 
-#define INFER__DEFINE_SPAN_KERNELS(type, name, span_bytes, range, groups, has_signs, find) \
+#define INFER__DEFINE_SPAN_KERNELS(type, name, span_bytes, range, groups, has_signs, grid_bytes) \
     INFER__V8_TARGET static void infer__unpack_spans_##name(infer__rows rows, infer__span *spans) { \
-        const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs, find}; \
-        uint16_t points[32][INFER__SPAN_POINTS]; \
-        infer__find_points(reading, rows.data, rows.stride, rows.count, points); \
+        const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
+        uint64_t grid[(grid_bytes) / 8 + 1]; \
+        if (grid_bytes) infer__expand_grid(INFER_TYPE_##type, (uint8_t *)grid); \
         for (size_t row = 0; row < rows.count; row++, rows.data += rows.stride) { \
             infer__bytes codes[8], signs[8]; \
             infer__v8_floats factors[4]; \
-            infer__read_##name(rows.data, points[row], codes, signs, factors); \
+            infer__read_##name(rows.data, (const uint8_t *)grid, codes, signs, factors); \
             infer__store_span(reading, codes, signs, factors, &spans[row]); \
         } \
     } \
     INFER__V8_TARGET static void infer__dot_spans_##name(infer__walk walk, const infer__input_span *input, \
                                                          size_t input_stride) { \
-        const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs, find}; \
+        const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
         const size_t count = INFER__DIVIDE_UP(walk.rows.width, INFER__SPAN); \
-        uint16_t points[32][INFER__SPAN_POINTS]; \
+        uint64_t grid[(grid_bytes) / 8 + 1]; \
+        if (grid_bytes) infer__expand_grid(INFER_TYPE_##type, (uint8_t *)grid); \
         for (; walk.rows.count; infer__walk_on(&walk)) { \
             const uint8_t *blocks = walk.rows.data; \
             infer__v8_floats sum = infer__v8_splat(0), factors[4]; \
             infer__bytes codes[8], signs[8]; \
             for (size_t i = 0; i < count; i++, blocks += (span_bytes)) { \
-                if (i % 32 == 0) infer__find_points(reading, blocks, span_bytes, count - i, points); \
                 infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
-                infer__read_##name(blocks, points[i % 32], codes, signs, factors); \
+                infer__read_##name(blocks, (const uint8_t *)grid, codes, signs, factors); \
                 sum = infer__dot_span(reading, codes, signs, factors, input + i * input_stride, sum); \
             } \
             *walk.sums = infer__v8_sum(sum); \
@@ -151,7 +141,7 @@ typedef struct infer__span_kernels {
 
 INFER__SPAN_TYPES(INFER__DEFINE_SPAN_KERNELS)
 
-#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, find) \
+#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, grid_bytes) \
     {INFER_TYPE_##type, \
      {(has_signs) ? INFER__CODES_SIGNED : INFER__CODES_##range, groups}, \
      infer__unpack_spans_##name, \

@@ -149,6 +149,11 @@ INFER__V8 __m256i infer__v8_from_quarters(uint64_t a, uint64_t b, uint64_t c, ui
     return _mm256_set_epi64x((int64_t)d, (int64_t)c, (int64_t)b, (int64_t)a);
 }
 
+INFER__V8 __m256i infer__v8_from_words(const uint32_t *words) {
+    return _mm256_setr_epi32((int)words[0], (int)words[1], (int)words[2], (int)words[3], (int)words[4], (int)words[5],
+                             (int)words[6], (int)words[7]);
+}
+
 INFER__V8 __m256 infer__v8_splat_f16(const uint8_t *from) {
     return _mm256_cvtph_ps(_mm_set1_epi16((short)infer__load_u16(from)));
 }
