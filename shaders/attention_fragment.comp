@@ -38,7 +38,7 @@ const uint MERGE_STRIDE = SLICES * 8 + 1;
 
 shared uvec4 stage[STAGED != 0 ? 2 * STAGE_RUNS * 32 : 1];
 shared vec4 part_results[PARTS > 1 ? PARTS * LIVE_LINES * MERGE_STRIDE : 1];
-shared vec4 head_scores[HEAD_PARTS > 1 ? TEAMS * 4 * 32 : 1];
+shared vec4 head_scores[HEAD_PARTS > 1 ? TEAMS * SIDES * 64 : 1];
 
 uint part, team_line, first_slice;
 uvec4 queries[DECODING ? 1 : OWN_SLICES * 2];
@@ -127,11 +127,18 @@ vec4 scores[CHUNKS * 4];
 
 void add_other_head_parts() {
     barrier();
-    [[unroll]] for (uint j = 0; j < 4; j++) head_scores[(TEAM * 4 + j) * 32 + LANE] = scores[j];
+    [[unroll]] for (uint i = 0; i < 2 * SIDES; i++) {
+        const uint j = i % 2 * 2;
+        head_scores[(TEAM * 2 * SIDES + i) * 32 + LANE] =
+            i < 2 ? vec4(scores[j].xy, scores[j + 1].xy) : vec4(scores[j].zw, scores[j + 1].zw);
+    }
     barrier();
-    [[unroll]] for (uint i = 0; i < 4 * HEAD_PARTS; i++) {
-        const vec4 share = head_scores[(TEAM / HEAD_PARTS * HEAD_PARTS * 4 + i) * 32 + LANE];
-        scores[i % 4] = i < 4 ? share : scores[i % 4] + share;
+    [[unroll]] for (uint i = 0; i < 2 * SIDES; i++) {
+        const uint j = i % 2 * 2, first_team = TEAM / HEAD_PARTS * HEAD_PARTS;
+        vec4 sum = vec4(0);
+        [[unroll]] for (uint k = 0; k < HEAD_PARTS; k++) sum += head_scores[((first_team + k) * 2 * SIDES + i) * 32 + LANE];
+        if (i < 2) scores[j].xy = sum.xy, scores[j + 1].xy = sum.zw;
+        if (i >= 2) scores[j].zw = sum.xy, scores[j + 1].zw = sum.zw;
     }
 }
 

@@ -12,9 +12,11 @@ layout(constant_id = K_USED_GROUPS) const uint USED_GROUPS = 1;
 layout(constant_id = K_GROUP_RANKS) const uint GROUP_RANKS = 1;
 
 const uint OWN = DIVIDE_UP(EXPERTS, THREADS), QUADS = DIVIDE_UP(EXPERTS, 4), GROUP_SIZE = EXPERTS / GROUPS;
+const uint SHARES = LARGER(THREADS / EXPERTS, 1), SHARE_QUADS = DIVIDE_UP(QUADS, SHARES);
 const float LOWEST = -3e38;
 
 shared vec4 merits[OWN * THREADS / 4];
+shared uint ranks[EXPERTS];
 shared float group_merits[GROUPS], chosen_scores[USED];
 
 float scores[OWN];
@@ -27,6 +29,7 @@ uint expert_of(uint i) {
 void publish(uint i, float merit) {
     const uint expert = expert_of(i);
     const bool is_number = (floatBitsToUint(merit) & 0x7fffffffu) <= 0x7f800000u;
+    if (expert < EXPERTS) ranks[expert] = 0;
     merits[expert / 4][expert % 4] = expert >= EXPERTS ? LOWEST : is_number ? max(merit, LOWEST / 2) : LOWEST / 2;
 }
 
@@ -72,14 +75,23 @@ void drop_worse_groups() {
     barrier();
 }
 
-uint rank_of(uint expert) {
+// Spare invocations share the counting.
+void count_better(uint item) {
+    const uint expert = item % EXPERTS, first = item / EXPERTS * SHARE_QUADS;
+    if (item >= EXPERTS * SHARES) return;
     const vec4 own = vec4(merit_of(expert));
-    uvec4 before = uvec4(0);
-    [[unroll]] for (uint quad = 0; quad < QUADS; quad++) {
+    vec4 better = vec4(0);
+    [[unroll]] for (uint i = 0; i < SHARE_QUADS; i++) {
+        const uint quad = first + i;
+        const vec4 others = QUADS % SHARES == 0 || quad < QUADS ? merits[quad] : vec4(LOWEST);
         const bvec4 is_earlier = lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(expert));
-        before += uvec4(mix(greaterThan(merits[quad], own), greaterThanEqual(merits[quad], own), is_earlier));
+        better += vec4(mix(greaterThan(others, own), greaterThanEqual(others, own), is_earlier));
     }
-    return before.x + before.y + before.z + before.w;
+    atomicAdd(ranks[expert], uint(sum_of(better)));
+}
+
+uint rank_of(uint i) {
+    return expert_of(i) < EXPERTS ? ranks[expert_of(i)] : USED;
 }
 
 void main() {
@@ -99,14 +111,14 @@ void main() {
     barrier();
     if (GROUPS > 1) drop_worse_groups();
 
-    uint ranks[OWN];
+    [[unroll]] for (uint i = 0; i < OWN; i++) count_better(expert_of(i));
+    barrier();
     [[unroll]] for (uint i = 0; i < OWN; i++) {
-        ranks[i] = expert_of(i) < EXPERTS ? rank_of(expert_of(i)) : USED;
-        if (ranks[i] < USED) chosen_scores[ranks[i]] = scores[i];
+        if (rank_of(i) < USED) chosen_scores[rank_of(i)] = scores[i];
     }
     barrier();
     [[unroll]] for (uint i = 0; i < OWN; i++) {
-        if (ranks[i] >= USED) continue;
+        if (rank_of(i) >= USED) continue;
         float total = 0;
         [[unroll]] for (uint k = 0; k < USED; k++) {
             total += keeps_logits ? exp(max(chosen_scores[k] - chosen_scores[0], -80)) : chosen_scores[k];
@@ -114,7 +126,7 @@ void main() {
         float weight = keeps_logits ? exp(max(scores[i] - chosen_scores[0], -80)) : scores[i];
         if (args.normalises != 0) weight /= max(total, 1e-20);
         routes[i][1].w = floatBitsToUint(weight * uintBitsToFloat(routes[i][1].w));
-        Words4(args.choices).at[(row * USED + ranks[i]) * 2] = routes[i][0];
-        Words4(args.choices).at[(row * USED + ranks[i]) * 2 + 1] = routes[i][1];
+        Words4(args.choices).at[(row * USED + rank_of(i)) * 2] = routes[i][0];
+        Words4(args.choices).at[(row * USED + rank_of(i)) * 2 + 1] = routes[i][1];
     }
 }

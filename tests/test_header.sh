@@ -65,8 +65,8 @@ for compiler in gcc g++ clang clang++; do
         continue
     fi
     case $compiler in *++) language='-xc++ -std=c++11' ;; *) language='-xc -std=c99' ;; esac
-    # gcc finds unused functions only when it generates code.
-    case $compiler in g*) output='-S -o /dev/null' ;; *) output=-fsyntax-only ;; esac
+    # gcc finds unused functions only when it generates code, which is slow, so that is left to clang where there is one.
+    if command -v clang >/dev/null; then output=-fsyntax-only; else output='-S -o /dev/null'; fi
     compile="$compiler $language $output"
     check "header_$compiler" compiles
     for macro in $debugging $trimming; do

@@ -159,7 +159,8 @@ static void expect_independent(const infer__vk_dispatch *a, const infer__vk_disp
     if (!(a->writes & b->writes)) return;
     const struct infer__product_arguments *first = &a->arguments.product, *second = &b->arguments.product;
     CHECK(a->step == b->step && a->variant.kernel == b->variant.kernel);
-    CHECK(first->first_row + first->row_count <= second->first_row || first->first_strip < second->first_strip);
+    CHECK(first->first_row + first->row_count <= second->first_row ||
+          second->first_row + second->row_count <= first->first_row || first->first_strip < second->first_strip);
 }
 
 /* Returns the number of barriers. */
@@ -284,6 +285,7 @@ static void blocks_shrink_until_one_matrix_fails(void) {
         stingy.allocate = device->vk.AllocateMemory;
         stingy.largest = has_room ? 70000 : 4096;
         device->vk.AllocateMemory = allocate_stingily;
+        weights.heap = device->heap;
         weights.steps = INFER__NEW(device->heap, infer__vk_step, model->plan.step_count, "steps", NULL);
         CHECK(weights.steps && infer__vk_list_matrices(device, &weights, &model->plan, NULL));
         CHECK(infer__vk_place_matrices(device, &weights, &err) == has_room);

@@ -20,14 +20,20 @@ uint trit_pair(uint held, uint side, uint pair, Block block) {
     return (bytes * (pair % 5 == 4 ? 81 : power) & 0x00ff00ffu) * 3 & 0x03000300u;
 }
 
-// IQ4's 16 levels are what a quartic rounds to, which is quicker than any table.
+// IQ4's 16 levels are what a quartic rounds to, which is quicker than a table in shared memory or in other lanes.
 real2 level_pair(uint held, uint side, uint pair) {
     const uint to = pair % 2 * 4;
-    const uint fields = stored_pair(held, side, pair, to);
-    const real2 x = from_halves(fields | (to == 0 ? HALVES_OF_1024 : HALVES_OF_64)) - real2(to == 0 ? 1030 : 70);
-    real2 slope = fma(x, real2(0.0013895034790039062), real2(0.07147216796875));
-    slope = fma(fma(slope, x, real2(-0.4677734375)), x, real2(12.359375));
-    return fma(whole(fma(slope, x, real2(1536 - 22))), real2(TINY), real2(-1536 * TINY));
+    const float unit = 1.0 / float(1u << to);
+    const real2 codes = tiny_integers(stored_pair(held, side, pair, to));
+#ifdef HALF_MATH
+    // ((0.188 c + 1.639)^2 - 29.59)^2 + 58 c - 851, scaled to end as a denormal. It relies on each step's one rounding.
+    const real2 inner = fused(codes, real2(49312 * unit), real2(1.638671875 / 64));
+    const real2 outer = fused(inner, inner, real2(-29.59375 / 4096));
+    return fused(outer, outer, fused(codes, real2(58 * unit), real2(-851 * TINY)));
+#else
+    const vec2 x = codes * unit - 6;
+    return round((((0.0013895 * x + 0.071472) * x - 0.46777) * x + 12.359) * x - 22);
+#endif
 }
 
 // Twice the 4-bit floats, times the scale.

@@ -17,6 +17,7 @@ const bool TEAMS_IN_LOCKSTEP = false;
 #define LANE gl_SubgroupInvocationID
 #define TEAM gl_SubgroupID
 #define from_lane_xor subgroupShuffleXor
+#define fused fma
 
 // Drivers number the left's four registers in two ways.
 layout(constant_id = K_LEFT_BY_ROWS) const bool LEFT_BY_ROWS = false;
@@ -45,6 +46,7 @@ const bool TEAMS_IN_LOCKSTEP = true;
 
 #define LANE (gl_LocalInvocationIndex % 32)
 #define TEAM (gl_LocalInvocationIndex / 32)
+#define fused(a, b, c) f16vec2(vec2(a) * vec2(b) + vec2(c)) // a software driver's fma rounds twice
 
 shared uvec4 lanes_left[THREADS];
 shared uvec2 lanes_right[THREADS];

@@ -18,7 +18,7 @@ uint move_bits(uint word, uint from, uint to) {
 #define TINY (1.0 / 16777216)
 #define tiny_integers unpackFloat2x16
 #define tiny_negative(integer) unpackFloat2x16((0x8000u | (integer)) * 0x10001u)
-// For values from 1024 to 2048, and for denormals, f16 has done the rounding.
+// Denormals are rounded already.
 #define whole(values) (values)
 #define negated_where(values, sign_bits) unpackFloat2x16(packFloat2x16(values) ^ (sign_bits))
 #define boosted(scales, unit) ((scales) * from_halves(args.boosts[0]) * from_halves(args.boosts[1]))

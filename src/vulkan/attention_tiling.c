@@ -23,7 +23,7 @@ static uint32_t infer__vk_attention_bytes(const infer__vk_attention_tiling *tili
     if (tiling->kernel == infer__kernel_attention_float)
         return common + live * padded * 4 + tiling->tile_lines * 532 + 512;
     const uint32_t merging = tiling->parts > 1 ? tiling->parts * live * (padded * 4 + 16) : 0;
-    const uint32_t adding = tiling->head_parts > 1 ? tiling->threads * 64 : 0;
+    const uint32_t adding = tiling->head_parts > 1 ? tiling->threads * (live <= 8 ? 32 : 64) : 0;
     return common + merging + adding + tiling->staged_chunks * padded * 128;
 }
 
@@ -44,19 +44,31 @@ static infer__vk_attention_tiling infer__vk_float_attention(const infer__vk_devi
     return tiling;
 }
 
+/* The fewest teams that can divide a head and take up to four slices each. */
+static uint32_t infer__vk_head_parts(const infer__attention *attention) {
+    const uint32_t slices = infer__vk_padded_head(attention) / 32;
+    uint32_t parts = 1;
+    while (slices % parts || slices / parts > 4) parts++;
+    return parts;
+}
+
 /* Teams that each read their own keys finish soonest when there are few lines or few keys. */
 static infer__vk_attention_tiling infer__vk_direct_attention(const infer__vk_device *device,
                                                              const infer__attention *attention, uint32_t runs,
                                                              uint32_t keys, int is_decoding) {
-    /* Eight teams take a whole processor, and need more than four chunks of keys. */
     const uint32_t groups = runs * attention->kv_heads, processors = device->adapter.processors;
-    const uint32_t parts = !is_decoding                            ? (groups > 4 * processors ? 1 : 4)
-                           : groups <= processors && keys > 4 * 32 ? 8
-                           : groups <= 2 * processors              ? 4
-                                                                   : 2;
-    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 0, 16, parts, 0, 1};
+    const uint32_t head_parts = infer__vk_head_parts(attention) == 2 ? 2 : 1;
+    /* Eight teams take a whole processor. They need more than four chunks of keys, or more new heads than four can
+     * rotate at once. */
+    const int has_work =
+        keys > 4 * 32 || head_parts > 1 || (infer__vk_group(attention) + 2) * attention->head_size > 4 * 32 * 8;
+    const uint32_t teams = !is_decoding                       ? (groups > 4 * processors ? head_parts : 4)
+                           : groups <= processors && has_work ? 8
+                           : groups <= 2 * processors         ? 4
+                                                              : 2;
+    infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 0, 16, teams / head_parts, 0, head_parts};
     for (;; tiling.parts /= 2) {
-        tiling.threads = 32 * tiling.parts;
+        tiling.threads = 32 * tiling.parts * head_parts;
         if (tiling.parts == 1 || infer__vk_attention_fits(device, &tiling, attention, is_decoding)) return tiling;
     }
 }
@@ -73,12 +85,11 @@ static infer__vk_attention_tiling infer__vk_staged_attention(const infer__vk_dev
     return tiling;
 }
 
-/* Teams divide the head, and take up to four slices each. */
+/* For many lines, with teams that divide the head. */
 static infer__vk_attention_tiling infer__vk_wide_attention(const infer__vk_device *device,
                                                            const infer__attention *attention, uint32_t lines) {
-    const uint32_t slices = infer__vk_padded_head(attention) / 32;
     infer__vk_attention_tiling tiling = {infer__kernel_attention_fragment, 0, lines > 256 ? 32u : 16u, 1, 0, 1};
-    while (slices % tiling.head_parts || slices / tiling.head_parts > 4) tiling.head_parts++;
+    tiling.head_parts = infer__vk_head_parts(attention);
     for (; tiling.tile_lines >= 16; tiling.tile_lines /= 2) {
         tiling.threads = 2 * tiling.tile_lines * tiling.head_parts;
         if (infer__vk_attention_fits(device, &tiling, attention, 0)) return tiling;
@@ -91,8 +102,11 @@ static infer__vk_attention_tiling infer__vk_choose_attention(const infer__vk_dev
                                                              const infer__attention *attention, uint32_t runs,
                                                              uint32_t lines, uint32_t keys, int is_decoding) {
     if (device->tier != INFER_TIER_FRAGMENT) return infer__vk_float_attention(device, attention, lines, is_decoding);
-    if (attention->head_size > INFER__VK_NARROW_HEAD) return infer__vk_wide_attention(device, attention, lines);
     const int is_small = lines <= 16 || (lines <= 512 && keys <= 256);
+    /* Staging a head of eight slices spills registers, and pays only over many keys. */
+    const int stages_badly = !is_decoding && !is_small && attention->head_size > 192 && keys <= 1024;
+    if (attention->head_size > INFER__VK_NARROW_HEAD || stages_badly)
+        return infer__vk_wide_attention(device, attention, lines);
     return is_decoding || is_small || attention->latent_size
                ? infer__vk_direct_attention(device, attention, runs, keys, is_decoding)
                : infer__vk_staged_attention(device, attention, lines);

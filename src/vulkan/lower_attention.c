@@ -99,7 +99,7 @@ static void infer__vk_lower_attention(const infer__vk_lowering *lowering) {
 
     if (division->splits > 1) {
         dispatch->arguments.attention.partials = infer__vk_writes(lowering, INFER__VK_PARTIALS);
-        const uint32_t threads = attention->head_size > INFER__VK_NARROW_HEAD ? 512 : 128;
+        const uint32_t threads = attention->head_size > 128 || division->splits > 16 ? 512 : 128;
         dispatch = infer__vk_add_attention(lowering, infer__kernel_attention_merge,
                                            infer__vk_threads_up_to(lowering->device, threads),
                                            lowering->rows * attention->heads);

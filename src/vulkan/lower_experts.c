@@ -18,7 +18,8 @@ static infer__vk_dispatch *infer__vk_add_routing(const infer__vk_lowering *lower
 
 static void infer__vk_choose_experts(const infer__vk_lowering *lowering) {
     const infer__experts *experts = &lowering->step->experts;
-    const uint32_t threads = INFER__MAX(infer__vk_power_of_two_from(experts->count), 32);
+    const uint32_t shares = lowering->rows <= INFER__FEW_ROWS ? 4 : 1; /* of each expert's counting */
+    const uint32_t threads = INFER__MAX(infer__vk_power_of_two_from(experts->count) * shares, 32);
     infer__vk_dispatch *dispatch = infer__vk_add_routing(lowering, infer__kernel_route, threads, lowering->rows);
     uint32_t *constants = dispatch->variant.constants;
     constants[INFER__K_USED] = experts->used;

@@ -224,7 +224,10 @@ static void infer__vk_lower_product(infer__vk_lowering *lowering) {
     uint32_t large_strips =
         takes_large_tiles ? infer__vk_strips_in_large_tiles(device, first, strips, rows, &large) : 0;
     strips -= large_strips;
-    for (uint32_t i = 0; i < placed->matrix_count; i++) {
+    /* The last matrix is often small and of a wider type. When decoding it takes the longest, so it starts first. */
+    const int goes_backwards = rows <= INFER__FEW_ROWS && !product.is_gated;
+    for (uint32_t turn = 0; turn < placed->matrix_count; turn++) {
+        const uint32_t i = goes_backwards ? placed->matrix_count - 1 - turn : turn;
         const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, placed, i);
         const int is_forced = forced->threads && rows == lowering->shape->rows && forced->parts <= matrix->cells;
         const infer__vk_tiling tiling =

@@ -81,10 +81,10 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     infer__vk_runner *runner = INFER__NEW(heap, infer__vk_runner, 1, "the runner", err);
     if (!runner) return NULL;
     runner->backend = backend;
-    runner->device = &backend->device;
+    runner->device = infer__vk_device_of(backend);
     runner->heap = heap;
     runner->options = *options;
-    runner->operations_per_second = first_speeds[backend->device.tier];
+    runner->operations_per_second = first_speeds[runner->device->tier];
     runner->base.add_slab = infer__vk_add_slab;
     runner->base.free_slab = infer__vk_free_slab;
     runner->base.run = infer__vk_run;

@@ -65,7 +65,7 @@ static void infer__vk_choose_slot_forms(infer__vk_backend *backend) {
     for (uint32_t slot = 0; slot < plan->slot_count; slot++) {
         const int is_direct = (written & ~plain) >> slot & 1;
         backend->slot_forms[slot] =
-            (uint8_t)(is_direct ? infer__vk_direct_form(&backend->device) : INFER__OPERAND_FLOAT);
+            (uint8_t)(is_direct ? infer__vk_direct_form(infer__vk_device_of(backend)) : INFER__OPERAND_FLOAT);
     }
 }
 

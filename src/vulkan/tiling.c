@@ -90,14 +90,16 @@ static infer__vk_tiling infer__vk_many_row_tiling(const infer__vk_device *device
     INFER__ZERO(best);
     INFER__ZERO(tiling);
     double least_time = DBL_MAX;
-    /* Two strips of floats would not fit in the registers. */
-    for (tiling.team_strips = infer__vk_is_quantised(matrix->layout) ? 2 : 1; tiling.team_strips;
-         tiling.team_strips--) {
+    /* Two strips of F32 would not fit in the registers. Those of F16 fit only just, and are slow in the largest tiles,
+     * but one alone does not repay loading the input. */
+    const uint32_t bits = matrix->layout->low_bits, most_strips = bits == 16 ? 8 : 16;
+    for (tiling.team_strips = bits <= 16 ? 2 : 1; tiling.team_strips > (bits == 16); tiling.team_strips--) {
         for (tiling.tile_tokens = 64; tiling.tile_tokens > INFER__FEW_ROWS; tiling.tile_tokens -= 8) {
             for (size_t i = 0; i < INFER__COUNT(teams) && (!only_tokens || tiling.tile_tokens == only_tokens); i++) {
                 tiling.tile_strips = teams[i][0] * tiling.team_strips;
                 tiling.parts = teams[i][1];
-                if (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling))
+                if (tiling.parts > matrix->cells || tiling.tile_strips > most_strips ||
+                    !infer__vk_complete_fragment_tiling(device, matrix, &tiling))
                     continue;
                 const double time = infer__vk_fragment_time(device, &tiling, matrix->cells, strips, rows);
                 if (time >= least_time) continue;
@@ -147,6 +149,7 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
     const int is_lean = matrix->layout->low_bits <= 4 && rows <= 2; /* in registers */
     tiling.parts = per_processor <= 2 ? 16 : per_processor == 3 && is_lean ? 12 : per_processor <= 16 ? 8 : 4;
+    if (per_processor > 4 && matrix->cells <= 16) tiling.parts = 4;
     if (per_processor > 1 && matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
     while (tiling.parts > 1 &&
            (tiling.parts > matrix->cells || !infer__vk_complete_fragment_tiling(device, matrix, &tiling))) {
