@@ -62,6 +62,7 @@ typedef struct infer__segment {
     size_t stack_stride; /* bytes from one matrix of the stack to the next */
     const float *bias;   /* one for each output of each matrix, or NULL */
     uint32_t output_at;  /* a multiple of INFER__SEGMENT_ALIGNMENT; 0 in a gate, an expert or an embedding */
+    float factor;        /* of all the weights, or 0 for none. An expert or an embedding has none */
 } infer__segment;
 
 /* Pair i of a head turns by position * frequencies[i] radians and is multiplied by `magnitude`. Every kind of scaling
@@ -210,6 +211,15 @@ static inline uint32_t infer__segment_inputs(const infer__segment *segment) {
 /* Of one matrix. */
 static inline uint32_t infer__segment_outputs(const infer__segment *segment) {
     return (uint32_t)segment->weights->dimensions[1];
+}
+
+static inline float infer__segment_factor(const infer__segment *segment) {
+    return segment->factor != 0 ? segment->factor : 1;
+}
+
+/* Whether one kernel can take the two as one matrix. */
+static inline int infer__segments_are_alike(const infer__segment *a, const infer__segment *b) {
+    return a->weights->type == b->weights->type && a->factor == b->factor;
 }
 
 static inline uint32_t infer__gated_addend_at(const infer__step *step) {

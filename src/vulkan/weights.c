@@ -5,7 +5,7 @@ static uint32_t infer__vk_stride(uint64_t width) {
     return (uint32_t)INFER__ROUND_UP(width, INFER__CELL_COLUMNS);
 }
 
-/* What one dispatch multiplies by: adjacent segments of one type, or a part of them if they are large. */
+/* What one dispatch multiplies by: adjacent segments that are alike, or a part of them if they are large. */
 typedef struct infer__vk_matrix {
     const infer__vk_layout *layout;
     const infer__segment *segments;
@@ -111,7 +111,7 @@ static int infer__vk_add_segments(const infer__vk_device *device, infer__vk_weig
         do {
             whole.row_count = (is_gated ? 0 : whole.row_count) + infer__segment_outputs(segment++);
             whole.segment_count++;
-        } while (segment < end && segment->weights->type == tensor->type &&
+        } while (segment < end && infer__segments_are_alike(segment, whole.segments) &&
                  (is_gated || segment->output_at == whole.first_row + whole.row_count));
         whole.is_paired = is_gated && whole.segment_count == 2;
         if (!stack_size && !infer__vk_add_parts(device, weights, &whole, err)) return 0;
