@@ -96,7 +96,8 @@ static int infer__prepare_calls(infer__chat_settings *settings, const infer__rep
     }
     /* Beside a constraint, the grammar of calls must match nothing else. */
     const infer__call_rules rules = {*format, model->tokenizer, settings->only_tool,
-                                     settings->tool_use == INFER_TOOLS_CHECKED && !has_constraint};
+                                     settings->tool_use == INFER_TOOLS_CHECKED && !has_constraint,
+                                     settings->single_call};
     if (settings->call_matcher && settings->allows_content == rules.allows_content) return 1;
     const infer__language calls = {"tools", infer__compile_calls, &rules};
     const infer_host *host = &model->heap.host;

@@ -25,9 +25,11 @@ struct infer_scheduler {
 
 enum { INFER__WORTH_WAITING = 32 }; /* tokens of a prompt that another request is about to compute */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `request` */
 #define INFER__EACH_RUNNING(request, scheduler)                                                                        \
     for (infer_request *request = infer__next_running((scheduler)->first); (request);                                  \
          (request) = infer__next_running((request)->next))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static infer_request *infer__next_running(infer_request *request) {
     while (request && !request->is_running) request = request->next;

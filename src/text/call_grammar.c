@@ -6,6 +6,7 @@ typedef struct infer__call_rules {
     const infer_tokenizer *tokenizer;
     const char *only_tool; /* or NULL */
     int allows_content;    /* before calls, or in their place */
+    int single_call;
 } infer__call_rules;
 
 /* The text, with the control tokens that it names as those tokens. */
@@ -144,7 +145,8 @@ static infer__term infer__write_reply(infer__schema *schema, const infer__call_r
     if (format->calls == INFER__CALLS_LLAMA) return infer__write_llama_reply(schema, rules, call);
     const int is_list =
         format->calls == INFER__CALLS_LFM || (format->calls == INFER__CALLS_MISTRAL && !format->has_args_marker);
-    if (is_list) call = infer__between(grammar, "[", infer__several(grammar, call, schema->comma), "]");
+    if (is_list && !rules->single_call) call = infer__several(grammar, call, schema->comma);
+    if (is_list) call = infer__between(grammar, "[", call, "]");
     call = infer__spell_form(schema, "%~%~", infer__marked(compiler, format->call_open), call);
     if (format->call_close) call = infer__spell_form(schema, "%%~", call, infer__marked(compiler, format->call_close));
     const infer__term calls = infer__repeat(grammar, call, !rules->allows_content, is_list ? 1 : INFER__UNBOUNDED);
