@@ -23,11 +23,15 @@ extern "C" {
 
 #include "public/device.h"
 
+#include "public/placement.h"
+
 #include "public/model.h"
 
 #include "public/sampling.h"
 
 #include "public/context.h"
+
+#include "public/layers.h"
 
 #include "public/generate.h"
 
@@ -57,6 +61,7 @@ extern "C" {
 #include "cpu/files.h"
 #include "vulkan/files.h"
 #include "engine/files.h"
+#include "place/files.h"
 #include "api/files.h"
 
 /* The data come last. */

@@ -78,11 +78,11 @@ gpu_layers() {
     "$infer" bench -m "$model" --device cpu -ngl 0,5,-1 -p 0 -n 1 -r 1 -o jsonl >"$scratch/out" &&
         [ "$(sed 's/.*"n_gpu_layers": \([^,]*\),.*/\1/' "$scratch/out" | xargs)" = '0 5 -1' ] &&
         "$infer" run -m "$model" --device vulkan0 -ngl 0 -n 1 2>&1 | grep '^cpu ' &&
-        fails_with 'splitting a model between devices is not supported' bench -m "$model" -ngl 0,4 &&
-        fails_with 'all 5 layers' run -m "$model" -ngl 1
+        "$infer" run -m "$model" --device cpu,cpu -ngl 4 -ts 1,1 -n 1 -v 2>&1 | grep 'cpu has 2 of the layers' &&
+        fails_with 'not listed' run -m "$model" --device cpu -ts 1,1
 }
 
-check gpu_layers_are_none_or_all gpu_layers
+check gpu_layers_and_shares_place_the_model gpu_layers
 check run_gives_the_published_text published_text
 check run_follows_its_seed seeds
 check run_reads_a_prompt_as_editors_save_it saved_prompt

@@ -59,7 +59,7 @@ static void smallest_device(void) {
     spec.vocabulary = 1600;
     gpu_case test = gpu_case_new(&spec, 71);
     for (size_t i = 0; i < INFER__COUNT(tiers); i++) {
-        const infer_gpu_limits limits = {16384, 128, 7, tiers[i], 300000};
+        const infer_gpu_limits limits = {16384, 128, 7, tiers[i], 300000, 0};
         infer_model *model = gpu_load(&test.file, limits);
         if (!model) continue;
         CHECK(((infer__vk_backend *)model->backend)->weights.steps[0].matrix_count == 2);

@@ -9,8 +9,8 @@
 static const double warm_up_seconds = 0.5;
 
 typedef struct bench_sweep {
-    bench_list models, devices, gpu_layers, tiers, batches, key_types, value_types, depths, prompts, generations,
-        sequences;
+    bench_list models, devices, gpu_layers, cpu_expert_layers, tiers, batches, key_types, value_types, depths, prompts,
+        generations, sequences;
     uint32_t repetitions;
     int profile;
     cli_setup setup;
@@ -174,18 +174,29 @@ static void sweep_contexts(bench_sweep *sweep) {
     infer_model_free(model);
 }
 
+static void sweep_placements(bench_sweep *sweep) {
+    for (size_t g = 0; g < sweep->gpu_layers.count; g++) {
+        for (size_t e = 0; e < sweep->cpu_expert_layers.count; e++) {
+            for (size_t t = 0; t < sweep->tiers.count; t++) {
+                sweep->setup.gpu_layers = sweep->gpu_layers.numbers[g];
+                sweep->setup.cpu_expert_layers = (uint32_t)sweep->cpu_expert_layers.numbers[e];
+                sweep->setup.tier = sweep->tiers.items[t];
+                sweep_contexts(sweep);
+            }
+        }
+    }
+}
+
+/* Commas part the runs, so slashes join the devices of one. */
 static void sweep_models(bench_sweep *sweep) {
+    for (size_t i = 0; sweep->devices.text[i]; i++) {
+        if (sweep->devices.text[i] == '/') sweep->devices.copy[i] = ',';
+    }
     for (size_t m = 0; m < sweep->models.count; m++) {
         for (size_t d = 0; d < sweep->devices.count; d++) {
-            for (size_t g = 0; g < sweep->gpu_layers.count; g++) {
-                for (size_t t = 0; t < sweep->tiers.count; t++) {
-                    sweep->setup.path = sweep->models.items[m];
-                    sweep->setup.device = sweep->devices.items[d];
-                    sweep->setup.gpu_layers = sweep->gpu_layers.numbers[g];
-                    sweep->setup.tier = sweep->tiers.items[t];
-                    sweep_contexts(sweep);
-                }
-            }
+            sweep->setup.path = sweep->models.items[m];
+            sweep->setup.device = sweep->devices.items[d];
+            sweep_placements(sweep);
         }
     }
 }
@@ -195,9 +206,12 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
     const cli_option options[] = {
         {"-m --model", "FILES", CLI_TEXT, &sweep->models.text,
          "GGUF files. Each option down to -np takes a comma list"},
-        {"-dev --device", "IDS", CLI_TEXT, &sweep->devices.text, "auto (the default), cpu, reference or vulkanN"},
+        {"-dev --device", "IDS", CLI_TEXT, &sweep->devices.text,
+         "auto (the default), cpu, reference, vulkanN or vulkan0/vulkan1"},
         {"-ngl --n-gpu-layers", "N,...", CLI_TEXT, &sweep->gpu_layers.text,
-         "Layers on the GPU: 0, or all (-1, the default)"},
+         "Layers on the GPU, the head among them (default -1: as many as fit)"},
+        {"-ncmoe --n-cpu-moe", "N,...", CLI_TEXT, &sweep->cpu_expert_layers.text,
+         "Keep the first N layers' experts on the CPU"},
         {"--tier", "TIERS", CLI_TEXT, &sweep->tiers.text, "best (the default), float, integer-dot, matrix or fragment"},
         {"-b --batch-size", "N,...", CLI_TEXT, &sweep->batches.text,
          "Tokens computed at once (default: the device's best)"},
@@ -208,6 +222,12 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
         {"-n --n-gen", "N,...", CLI_TEXT, &sweep->generations.text, "Tokens to generate (default 128; 0 for none)"},
         {"-np --parallel", "N,...", CLI_TEXT, &sweep->sequences.text, "Sequences that generate together (default 1)"},
         {"-t --threads", "N", CLI_UINT, &sweep->setup.threads, "CPU threads (default: one a physical core)"},
+        {"-ts --tensor-split", "N/...", CLI_TEXT, &sweep->setup.tensor_split,
+         "Each device's share (default: its free memory)"},
+        {"--stream-rows", "N", CLI_UINT, &sweep->setup.stream_rows,
+         "Batches this long send the CPU's weights through the GPU"},
+        {"--cache-follows-layers", NULL, CLI_FLAG, &sweep->setup.cache_follows_layers,
+         "Keep the CPU's layers' cache on the CPU"},
         {"-r --repetitions", "N", CLI_UINT, &sweep->repetitions, "Timed runs of each test (default 5)"},
         {"-o --output", "FORMAT", CLI_TEXT, &format, "md (the default), csv, json or jsonl"},
         {"--profile", NULL, CLI_FLAG, &sweep->profile, "Run each test again, timing each step"},
@@ -233,10 +253,7 @@ static void parse_sweep(bench_sweep *sweep, int argc, char **argv) {
     bench_split_numbers(&sweep->generations, "-n", 0, INFER_MAX_LENGTH);
     bench_split_numbers(&sweep->sequences, "-np", 1, INFER_MAX_SEQUENCES);
     bench_split_numbers(&sweep->gpu_layers, "-ngl", -1, INT32_MAX);
-    for (size_t m = 0; m < sweep->models.count; m++) {
-        for (size_t g = 0; g < sweep->gpu_layers.count; g++)
-            cli_check_gpu_layers(sweep->models.items[m], sweep->gpu_layers.numbers[g]);
-    }
+    bench_split_numbers(&sweep->cpu_expert_layers, "--n-cpu-moe", 0, INT32_MAX);
 }
 
 int command_bench(int argc, char **argv) {
@@ -245,6 +262,7 @@ int command_bench(int argc, char **argv) {
     }
     bench_sweep sweep = {.devices.text = "auto",
                          .gpu_layers.text = "-1",
+                         .cpu_expert_layers.text = "0",
                          .tiers.text = "best",
                          .batches.text = "0",
                          .key_types.text = "f16",
@@ -262,7 +280,7 @@ int command_bench(int argc, char **argv) {
     bench_report_end(&sweep.report);
     bench_list *const lists[] = {&sweep.models,  &sweep.devices,     &sweep.gpu_layers,  &sweep.tiers,
                                  &sweep.batches, &sweep.key_types,   &sweep.value_types, &sweep.depths,
-                                 &sweep.prompts, &sweep.generations, &sweep.sequences};
+                                 &sweep.prompts, &sweep.generations, &sweep.sequences,   &sweep.cpu_expert_layers};
     for (size_t i = 0; i < CLI_COUNT(lists); i++) free(lists[i]->copy);
     return 0;
 }

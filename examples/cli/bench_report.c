@@ -47,16 +47,15 @@ static void print_markdown(const bench_result *result, int with_heading) {
     bench_test_name(result->test, name, sizeof name);
     snprintf(cache, sizeof cache, "%s %s", result->setup->key_type, result->setup->value_type);
     if (with_heading) {
-        puts("| model                          | device    | ngl | tier        | batch | cache     |               "
-             "test |    "
-             "               t/s |");
-        puts("| ------------------------------ | --------- | --: | ----------- | ----: | --------- | "
-             "-----------------: | "
-             "--------------------: |");
+        puts("| model                          | device    | ngl | ncmoe | tier        | batch | cache     "
+             "|               test |                   t/s |");
+        puts("| ------------------------------ | --------- | --: | ----: | ----------- | ----: | --------- "
+             "| -----------------: | --------------------: |");
     }
-    printf("| %-30s | %-9s | %3d | %-11s | %5u | %-9s | %18s | %10.2f ± %8.2f |\n", slash ? slash + 1 : path,
-           result->model->device.id, (int)result->setup->gpu_layers, tier_in_use(result), result->batch_rows, cache,
-           name, mean(result, tokens_per_second), deviation(result, tokens_per_second));
+    printf("| %-30s | %-9s | %3d | %5u | %-11s | %5u | %-9s | %18s | %10.2f ± %8.2f |\n", slash ? slash + 1 : path,
+           result->model->device.id, (int)result->setup->gpu_layers, result->setup->cpu_expert_layers,
+           tier_in_use(result), result->batch_rows, cache, name, mean(result, tokens_per_second),
+           deviation(result, tokens_per_second));
 }
 
 static double per_second(double amount, double seconds) {
@@ -162,6 +161,7 @@ static void print_test_record(const void *test, record_style style) {
     number_field(&row, "n_gen", result->test.generate);
     number_field(&row, "n_depth", result->test.depth);
     number_field(&row, "n_parallel", result->test.sequences);
+    number_field(&row, "n_cpu_moe", result->setup->cpu_expert_layers);
     number_field(&row, "avg_ns", round(mean(result, nanoseconds)));
     number_field(&row, "stddev_ns", round(deviation(result, nanoseconds)));
     number_field(&row, "avg_ts", mean(result, tokens_per_second));

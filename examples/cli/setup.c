@@ -20,9 +20,19 @@ cli_option *cli_setup_options(cli_setup *setup) {
     setup->gpu_layers = -1;
     const cli_option options[CLI_COUNT(setup->options)] = {
         {"-m --model", "FILE", CLI_TEXT, &setup->path, "The GGUF file"},
-        {"-dev --device", "ID", CLI_TEXT, &setup->device, "auto (the default), cpu, reference or vulkanN"},
+        {"-dev --device", "ID", CLI_TEXT, &setup->device,
+         "auto (the default), cpu, reference, vulkanN or a comma list"},
         {"-ngl --n-gpu-layers --gpu-layers", "N", CLI_INT, &setup->gpu_layers,
-         "Layers on the GPU: 0, or all (-1, the default)"},
+         "Layers on the GPU, the head among them (default -1: as many as fit)"},
+        {"-ncmoe --n-cpu-moe", "N", CLI_UINT, &setup->cpu_expert_layers, "Keep the first N layers' experts on the CPU"},
+        {"-ts --tensor-split", "N,...", CLI_TEXT, &setup->tensor_split,
+         "Each device's share (default: its free memory)"},
+        {"-fitt --fit-target", "MIB", CLI_UINT, &setup->headroom_mebibytes,
+         "GPU memory to leave free (default: an eighth, up to 1024)"},
+        {"--stream-rows", "N", CLI_UINT, &setup->stream_rows,
+         "Batches this long send the CPU's weights through the GPU"},
+        {"--cache-follows-layers", NULL, CLI_FLAG, &setup->cache_follows_layers,
+         "Keep the CPU's layers' cache on the CPU"},
         {"--tier", "TIER", CLI_TEXT, &setup->tier,
          "GPU kernels: best (the default), float, integer-dot, matrix or fragment"},
         {"-t --threads", "N", CLI_UINT, &setup->threads, "CPU threads (default: one a physical core)"},
@@ -73,22 +83,30 @@ infer_cache_type cli_cache_type(const char *option, const char *name) {
     return name ? (infer_cache_type)cli_choice(option, name, cache_names) : INFER_CACHE_F16;
 }
 
-void cli_check_gpu_layers(const char *path, int64_t gpu_layers) {
-    if (gpu_layers < -1 || gpu_layers > INT32_MAX) cli_fail("-ngl takes a count of layers, or -1 for all");
-    if (gpu_layers <= 0) return;
-    infer_error err;
-    infer_gguf *gguf = infer_gguf_open(path, NULL, &err);
-    cli_check_file(path, &err);
-    const infer_value *architecture = infer_gguf_value(gguf, "general.architecture");
-    char key[128] = "";
-    if (architecture && architecture->type == INFER_VALUE_STRING)
-        snprintf(key, sizeof key, "%.*s.block_count", (int)architecture->string.length, architecture->string.data);
-    const infer_value *value = infer_gguf_value(gguf, key);
-    const double layers = value ? value->number : 0; /* loading names what is missing */
-    infer_gguf_free(gguf);
-    if ((double)gpu_layers >= layers) return;
-    cli_fail("-ngl %d: splitting a model between devices is not supported; give 0, or -1 for all %.0f layers",
-             (int)gpu_layers, layers);
+static infer_placement chosen_placement(const cli_setup *setup) {
+    if (setup->gpu_layers < -1 || setup->gpu_layers > INT32_MAX) cli_fail("-ngl takes a count of layers, or -1 to fit");
+    infer_placement placement = {.gpu_layers = setup->gpu_layers > 0 ? (uint32_t)setup->gpu_layers : 0,
+                                 .cpu_expert_layers = setup->cpu_expert_layers,
+                                 .headroom_bytes = (uint64_t)setup->headroom_mebibytes << 20,
+                                 .stream_rows = setup->stream_rows,
+                                 .cache_follows_layers = setup->cache_follows_layers};
+    const char *item = setup->gpu_layers ? setup->tensor_split : NULL;
+    for (size_t i = 0; item; i++) {
+        char *end;
+        const float share = strtof(item, &end);
+        if (i == INFER_MAX_DEVICES || end == item || !strchr(",/", *end))
+            cli_fail("--tensor-split takes up to %d numbers, such as 3,1", INFER_MAX_DEVICES);
+        placement.shares[i] = share;
+        item = *end ? end + 1 : NULL;
+    }
+    return placement;
+}
+
+static infer_context_options chosen_context(const cli_setup *setup) {
+    infer_context_options options = setup->context;
+    options.key_type = cli_cache_type("-ctk", setup->key_type);
+    options.value_type = cli_cache_type("-ctv", setup->value_type);
+    return options;
 }
 
 /* As in llama.cpp, -ngl 0 overrules a GPU's name, and no count overrules the CPU's. */
@@ -120,11 +138,11 @@ infer_model *cli_load(const cli_setup *setup) {
                              .threads = setup->threads,
                              .host = cli_host(setup->verbose),
                              .progress = show_loading,
+                             .placement = chosen_placement(setup),
                              .workers = chosen_workers(setup)};
     options.gpu_limits.tier = cli_tier(setup->tier);
-    cli_cache_type("-ctk", setup->key_type); /* a misspelling should not wait for the model to load */
-    cli_cache_type("-ctv", setup->value_type);
-    cli_check_gpu_layers(setup->path, setup->gpu_layers);
+    const infer_context_options context = chosen_context(setup);
+    options.placement.context = &context;
     infer_value *overrides = cli_overrides(&setup->overrides, &options.override_count);
     options.overrides = overrides;
     infer_error err;
@@ -137,9 +155,7 @@ infer_model *cli_load(const cli_setup *setup) {
 }
 
 infer_context *cli_context(const cli_setup *setup, const infer_model *model) {
-    infer_context_options options = setup->context;
-    options.key_type = cli_cache_type("-ctk", setup->key_type);
-    options.value_type = cli_cache_type("-ctv", setup->value_type);
+    const infer_context_options options = chosen_context(setup);
     infer_error err;
     infer_context *context = infer_context_new(model, &options, &err);
     cli_check(&err);

@@ -5,13 +5,13 @@
 #include "cli.h"
 
 typedef struct cli_setup {
-    const char *path, *device, *tier, *key_type, *value_type, *cpu_mask;
+    const char *path, *device, *tier, *key_type, *value_type, *cpu_mask, *tensor_split;
     int64_t gpu_layers, priority;
-    uint32_t threads;
-    int verbose;
+    uint32_t threads, cpu_expert_layers, headroom_mebibytes, stream_rows;
+    int verbose, cache_follows_layers;
     infer_context_options context;
     cli_values overrides;
-    cli_option options[16];
+    cli_option options[24];
 } cli_setup;
 
 /* Sets the defaults and returns the options, for a CLI_TABLE row. */
@@ -20,9 +20,6 @@ cli_option *cli_setup_options(cli_setup *setup);
 /* Both succeed or fail the program. */
 infer_model *cli_load(const cli_setup *setup);
 infer_context *cli_context(const cli_setup *setup, const infer_model *model);
-
-/* Fails the program unless -ngl puts none of this model's layers on the GPU, or all. */
-void cli_check_gpu_layers(const char *path, int64_t gpu_layers);
 
 /* Logs warnings to standard error, and all else too if `verbose`. */
 infer_host cli_host(int verbose);

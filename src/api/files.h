@@ -14,3 +14,4 @@
 #include "api/state_pages.c"
 #include "api/state.c"
 #include "api/embed.c"
+#include "api/placement.c"

@@ -77,7 +77,7 @@ INFER_API infer_matrix *infer_matrix_new(const infer_tensor *tensor, const infer
     const infer_options complete = infer__complete_options(options);
     infer_matrix *matrix = (infer_matrix *)infer__handle_new(&complete.host, sizeof *matrix, "matrix", err);
     if (matrix && infer__matrix_plan(matrix, &stack, err)) {
-        matrix->backend = infer__place(&matrix->heap, &matrix->plan, &complete, err);
+        matrix->backend = infer__place_whole(&matrix->heap, &matrix->plan, complete, err);
         if (matrix->backend) return matrix;
     }
     infer_matrix_free(matrix);

@@ -6,6 +6,7 @@ struct infer_model {
     infer_gguf *gguf;
     infer_tokenizer *tokenizer;
     infer__plan plan;
+    infer__placement placement;
     infer__backend *backend;
     infer_model_info info;
 };
@@ -23,6 +24,10 @@ static infer_options infer__complete_options(const infer_options *given) {
     return options;
 }
 
+static uint64_t infer__model_host_bytes(const infer_model *model) {
+    return model->heap.host_bytes + model->gguf->heap.host_bytes + model->tokenizer->heap.host_bytes;
+}
+
 static void infer__fill_model_info(infer_model *model) {
     infer_model_info *info = &model->info;
     size_t tensor_count;
@@ -37,17 +42,19 @@ static void infer__fill_model_info(infer_model *model) {
     infer__gguf_string(model->gguf, "general.architecture", INFER__REQUIRED, &info->architecture, NULL);
     info->layers = model->plan.layer_count;
     info->width = model->plan.widths[INFER__SLOT_RESIDUAL];
+    info->hidden_in = infer__slots_width(&model->plan, model->placement.inputs);
+    info->hidden_out = infer__slots_width(&model->plan, model->placement.outputs);
     info->vocabulary_size = model->plan.vocabulary_size;
     info->context_length = model->plan.context_length;
     info->device = model->backend->device;
-    info->host_bytes = model->heap.host_bytes + model->gguf->heap.host_bytes + model->tokenizer->heap.host_bytes;
+    info->host_bytes = infer__model_host_bytes(model);
     info->device_bytes = model->heap.device_bytes;
     info->gguf = model->gguf;
     info->tokenizer = model->tokenizer;
 }
 
-static int infer__model_init(infer_model *model, const infer_options *options, infer_error *err) {
-    if (!infer__report_progress(options, 0, err)) return 0;
+/* All of loading that needs no device. */
+static int infer__plan_loaded(infer_model *model, const infer_options *options, infer_error *err) {
     if (!infer__gguf_override(model->gguf, options->overrides, options->override_count, err)) return 0;
     if (!infer__plan_build(&model->plan, model->gguf, &model->heap, &model->arena, err)) return 0;
     model->tokenizer = infer_tokenizer_new(model->gguf, &options->host, err);
@@ -57,7 +64,13 @@ static int infer__model_init(infer_model *model, const infer_options *options, i
         return infer__fail(err, INFER_ERROR_CORRUPT, "tensor 'token_embd.weight' has %u rows for %u tokens",
                            model->plan.vocabulary_size, tokens);
     }
-    model->backend = infer__place(&model->heap, &model->plan, options, err);
+    return infer__keep_layers(&model->plan, options->first_layer, options->end_layer, &model->placement, &model->arena,
+                              &model->heap, err);
+}
+
+static int infer__model_init(infer_model *model, const infer_options *options, infer_error *err) {
+    if (!infer__report_progress(options, 0, err) || !infer__plan_loaded(model, options, err)) return 0;
+    model->backend = infer__place(&model->placement, &model->heap, &model->plan, *options, &model->info.layout, err);
     return model->backend != NULL;
 }
 

@@ -10,6 +10,7 @@ typedef struct infer__result {
 typedef struct infer__member {
     infer__sequence *sequence;
     uint32_t row_count, first_in_order;
+    uint32_t placed_count; /* of its rows, from the last back, that have been matched with the call's */
 } infer__member;
 
 typedef struct infer__engine {
@@ -20,6 +21,7 @@ typedef struct infer__engine {
     infer__cache cache;
     infer__sampler_room room;
     infer__profile profile;
+    infer__hidden hidden;
     /* One batch: `max_rows` of each. */
     infer__row *rows;
     uint32_t *order;
@@ -46,17 +48,28 @@ static int infer__check_max_length(const infer__plan *plan, uint32_t max_length,
     return 1;
 }
 
+static void infer__complete_context_options(infer_context_options *options, const infer__plan *plan,
+                                            uint32_t best_rows) {
+    if (!options->max_length) options->max_length = INFER__MIN(plan->context_length, (uint32_t)INFER_MAX_LENGTH);
+    if (!options->batch_rows) options->batch_rows = best_rows;
+    if (!options->batch_outputs) options->batch_outputs = 64;
+}
+
+static infer__runner_options infer__runner_limits(const infer__plan *plan, const infer_context_options *options) {
+    const uint32_t longest = INFER__MIN(options->max_length, (uint32_t)INFER_MAX_BATCH_ROWS);
+    const uint32_t rows = plan->is_bidirectional ? INFER__MAX(options->batch_rows, longest) : options->batch_rows;
+    const infer__runner_options limits = {rows, plan->pooling ? rows : INFER__MIN(rows, options->batch_outputs),
+                                          options->key_type, options->value_type};
+    return limits;
+}
+
 /* `options` has its defaults filled in. The engine needs infer__engine_release whatever happens. */
 static int infer__engine_init(infer__engine *engine, infer__heap *heap, const infer__plan *plan,
                               infer__backend *backend, const infer_context_options *options, uint32_t threads,
                               infer_error *err) {
     if (!infer__check_max_length(plan, options->max_length, err)) return 0;
-    const uint32_t longest = INFER__MIN(options->max_length, (uint32_t)INFER_MAX_BATCH_ROWS);
-    const uint32_t rows = plan->is_bidirectional ? INFER__MAX(options->batch_rows, longest) : options->batch_rows;
-    engine->limits.max_rows = rows;
-    engine->limits.max_outputs = plan->pooling ? rows : INFER__MIN(rows, options->batch_outputs);
-    engine->limits.key_type = options->key_type;
-    engine->limits.value_type = options->value_type;
+    engine->limits = infer__runner_limits(plan, options);
+    const uint32_t rows = engine->limits.max_rows;
     infer__runner *runner = backend->new_runner(backend, heap, &engine->limits, err);
 #ifdef INFER_CHECK_RESULTS
     if (runner) runner = infer__checker_new(heap, plan, runner, engine->limits, threads, err);
@@ -85,7 +98,8 @@ static void infer__engine_release(infer__engine *engine) {
     void *const blocks[] = {engine->room.candidates, engine->room.by_token, engine->profile.seconds,
                             engine->profile.totals,  engine->rows,          engine->order,
                             engine->tables,          engine->members,       engine->outputs,
-                            engine->results,         engine->saved_logits};
+                            engine->results,         engine->saved_logits,  engine->hidden.places,
+                            engine->hidden.dense};
     for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(engine->heap, blocks[i]);
 }
 
@@ -93,7 +107,7 @@ static void infer__engine_release(infer__engine *engine) {
 static uint32_t infer__batch_add(infer__engine *engine, infer__sequence *sequence, uint32_t count) {
     if (!sequence->batch_number) {
         engine->members[engine->member_count].sequence = sequence;
-        engine->members[engine->member_count].row_count = 0;
+        engine->members[engine->member_count].row_count = engine->members[engine->member_count].placed_count = 0;
         sequence->batch_number = ++engine->member_count;
     }
     engine->row_count += count;
@@ -126,6 +140,15 @@ static void infer__batch_lay_out(infer__engine *engine) {
             row->token = (uint32_t)member->sequence->tokens[row->position];
             row->sequence = i;
         }
+    }
+}
+
+/* The call's rows are the last of their sequences' in the batch. */
+static void infer__batch_place_hidden(infer__engine *engine) {
+    const infer__hidden *hidden = &engine->hidden;
+    for (uint32_t i = hidden->row_count; i--;) {
+        infer__member *member = &engine->members[engine->cache.sequences[hidden->rows[i].sequence].batch_number - 1];
+        hidden->places[i] = engine->order[member->first_in_order + member->row_count - ++member->placed_count];
     }
 }
 
@@ -165,6 +188,7 @@ static int infer__batch_run(infer__engine *engine, uint32_t top_k, infer_error *
     batch.end_step = engine->plan->step_count;
     batch.step_seconds = engine->profile.seconds;
     infer__batch_lay_out(engine);
+    infer__batch_place_hidden(engine);
     engine->row_count = engine->output_count = engine->member_count = 0;
 
     const infer__member *members = engine->members;
@@ -173,7 +197,11 @@ static int infer__batch_run(infer__engine *engine, uint32_t top_k, infer_error *
         ok = infer__sequence_make_batch_room(cache, members[i].sequence, members[i].row_count, err);
     for (uint32_t i = 0; ok && i < batch.sequence_count; i++)
         infer__batch_describe_member(cache, &members[i], &engine->tables[i]);
-    ok = ok && engine->runner->run(engine->runner, &batch, engine->outputs, err);
+    infer__hidden *hidden = &engine->hidden;
+    ok = ok && infer__move_hidden(hidden, engine->heap, engine->plan, engine->runner, batch.row_count, 1, err) &&
+         engine->runner->run(engine->runner, &batch, engine->outputs, err) &&
+         infer__move_hidden(hidden, engine->heap, engine->plan, engine->runner, batch.row_count, 0, err);
+    hidden->row_count = 0;
     for (uint32_t i = 0; i < batch.sequence_count; i++) {
         infer__sequence *sequence = members[i].sequence;
         sequence->batch_number = 0;

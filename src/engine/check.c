@@ -262,7 +262,9 @@ static int infer__checker_run(infer__runner *runner, const infer__batch *batch, 
     for (uint32_t i = 0; checker->plan->state_floats && i < batch->sequence_count; i++) {
         if (!infer__checker_compare_state(checker, batch, i, err)) return 0;
     }
-    /* Reading the logits ended the outputs' life. The last step only stores, so it can run again. */
+    /* Reading the logits ended the outputs' life. The last step only stores, so it can run again, after any that
+     * left its addend where it stores. */
+    if (checker->plan->steps[one.first_step].addend == INFER__SLOT_RESULT) one.first_step--;
     one.step_seconds = NULL;
     return batch->end_step < checker->plan->step_count || checker->device->run(checker->device, &one, outputs, err);
 }

@@ -20,6 +20,8 @@ static int infer__engine_admit(infer__engine *engine, const infer_row *rows, siz
     const uint32_t vocabulary = engine->plan->vocabulary_size;
     size_t outputs = 0, saved_rows = 0, last_batch = 0;
     if (engine->plan->pooling) return infer__fail_other_work(engine->plan, "generate", err);
+    if (count && infer__takes_hidden(engine->plan) && !engine->hidden.in)
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "these layers need hidden states, through infer_eval_hidden");
     for (size_t at = 0; at < count; at += infer__batch_size(engine, rows + at, count - at)) last_batch = at;
     for (size_t i = 0; i < count; i++) {
         if ((uint32_t)rows[i].token >= vocabulary) {
@@ -29,6 +31,8 @@ static int infer__engine_admit(infer__engine *engine, const infer_row *rows, siz
         if ((unsigned)rows[i].want > INFER_WANT_LOGITS) {
             return infer__fail(err, INFER_ERROR_ARGUMENT, "a row's `want` is %d, which is no infer_want", rows[i].want);
         }
+        if (rows[i].want && !engine->plan->widths[INFER__SLOT_RESULT])
+            return infer__fail(err, INFER_ERROR_ARGUMENT, "these layers lack the head, so a row can want nothing");
         infer__sequence *sequence = infer__cache_open(cache, rows[i].sequence, err);
         if (!sequence) return 0;
         if (sequence->length + ++sequence->rows_asked > cache->max_length) {
@@ -42,6 +46,11 @@ static int infer__engine_admit(infer__engine *engine, const infer_row *rows, siz
     for (size_t i = 0; i < count; i++) {
         infer__sequence *sequence = &cache->sequences[rows[i].sequence];
         if (!sequence->rows_placed && !infer__sequence_make_room(cache, sequence, sequence->rows_asked, err)) return 0;
+        if (sequence->computed < sequence->length && infer__takes_hidden(engine->plan)) {
+            return infer__fail(err, INFER_ERROR_UNSUPPORTED,
+                               "these layers cannot recompute sequence %u; truncate it to %u tokens", rows[i].sequence,
+                               sequence->computed);
+        }
         sequence->tokens[sequence->length + sequence->rows_placed++] = rows[i].token;
     }
     if (saved_rows > engine->saved_capacity) {
@@ -108,6 +117,8 @@ static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows,
         if (rows[i].want) infer__batch_want(engine, sequence, end - 1);
         if (rows[i].want == INFER_WANT_LOGITS) top_k = 0;
     }
+    engine->hidden.rows = rows;
+    engine->hidden.row_count = engine->hidden.in || engine->hidden.out ? count : 0;
     if (!infer__batch_run(engine, top_k, err)) return 0;
 
     for (uint32_t i = 0, output = 0; engine->sampler && i < count; i++) {

@@ -1,4 +1,3 @@
-#include "engine/devices.c"
 #include "engine/cache.h"
 #include "engine/pages.c"
 #include "engine/checkpoints.c"
@@ -9,6 +8,7 @@
 #include "engine/sampler.c"
 #include "engine/profile.c"
 #include "engine/check.c"
+#include "engine/hidden.c"
 #include "engine/batch.c"
 #include "engine/engine.c"
 #include "engine/pooling.c"

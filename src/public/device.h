@@ -40,4 +40,5 @@ typedef struct infer_gpu_limits {
     uint32_t workgroups;          /* along one axis */
     infer_tier tier;              /* exactly this tier: loading fails if the device lacks it */
     uint64_t allocation_bytes;    /* in one buffer */
+    uint64_t memory_bytes;        /* that fitting a model counts on */
 } infer_gpu_limits;

@@ -17,12 +17,16 @@ typedef struct infer_workers {
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_options {
     /* "auto" (the default), "cpu", an id such as "vulkan0", one level of the CPU's kernels such as "cpu-avx2", or
-     * "reference" (scalar C, for checking) */
+     * "reference" (scalar C, for checking). A list such as "vulkan0,vulkan1" splits the layers over its devices */
     const char *device;
     uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
     infer_host host;
     /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
+    infer_placement placement;
+    /* Loads just the layers from `first_layer` up to `end_layer`, for infer_eval_hidden. Layer 0 comes with the
+     * embedding. An `end_layer` of 0 takes all the rest, and the head. */
+    uint32_t first_layer, end_layer;
     infer_gpu_limits gpu_limits;
     infer_workers workers;
     /* Numbers, booleans and strings that replace the file's metadata of the same keys, or join it. They are copied.
@@ -41,6 +45,10 @@ INFER_API infer_model *infer_load(const char *path, const infer_options *options
 /* The same from memory. Borrows `data`, which must outlive the model and may have any alignment. */
 INFER_API infer_model *infer_load_memory(const void *data, size_t size, const infer_options *options, infer_error *err);
 
+/* Says how loading this file with these options would place it now, and what it would allocate on each device. It reads
+ * no weights. Overrides are applied to `gguf`. */
+INFER_API int infer_estimate(infer_gguf *gguf, const infer_options *options, infer_layout *layout, infer_error *err);
+
 /* Free the model's contexts first. Accepts NULL. */
 INFER_API void infer_model_free(infer_model *model);
 
@@ -49,9 +57,11 @@ typedef struct infer_model_info {
     const char *name;         /* "" if the file gives none */
     uint64_t parameters, weight_bytes;
     uint32_t layers, width;
-    uint32_t vocabulary_size;          /* the length of a row of logits */
-    uint32_t context_length;           /* that it was trained for */
-    infer_device_info device;          /* the one in use, with the tier in use */
+    uint32_t hidden_in, hidden_out; /* floats in a token's hidden state at each end of a range of layers, or 0 */
+    uint32_t vocabulary_size;       /* the length of a row of logits */
+    uint32_t context_length;        /* that it was trained for */
+    infer_device_info device;       /* the first in use, with the tier in use */
+    infer_layout layout;
     uint32_t threads;                  /* that each context uses on the CPU */
     uint64_t host_bytes, device_bytes; /* allocated for the model; a mapped file is not counted */
     double load_seconds;

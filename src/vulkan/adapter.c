@@ -15,6 +15,7 @@ typedef struct infer__vk_adapter {
     const char *extensions[INFER__VK_MAX_EXTENSIONS]; /* to enable */
     uint32_t extension_count;
     int has_halves, has_int64; /* arithmetic */
+    int has_budget;            /* the driver says how much memory is free */
     uint8_t uuid[VK_UUID_SIZE];
     VkDriverId driver;
 } infer__vk_adapter;
@@ -111,6 +112,7 @@ static void infer__vk_read_basics(const infer__vk *vk, infer__vk_adapter *adapte
         }
     }
     const VkPhysicalDeviceLimits *limits = &properties->limits;
+    adapter->limits.memory_bytes = info->memory_bytes;
     adapter->limits.shared_memory_bytes = limits->maxComputeSharedMemorySize;
     adapter->limits.invocations =
         INFER__MIN(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]);
@@ -165,6 +167,7 @@ static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *ada
     adapter->limits.allocation_bytes = v11.maxMemoryAllocationSize;
     adapter->processors = nvidia.shaderSMCount + amd.activeComputeUnitCount;
     if (!adapter->processors) adapter->processors = info->kind == INFER_DEVICE_DISCRETE_GPU ? 32 : 8;
+    adapter->has_budget = infer__vk_lists(offered, count, "VK_EXT_memory_budget");
     adapter->has_halves = features.v12.shaderFloat16 != 0;
     adapter->has_int64 = features.head.features.shaderInt64 != 0;
 

@@ -68,6 +68,7 @@ static int infer__vk_apply_limits(infer__vk_device *device, const infer_gpu_limi
     INFER__VK_LOWER(invocations);
     INFER__VK_LOWER(workgroups);
     INFER__VK_LOWER(allocation_bytes);
+    INFER__VK_LOWER(memory_bytes);
     if (limits->shared_memory_bytes < 16384 || limits->invocations < 128) {
         return infer__fail(err, INFER_ERROR_ARGUMENT, "a GPU needs 16384 bytes of shared memory and 128 invocations");
     }
@@ -124,15 +125,49 @@ static int infer__vk_create_device(infer__vk_device *device, infer_error *err) {
                            err);
 }
 
-/* `device` is zeroed. Whether this succeeds or not, infer__vk_close_device must follow. */
-static int infer__vk_open_device(infer__vk_device *device, infer__heap *heap, const infer_options *options,
+/* Learns what the GPU can do. `device` is zeroed. Whether this succeeds or not, infer__vk_close_device must follow. */
+static int infer__vk_find_device(infer__vk_device *device, infer__heap *heap, const infer_options *options,
                                  infer_error *err) {
     device->heap = heap;
     device->threads = options->threads;
     infer__mutex_init(&device->queue_mutex);
     infer__mutex_init(&device->pipeline_mutex);
     return infer__vk_open(&device->vk, &heap->host, err) && infer__vk_choose_adapter(device, options->device, err) &&
-           infer__vk_apply_limits(device, &options->gpu_limits, err) && infer__vk_create_device(device, err);
+           infer__vk_apply_limits(device, &options->gpu_limits, err);
+}
+
+static int infer__vk_open_device(infer__vk_device *device, infer__heap *heap, const infer_options *options,
+                                 infer_error *err) {
+    return infer__vk_find_device(device, heap, options, err) && infer__vk_create_device(device, err);
+}
+
+/* What this process may still take, of the heaps that `memory_bytes` counts. */
+static uint64_t infer__vk_free_memory(const infer__vk_device *device) {
+    const infer__vk_adapter *adapter = &device->adapter;
+    if (!adapter->has_budget) return adapter->limits.memory_bytes;
+    VkPhysicalDeviceMemoryProperties2 head;
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget;
+    INFER__VK_INIT(head, PHYSICAL_DEVICE_MEMORY_PROPERTIES_2);
+    INFER__VK_INIT(budget, PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT);
+    infer__vk_chain(&head, &budget);
+    device->vk.GetPhysicalDeviceMemoryProperties2(adapter->handle, &head);
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < adapter->memory.memoryHeapCount; i++) {
+        const uint64_t left = budget.heapBudget[i] - INFER__MIN(budget.heapBudget[i], budget.heapUsage[i]);
+        if (adapter->info.kind == INFER_DEVICE_INTEGRATED_GPU) {
+            bytes += left;
+        } else if (adapter->memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) {
+            bytes = INFER__MAX(bytes, left);
+        }
+    }
+    return INFER__MIN(bytes, adapter->limits.memory_bytes);
+}
+
+/* A large GPU needs this many rows to give each processor several tiles. Models that pool are small, and their texts
+ * many. */
+static uint32_t infer__vk_best_rows(const infer__vk_device *device, const infer__plan *plan) {
+    const uint32_t rows = device->adapter.processors >= 64 && device->tier == INFER_TIER_FRAGMENT ? 2048 : 512;
+    return plan->pooling ? 4 * rows : rows;
 }
 
 static void infer__vk_close_device(infer__vk_device *device) {

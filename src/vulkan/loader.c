@@ -30,7 +30,8 @@ typedef VkResult(VKAPI_PTR *infer__vk_get_matrix_shapes)(VkPhysicalDevice, uint3
 #define INFER__VK_FUNCTIONS(F) \
     F(DestroyInstance) F(EnumeratePhysicalDevices) F(EnumerateDeviceExtensionProperties) \
     F(GetPhysicalDeviceProperties) F(GetPhysicalDeviceProperties2) F(GetPhysicalDeviceFeatures2) \
-    F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceQueueFamilyProperties) \
+    F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceMemoryProperties2) \
+    F(GetPhysicalDeviceQueueFamilyProperties) \
     F(CreateDevice) F(DestroyDevice) F(GetDeviceQueue) F(QueueSubmit) F(QueueWaitIdle) \
     F(CreateBuffer) F(DestroyBuffer) F(GetBufferMemoryRequirements) F(GetBufferDeviceAddress) F(BindBufferMemory) \
     F(AllocateMemory) F(FreeMemory) F(MapMemory) \
