@@ -5,6 +5,7 @@ struct infer_context {
     const infer_model *model;
     infer_context_options options; /* with the defaults filled in; `sampling` is not kept */
     infer__engine engine, draft_engine;
+    infer__adapted *adapted; /* what the engine runs, if there are adapters */
     infer_stats stats;
     infer__stream stream;    /* sequence 0's. Its sampler serves infer_eval too */
     infer__token_trie *trie; /* made for the first constraint */
@@ -118,6 +119,7 @@ INFER_API void infer_context_free(infer_context *context) {
     infer__token_trie_free(context->trie);
     infer__engine_release(&context->draft_engine);
     infer__engine_release(&context->engine);
+    infer__adapted_free(context->adapted, &context->heap);
     infer__handle_free(context);
 }
 

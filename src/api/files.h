@@ -14,4 +14,5 @@
 #include "api/state_pages.c"
 #include "api/state.c"
 #include "api/embed.c"
+#include "api/adapter.c"
 #include "api/placement.c"
