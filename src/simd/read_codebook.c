@@ -103,9 +103,11 @@ INFER__V8 infer__v8_floats infer__read_signs(const uint8_t *block, infer__bytes 
 }
 
 INFER__SPAN_READER(iq2_xxs) {
-    uint32_t words[8];
-    INFER__EACH (i, 8) words[i] = infer__load_u32(blocks + 6 + 8 * i);
-    factors[0] = infer__read_signs(blocks, infer__v8_from_words(words), 0.125f, signs);
+    uint64_t words[4];
+    INFER__EACH (i, 4)
+        words[i] = infer__load_u32(blocks + 6 + 16 * i) | (uint64_t)infer__load_u32(blocks + 14 + 16 * i) << 32;
+    factors[0] =
+        infer__read_signs(blocks, infer__v8_from_quarters(words[0], words[1], words[2], words[3]), 0.125f, signs);
     INFER__EACH (i, 8) codes[i] = infer__run_of_points(grid, 8, blocks + 2 + 8 * i, 0, 0);
 }
 
