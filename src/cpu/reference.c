@@ -69,7 +69,8 @@ static const infer__arithmetic infer__reference_arithmetic = {infer__reference_f
                                                               NULL,
                                                               NULL,
                                                               NULL,
-                                                              NULL};
+                                                              NULL,
+                                                              0};
 
 /* As infer__multiply. `row` has room for a row of weights. */
 static void infer__reference_multiply(infer__rows rows, const infer__inputs *inputs, float *sums, float *row) {

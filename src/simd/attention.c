@@ -66,7 +66,7 @@ static void infer__score(infer__attender *attender, infer__rows keys, uint32_t s
     const int are_few = attender->count <= INFER__FEW_QUERIES && size % 8 == 0;
     const infer__fetch nothing = {(uintptr_t)scores, 0};
     const float *inputs[INFER__TILE_INPUTS];
-    if (!are_few || keys.type != INFER_TYPE_F16) {
+    if (!are_few || !infer__reads_in_place(simd->arithmetic, keys.type)) {
         simd->arithmetic->widen(keys, attender->rows, stride);
         keys = infer__float_rows(attender->rows, stride, keys.count, size);
     }
@@ -121,7 +121,8 @@ static void infer__weigh(infer__attender *attender, size_t index, uint32_t start
 /* Adds 32 of the values' columns, weighed, to the sums. */
 static void infer__mix(infer__attender *attender, infer__rows values, uint32_t start, float *sums, infer__fetch fetch) {
     const uint32_t count = values.count;
-    if (attender->count > INFER__FEW_QUERIES || values.type != INFER_TYPE_F16 || values.width < INFER__TILE_ROWS) {
+    if (attender->count > INFER__FEW_QUERIES || !infer__reads_in_place(attender->simd->arithmetic, values.type) ||
+        values.width < INFER__TILE_ROWS) {
         if (values.width < INFER__TILE_ROWS)
             memset(attender->tile, 0, (size_t)count * INFER__TILE_ROWS * sizeof(float));
         attender->simd->arithmetic->widen(values, attender->tile, INFER__TILE_ROWS);

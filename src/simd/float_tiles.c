@@ -29,5 +29,6 @@ INFER__HELPER void INFER__V(multiply_typed)(infer_type type, infer__rows tile, c
 INFER__KERNEL void INFER__V(multiply_floats)(infer__rows tile, const float *const *inputs, float *sums,
                                              size_t sum_stride, infer__fetch fetch) {
     if (tile.type == INFER_TYPE_F32) INFER__V(multiply_typed)(INFER_TYPE_F32, tile, inputs, sums, sum_stride, fetch);
-    if (tile.type == INFER_TYPE_F16) INFER__V(multiply_typed)(INFER_TYPE_F16, tile, inputs, sums, sum_stride, fetch);
+    if (tile.type == INFER_TYPE_F16 && INFER__LANES >= 8)
+        INFER__V(multiply_typed)(INFER_TYPE_F16, tile, inputs, sums, sum_stride, fetch);
 }

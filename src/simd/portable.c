@@ -30,11 +30,8 @@ INFER__INLINE infer__v4_floats infer__v4_load(const void *from) {
 
 /* clang-format off */
 INFER__BY_LANE(splat, (float value), value)
-INFER__BY_LANE(splat_f16, (const uint8_t *from), infer__load_half(from))
 INFER__BY_LANE(load_f16, (const uint8_t *from), infer__load_half(from + 2 * i))
 INFER__BY_LANE(load_bf16, (const uint8_t *from), infer__float_from_bits((uint32_t)infer__load_u16(from + 2 * i) << 16))
-INFER__BY_LANE(load_i8, (const uint8_t *from), (float)(int8_t)from[i])
-INFER__BY_LANE(load_u4, (const uint8_t *from, int shift), (float)(from[i] >> shift & 15))
 /* In every layer, these two give `b` if it is NaN. */
 INFER__BY_LANE(greater, (infer__v4_floats a, infer__v4_floats b), INFER__MAX(INFER__LANE(a, i), INFER__LANE(b, i)))
 INFER__BY_LANE(lesser, (infer__v4_floats a, infer__v4_floats b), INFER__MIN(INFER__LANE(a, i), INFER__LANE(b, i)))

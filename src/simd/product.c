@@ -69,13 +69,17 @@ static void infer__four_inputs(const infer__inputs *inputs, size_t first, size_t
         four[j] = inputs->values + infer__input_index(inputs, first + j) * inputs->stride + at;
 }
 
-/* Two rows at a time, for up to four inputs: one from each of two lots, or from each half of one. Quantised rows become
+static int infer__reads_in_place(const infer__arithmetic *arithmetic, infer_type type) {
+    return type == INFER_TYPE_F32 || (arithmetic->reads_halves && (type == INFER_TYPE_F16 || type == INFER_TYPE_BF16));
+}
+
+/* Two rows at a time, for up to four inputs: one from each of two lots, or from each half of one. Other rows become
  * floats first. */
 static void infer__dot_floats(const infer__arithmetic *arithmetic, const infer__rows *lots, size_t lot_count,
                               const infer__inputs *inputs, float *sums, size_t lot_stride, infer__product_room *room) {
     infer__rows rows = lots[0];
-    const int has_blocks = infer__type_info(rows.type)->block_weights > 1;
-    const size_t piece = has_blocks ? 8 * (size_t)INFER__SPAN : rows.width, half = lot_count == 2 ? 0 : rows.count / 2;
+    const int widens = !infer__reads_in_place(arithmetic, rows.type);
+    const size_t piece = widens ? 8 * (size_t)INFER__SPAN : rows.width, half = lot_count == 2 ? 0 : rows.count / 2;
     const uint8_t *other_data = lots[lot_count - 1].data + half * rows.stride;
     const float *four[INFER__TILE_INPUTS];
     if (lot_count == 1) lot_stride = half;
@@ -83,11 +87,11 @@ static void infer__dot_floats(const infer__arithmetic *arithmetic, const infer__
     for (size_t row = 0; row < rows.count - half; row++) {
         for (size_t at = 0; at < rows.width; at += piece) {
             infer__rows part = infer__columns(rows, at, piece),
-                        shape = has_blocks ? infer__float_rows(NULL, 0, 0, part.width) : part;
+                        shape = widens ? infer__float_rows(NULL, 0, 0, part.width) : part;
             const size_t offset = (size_t)(part.data - rows.data) + row * rows.stride;
             const uint8_t *two[2] = {rows.data + offset, other_data + offset};
             float results[2 * INFER__TILE_INPUTS];
-            for (size_t i = 0; has_blocks && i < 2; i++) {
+            for (size_t i = 0; widens && i < 2; i++) {
                 part.data = two[i];
                 part.count = 1;
                 arithmetic->widen(part, room->rows + i * piece, 0);

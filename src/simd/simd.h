@@ -110,13 +110,14 @@ typedef struct infer__arithmetic {
     void (*widen)(infer__rows rows, float *to, size_t to_stride);
     /* Makes a tile of `words` words from each of 32 rows, reading and writing up to the next multiple of 8. */
     void (*interleave)(const float *rows, size_t stride, size_t words, float *tile);
-    /* These two take rows of F32, F16 or BF16 that are a multiple of 8 wide. The first writes sums[j * sum_stride + i]
-     * = rows[i] . inputs[j] up to the next multiple of four rows, for two inputs or, with F32, one. The second writes
-     * sums[2 * j + i] of eight, for one input or four. */
+    /* These two take rows of floats that are a multiple of 8 wide. The first writes sums[j * sum_stride + i] = rows[i]
+     * . inputs[j] up to the next multiple of four rows, for two inputs or, with F32, one; it takes no BF16. The second
+     * writes sums[2 * j + i] of eight, for one input or four. */
     void (*dot_short_rows)(infer__rows rows, const float *const *inputs, uint32_t input_count, float *sums,
                            size_t sum_stride);
     void (*dot_two_rows)(infer__rows shape, const uint8_t *const *rows, const float *const *inputs,
                          uint32_t input_count, float *sums);
+    int reads_halves; /* if not, kernels are given F32 alone */
 } infer__arithmetic;
 
 /* A tile is 32 rows turned on their side: word i of row r is at [i * INFER__TILE_ROWS + r]. Sums have that form too. */

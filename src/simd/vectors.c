@@ -145,32 +145,37 @@ INFER__HELPER INFER__FLOATS INFER__V(read)(infer_type type, const uint8_t *row, 
     return type == INFER_TYPE_F32 ? INFER__V(load)(row + 4 * at) : INFER__V(load_bf16)(row + 2 * at);
 }
 
-INFER__HELPER void INFER__V(widen_block)(infer_type type, const uint8_t *block, float *to) {
-    const INFER__FLOATS scale = INFER__V(splat_f16)(block), centre = INFER__V(splat)(8);
-    for (size_t i = 0; i < 32; i += INFER__LANES) {
-        const INFER__FLOATS codes = type == INFER_TYPE_Q8_0
-                                        ? INFER__V(load_i8)(block + 2 + i)
-                                        : INFER__V(sub)(INFER__V(load_u4)(block + 2 + i % 16, i < 16 ? 0 : 4), centre);
-        INFER__V(store)(to + i, INFER__V(mul)(codes, scale));
+/* The types of cells are turned with vectors. Without instructions for that, the formats' own loops are faster. */
+INFER__HELPER void INFER__V(widen_row)(infer_type id, const infer__type *type, const uint8_t *row, size_t blocks,
+                                       float *to) {
+    size_t done = 0;
+#ifdef INFER__K
+    for (; type->block_weights == 1 && done + INFER__LANES <= blocks; done += INFER__LANES) {
+        INFER__V(store)(to + done, INFER__V(read)(id, row, done));
     }
+    for (; (id == INFER_TYPE_Q8_0 || id == INFER_TYPE_Q4_0) && done < blocks; done++) {
+        const uint8_t *block = row + done * type->block_bytes;
+        const INFER__FLOATS scale = INFER__V(splat_f16)(block), centre = INFER__V(splat)(8);
+        INFER__EACH (i, 4) {
+            const INFER__FLOATS codes =
+                id == INFER_TYPE_Q8_0 ? INFER__V(load_i8)(block + 2 + 8 * i)
+                                      : INFER__V(sub)(INFER__V(load_u4)(block + 2 + i % 2 * 8, i < 2 ? 0 : 4), centre);
+            INFER__V(store)(to + 32 * done + 8 * i, INFER__V(mul)(codes, scale));
+        }
+    }
+#endif
+    (void)id;
+    if (done < blocks)
+        type->dequantize(row + done * type->block_bytes, to + done, (blocks - done) * type->block_weights);
 }
 
 INFER__KERNEL void INFER__V(widen)(infer__rows rows, float *to, size_t to_stride) {
     const infer__type *type = infer__type_info(rows.type);
-    const size_t blocks = INFER__DIVIDE_UP(rows.width, type->block_weights), whole = rows.width / 32 * (size_t)32;
+    const size_t blocks = INFER__DIVIDE_UP(rows.width, type->block_weights);
     for (size_t row = 0; row < rows.count; row++, rows.data += rows.stride, to += to_stride) {
         for (size_t i = 0; rows.ahead && i < blocks * type->block_bytes; i += 64)
             infer__prefetch(rows.data + i, rows.ahead, 1);
-        if (type->block_weights == 1) {
-            for (size_t i = 0; i < whole; i += INFER__LANES)
-                INFER__V(store)(to + i, INFER__V(read)(rows.type, rows.data, i));
-            if (whole < blocks) type->dequantize(rows.data + whole * type->block_bytes, to + whole, blocks - whole);
-        } else if (rows.type == INFER_TYPE_Q8_0 || rows.type == INFER_TYPE_Q4_0) {
-            for (size_t i = 0; i < blocks; i++)
-                INFER__V(widen_block)(rows.type, rows.data + i * type->block_bytes, to + 32 * i);
-        } else {
-            type->dequantize(rows.data, to, rows.width);
-        }
+        INFER__V(widen_row)(rows.type, type, rows.data, blocks, to);
     }
 }
 
@@ -184,18 +189,18 @@ INFER__KERNEL void INFER__V(interleave)(const float *rows, size_t stride, size_t
 
 /* sums[j * row_count + i] = rows[i] . inputs[j], for four or eight sums. Prefetches as far on from each row as `shape`
  * says. */
-INFER__HELPER void INFER__V(dot_block)(infer__rows shape, const uint8_t *const *rows, size_t row_count,
+INFER__HELPER void INFER__V(dot_block)(infer_type type, infer__rows shape, const uint8_t *const *rows, size_t row_count,
                                        const float *const *inputs, size_t input_count, float *sums) {
     INFER__FLOATS parts[8];
     INFER__EACH (i, 8) parts[i] = INFER__V(splat)(0);
     for (size_t at = 0; at < shape.width; at += INFER__LANES) {
-        INFER__EACH (i, row_count) {
-            const INFER__FLOATS values = INFER__V(read)(shape.type, rows[i], at);
-            if (at % 16 == 0)
-                infer__prefetch(rows[i] + (shape.type == INFER_TYPE_F32 ? 4 * at : 2 * at), shape.ahead, 1);
-            INFER__EACH (j, input_count) {
-                parts[j * row_count + i] =
-                    INFER__V(fma)(values, INFER__V(load)(inputs[j] + at), parts[j * row_count + i]);
+        INFER__EACH (i, 4) {
+            if (i == row_count) break;
+            const INFER__FLOATS values = INFER__V(read)(type, rows[i], at);
+            if (at % 16 == 0) infer__prefetch(rows[i] + (type == INFER_TYPE_F32 ? 4 * at : 2 * at), shape.ahead, 1);
+            INFER__EACH (j, 4) {
+                const size_t k = j * row_count + i;
+                if (j < input_count) parts[k] = INFER__V(fma)(values, INFER__V(load)(inputs[j] + at), parts[k]);
             }
         }
     }
@@ -205,30 +210,32 @@ INFER__HELPER void INFER__V(dot_block)(infer__rows shape, const uint8_t *const *
 
 INFER__KERNEL void INFER__V(dot_short_rows)(infer__rows rows, const float *const *inputs, uint32_t input_count,
                                             float *sums, size_t sum_stride) {
+    const int has_halves = INFER__LANES >= 8 && rows.type == INFER_TYPE_F16;
     for (size_t first = 0; first < rows.count; first += 4) {
         const uint8_t *four[4];
         float results[8];
         INFER__EACH (i, 4) four[i] = rows.data + INFER__MIN(first + i, rows.count - 1) * rows.stride;
-        if (input_count == 1 && rows.type == INFER_TYPE_F32) {
-            INFER__V(dot_block)(rows, four, 4, inputs, 1, results);
-        } else {
-            INFER__V(dot_block)(rows, four, 4, inputs, 2, results);
-            memcpy(sums + sum_stride + first, results + 4, 4 * sizeof *sums);
+        if (input_count == 1) {
+            INFER__V(dot_block)(INFER_TYPE_F32, rows, four, 4, inputs, 1, sums + first);
+            continue;
         }
-        memcpy(sums + first, results, 4 * sizeof *sums);
+        if (has_halves) INFER__V(dot_block)(INFER_TYPE_F16, rows, four, 4, inputs, 2, results);
+        if (!has_halves) INFER__V(dot_block)(INFER_TYPE_F32, rows, four, 4, inputs, 2, results);
+        INFER__EACH (j, 2) memcpy(sums + j * sum_stride + first, results + 4 * j, 4 * sizeof *sums);
     }
 }
 
 INFER__KERNEL void INFER__V(dot_two_rows)(infer__rows shape, const uint8_t *const *rows, const float *const *inputs,
                                           uint32_t input_count, float *sums) {
-    if (input_count == 1) {
-        INFER__V(dot_block)(shape, rows, 2, inputs, 1, sums);
-    } else {
-        INFER__V(dot_block)(shape, rows, 2, inputs, 4, sums);
+    INFER__EACH (i, 3) {
+        const infer_type type = i == 0 ? INFER_TYPE_F32 : i == 1 ? INFER_TYPE_F16 : INFER_TYPE_BF16;
+        if (type != shape.type || (i && INFER__LANES < 8)) continue;
+        if (input_count == 1) INFER__V(dot_block)(type, shape, rows, 2, inputs, 1, sums);
+        if (input_count != 1) INFER__V(dot_block)(type, shape, rows, 2, inputs, 4, sums);
     }
 }
 
 static const infer__arithmetic INFER__V(arithmetic) = {
     INFER__V(dot_product), INFER__V(combine),        INFER__V(find_greatest), INFER__V(exponentiate),
     INFER__V(activate),    INFER__V(to_halves),      INFER__V(add_outer),     INFER__V(widen),
-    INFER__V(interleave),  INFER__V(dot_short_rows), INFER__V(dot_two_rows)};
+    INFER__V(interleave),  INFER__V(dot_short_rows), INFER__V(dot_two_rows),  INFER__LANES >= 8};
