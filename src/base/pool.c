@@ -51,7 +51,7 @@ typedef volatile int64_t infer__atomic;
 /* Processors pass memory between cores in pairs of cache lines. */
 typedef struct infer__counter {
     infer__atomic value;
-    char apart[2 * INFER__ALIGNMENT - sizeof(infer__atomic)];
+    char apart[2 * (size_t)INFER__ALIGNMENT - sizeof(infer__atomic)];
 } infer__counter;
 
 typedef struct infer__worker {

@@ -279,6 +279,16 @@ static void infer__cpu_backend_free(infer__backend *backend) {
     infer__release(((infer__cpu_backend *)backend)->heap, backend);
 }
 
+static infer__backend *infer__cpu_derive(infer__backend *parent, infer__heap *heap, const infer__plan *plan,
+                                         infer_error *err) {
+    infer__cpu_backend *backend = INFER__NEW(heap, infer__cpu_backend, 1, "back end", err);
+    if (!backend) return NULL;
+    *backend = *(const infer__cpu_backend *)parent;
+    backend->heap = heap;
+    backend->plan = plan;
+    return &backend->base;
+}
+
 /* Enough rows for each matrix to repay unpacking it, and few enough for them to stay in the processor's caches. */
 static uint32_t infer__cpu_best_rows(const infer__plan *plan) {
     for (uint32_t i = 0; i < plan->step_count; i++) {
@@ -296,6 +306,7 @@ static infer__backend *infer__cpu_backend_for(infer__heap *heap, const infer__pl
     if (workers) backend->workers = *workers;
     backend->base.best_rows = infer__cpu_best_rows(plan);
     backend->base.new_runner = infer__cpu_runner_new;
+    backend->base.derive = infer__cpu_derive;
     backend->base.destroy = infer__cpu_backend_free;
     backend->heap = heap;
     backend->plan = plan;

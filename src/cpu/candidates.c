@@ -13,7 +13,7 @@ typedef struct infer__cpu_selection {
 
 static float infer__kth_greatest(const float *values, size_t count, size_t k) {
     float best[INFER__MAX_CANDIDATES]; /* the greatest first */
-    for (size_t i = 0; i < k; i++) best[i] = -FLT_MAX;
+    for (size_t i = 0; i < INFER__MAX_CANDIDATES; i++) best[i] = -FLT_MAX;
     for (size_t i = 0; i < count; i++) {
         size_t at = k - 1;
         if (values[i] <= best[at]) continue;

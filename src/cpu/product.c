@@ -54,8 +54,14 @@ static float *infer__cpu_multiply_tiles(const infer__cpu_runner *cpu, const infe
         const size_t bias_at = (size_t)tiles->matrix * infer__segment_outputs(tiles->segments[i]) + tiles->first[i];
         float *at = sums + i * infer__sum_floats(inputs->count);
         if (!cpu->simd) infer__reference_multiply(rows[i], inputs, at, scratch);
-        for (size_t j = 0; bias && j < inputs->count; j++, at += INFER__TILE_ROWS)
-            cpu->math->combine(at, at, 1, NULL, bias + bias_at, tiles->counts[i]);
+        const infer__step *step = cpu->step;
+        const uint32_t addend_at =
+            (step->is_gated && i ? infer__gated_addend_at(step) : tiles->segments[i]->output_at) + tiles->first[i];
+        const float factor = infer__segment_factor(tiles->segments[i]), *added = bias ? bias + bias_at : NULL;
+        for (uint32_t j = 0; (bias || step->addend || factor != 1) && j < inputs->count; j++, at += INFER__TILE_ROWS) {
+            if (step->addend) added = infer__cpu_row(cpu, step->addend, j) + addend_at;
+            cpu->math->combine(at, at, factor, NULL, added, tiles->counts[i]);
+        }
     }
     return sums;
 }

@@ -10,7 +10,7 @@ static void infer__rms_norm(const infer__cpu_runner *cpu, const float *values, c
 /* The step's norm. `result` may be `values`. */
 static void infer__cpu_norm(const infer__cpu_runner *cpu, const float *values, uint32_t width, float *result) {
     const infer__norm *norm = &cpu->step->norm;
-    for (uint32_t at = 0; at < width; at += norm->size) {
+    for (uint32_t at = 0; norm->kind && at < width; at += norm->size) {
         const float *run = values + at;
         if (norm->kind == INFER__NORM_LAYER) {
             double sum = 0;
@@ -21,7 +21,7 @@ static void infer__cpu_norm(const infer__cpu_runner *cpu, const float *values, u
         }
         infer__rms_norm(cpu, run, norm->weights + at, norm->size, result + at);
     }
-    if (norm->bias) cpu->math->combine(result, result, 1, NULL, norm->bias, width);
+    if (norm->bias) cpu->math->combine(result, norm->kind ? result : values, 1, NULL, norm->bias, width);
 }
 
 /* `count` rows of one matrix of a stack. */
