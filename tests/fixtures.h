@@ -28,6 +28,21 @@ typedef struct fixture {
     const infer_value *results;
 } fixture;
 
+static inline tiny_file fixture_read(const char *name) {
+    char path[64], piece[4096];
+    tiny_file file;
+    memset(&file, 0, sizeof file);
+    snprintf(path, sizeof path, "tests/fixtures/%s.gguf", name);
+    FILE *stream = fopen(path, "rb");
+    if (!stream) abort();
+    for (size_t size = sizeof piece; size == sizeof piece;) {
+        size = fread(piece, 1, sizeof piece, stream);
+        tiny_append(&file, piece, size);
+    }
+    fclose(stream);
+    return file;
+}
+
 /* Prints the error on failure. Free the model when done. */
 static inline int fixture_load(fixture *loaded, const char *name, const infer_options *options) {
     char path[64];

@@ -1,8 +1,8 @@
-/* Every architecture on the CPU, against Transformers. */
+/* Every architecture on the CPU, against Transformers, and with adapters. */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
-#include "fixtures.h"
+#include "adapter_cases.h"
 
 static void check_fixtures(const char *device, double tolerance) {
     infer_options options;
@@ -34,21 +34,6 @@ static void the_cpu_matches_transformers(void) {
 }
 
 /* ---- Damaged files. Whatever loads must also run; the sanitizers judge that. ---- */
-
-static tiny_file read_fixture(const char *name) {
-    char path[64], piece[4096];
-    tiny_file file;
-    memset(&file, 0, sizeof file);
-    snprintf(path, sizeof path, "tests/fixtures/%s.gguf", name);
-    FILE *stream = fopen(path, "rb");
-    if (!stream) abort();
-    for (size_t size = sizeof piece; size == sizeof piece;) {
-        size = fread(piece, 1, sizeof piece, stream);
-        tiny_append(&file, piece, size);
-    }
-    fclose(stream);
-    return file;
-}
 
 /* Where a key's or a tensor's name ends. */
 static unsigned char *after_name(const tiny_file *file, const char *name) {
@@ -86,7 +71,7 @@ static int run_patched(const tiny_file *file, unsigned char *at, const void *pat
 static void no_wrong_count_crashes(void) {
     size_t tried = 0, loaded = 0, count;
     for (size_t i = 0; i < FIXTURE_COUNT; i++) {
-        tiny_file file = read_fixture(fixture_names[i]);
+        tiny_file file = fixture_read(fixture_names[i]);
         infer_gguf *gguf = infer_gguf_open_memory(file.data, file.size, NULL, NULL);
         const infer_value *values = infer_gguf_values(gguf, &count);
         for (const infer_value *value = values; value < values + count; value++) {
@@ -108,7 +93,7 @@ static void no_wrong_count_crashes(void) {
 static void no_tensor_is_left_out_silently(void) {
     for (size_t i = 0; i < FIXTURE_COUNT; i++) {
         size_t count;
-        tiny_file file = read_fixture(fixture_names[i]);
+        tiny_file file = fixture_read(fixture_names[i]);
         infer_gguf *gguf = infer_gguf_open_memory(file.data, file.size, NULL, NULL);
         const infer_tensor *tensors = infer_gguf_tensors(gguf, &count);
         for (const infer_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
@@ -126,5 +111,6 @@ int main(void) {
     RUN(the_cpu_matches_transformers);
     RUN(no_wrong_count_crashes);
     RUN(no_tensor_is_left_out_silently);
+    run_adapter_cases();
     return check_summary();
 }

@@ -396,7 +396,7 @@ static void forged_on(const rig_kind *kind) {
     unsigned char *state = malloc(size + 1);
     infer__section sections[INFER__SECTION_COUNT];
     const int ok = CHECK(infer_state_save(made.context, state, size, NULL) == size &&
-                         infer__state_open(made.model, (const char *)state, size, sections, NULL));
+                         infer__state_open(made.context, (const char *)state, size, sections, NULL));
     for (size_t i = 0; ok && i < 3 * sizeof(infer__saved_layout); i++) {
         unsigned char *byte = (unsigned char *)sections[INFER__SECTION_LAYOUT].data + i / 3, old = *byte;
         *byte = (unsigned char)(i % 3 == 0 ? 0 : i % 3 == 1 ? old + 1 : 0xff);

@@ -3,7 +3,7 @@
  * An argument names one fixture. */
 #include "gpu.h"
 
-#include "fixtures.h"
+#include "tiny_adapter.h"
 
 static const char *only_fixture;
 
@@ -65,11 +65,36 @@ static void the_fragment_tier_matches_transformers(void) {
     check_tier(INFER_TIER_FRAGMENT);
 }
 
+/* With all of them, and then with the control vector alone, which needs no new matrix. */
+static void check_adapters(tiny_file file, infer_tier tier) {
+    tiny_adapters files = tiny_adapters_for(&file, NULL);
+    infer_model *reference = tiny_load(&file, "reference", NULL), *model = gpu_load(&file, gpu_tier(tier));
+    for (size_t count = TINY_ADAPTERS; model && count; count /= TINY_ADAPTERS) {
+        const double error =
+            tiny_results_error(tiny_results(reference, &files, count), tiny_results(model, &files, count));
+        if (!CHECK(error < 6e-3) || only_fixture)
+            printf("    tier %d with %zu is off by %.2g\n", (int)tier, count, error);
+    }
+    infer_model_free(model);
+    infer_model_free(reference);
+    tiny_adapters_free(&files);
+    tiny_free(&file);
+}
+
+static void adapters_match_the_reference(void) {
+    tiny_spec spec = tiny_default("qwen2");
+    spec.layers = 1;
+    tiny_set_types(&spec, INFER_TYPE_Q8_0);
+    check_adapters(only_fixture ? fixture_read(only_fixture) : tiny_build(&spec), INFER_TIER_FLOAT);
+    check_adapters(only_fixture ? fixture_read(only_fixture) : tiny_build(&spec), INFER_TIER_FRAGMENT);
+}
+
 int main(int argc, char **argv) {
     only_fixture = argc > 1 ? argv[1] : NULL;
     infer__mutex_init(&gpu_state.mutex);
     RUN(the_float_tier_matches_transformers);
     RUN(the_matrix_tier_matches_transformers);
     RUN(the_fragment_tier_matches_transformers);
+    RUN(adapters_match_the_reference);
     return check_summary();
 }

@@ -350,6 +350,22 @@ static inline void tiny_layer(tiny_builder *builder, uint32_t layer) {
     builder->prefix[0] = '\0';
 }
 
+static inline tiny_file tiny_finish(tiny_builder *builder) {
+    tiny_file file = {NULL, 0};
+    tiny_append(&file, "GGUF", 4);
+    tiny_append_u32(&file, 3);
+    tiny_append_u64(&file, builder->tensor_count);
+    tiny_append_u64(&file, builder->value_count);
+    tiny_append(&file, builder->values.data, builder->values.size);
+    tiny_append(&file, builder->tensors.data, builder->tensors.size);
+    tiny_pad(&file);
+    tiny_append(&file, builder->weights.data, builder->weights.size);
+    tiny_free(&builder->values);
+    tiny_free(&builder->tensors);
+    tiny_free(&builder->weights);
+    return file;
+}
+
 static inline tiny_file tiny_build(const tiny_spec *spec) {
     tiny_builder builder;
     memset(&builder, 0, sizeof builder);
@@ -363,20 +379,7 @@ static inline tiny_file tiny_build(const tiny_spec *spec) {
     const uint32_t turned = spec->rope_dimensions ? spec->rope_dimensions : spec->head_size;
     if (spec->rope_freqs) tiny_vector(&builder, "rope_freqs", ".weight", turned / 2, 4, 3);
     if (spec->extra_tensor) tiny_vector(&builder, spec->extra_tensor, "", spec->width, 0, 1);
-
-    tiny_file file = {NULL, 0};
-    tiny_append(&file, "GGUF", 4);
-    tiny_append_u32(&file, 3);
-    tiny_append_u64(&file, builder.tensor_count);
-    tiny_append_u64(&file, builder.value_count);
-    tiny_append(&file, builder.values.data, builder.values.size);
-    tiny_append(&file, builder.tensors.data, builder.tensors.size);
-    tiny_pad(&file);
-    tiny_append(&file, builder.weights.data, builder.weights.size);
-    tiny_free(&builder.values);
-    tiny_free(&builder.tensors);
-    tiny_free(&builder.weights);
-    return file;
+    return tiny_finish(&builder);
 }
 
 /* A tensor's bytes, to overwrite before loading. `size` may be NULL. */

@@ -58,7 +58,7 @@ static uint64_t infer__save_state(infer_context *context, infer__state_output *o
     int ok = infer__describe_state(context, &saved, &layout, &json, sections, err);
     const uint64_t size = ok ? infer__state_size(sections) : 0;
     if (ok && size <= capacity) {
-        ok = infer__state_write_start(output, context->model, sections, err) &&
+        ok = infer__state_write_start(output, context, sections, err) &&
              infer__write_pages(&context->engine.cache, infer__stream_sequence(&context->stream), &layout, output,
                                 err) &&
              infer__state_write_end(output, err);
@@ -194,7 +194,7 @@ INFER_API int infer_state_load(infer_context *context, const void *data, size_t 
     infer__section sections[INFER__SECTION_COUNT];
     infer__saved_stream saved;
     infer__saved_layout layout;
-    if (!infer__state_open(context->model, (const char *)data, size, sections, err) ||
+    if (!infer__state_open(context, (const char *)data, size, sections, err) ||
         !infer__check_state(context, sections, &saved, &layout, err))
         return 0;
     const infer__section messages = sections[INFER__SECTION_MESSAGES];

@@ -1,12 +1,12 @@
 /* The container of saved state, which docs/state.md lays out: a header, tagged sections, and a checksum. */
 
-enum { INFER__STATE_VERSION = 2 };
+enum { INFER__STATE_VERSION = 3 };
 
 #define INFER__STATE_MAGIC "infer.st"
 
 typedef struct infer__state_header {
     char magic[8];
-    uint64_t version, size, model;
+    uint64_t version, size, model, adapters;
 } infer__state_header;
 
 /* A tag that is not known is refused. */
@@ -88,6 +88,10 @@ static uint64_t infer__model_fingerprint(const infer_model *model) {
     return infer__digest_end(&digest);
 }
 
+static uint64_t infer__adapters_digest(const infer_context *context) {
+    return context->adapted ? context->adapted->digest : 0;
+}
+
 /* ---- Writing ---- */
 
 typedef struct infer__state_output {
@@ -120,10 +124,13 @@ static uint64_t infer__state_size(const infer__section *sections) {
 }
 
 /* Writes all that comes before the pages, which are the last section. */
-static int infer__state_write_start(infer__state_output *output, const infer_model *model,
+static int infer__state_write_start(infer__state_output *output, const infer_context *context,
                                     const infer__section *sections, infer_error *err) {
-    infer__state_header header = {
-        {0}, INFER__STATE_VERSION, infer__state_size(sections), infer__model_fingerprint(model)};
+    infer__state_header header = {{0},
+                                  INFER__STATE_VERSION,
+                                  infer__state_size(sections),
+                                  infer__model_fingerprint(context->model),
+                                  infer__adapters_digest(context)};
     memcpy(header.magic, INFER__STATE_MAGIC, sizeof header.magic);
     int ok = infer__state_write(output, &header, sizeof header, err);
     for (uint64_t tag = 0; ok && tag < INFER__SECTION_COUNT; tag++) {
@@ -147,7 +154,7 @@ static int infer__fail_damaged_state(const char *cause, infer_error *err) {
 }
 
 /* Checks the container and finds its sections. One that is absent is left empty. */
-static int infer__state_open(const infer_model *model, const char *data, size_t size, infer__section *sections,
+static int infer__state_open(const infer_context *context, const char *data, size_t size, infer__section *sections,
                              infer_error *err) {
     infer__state_header header;
     uint64_t checksum, label[2];
@@ -167,8 +174,10 @@ static int infer__state_open(const infer_model *model, const char *data, size_t 
     infer__digest_add(&digest, data, end);
     memcpy(&checksum, data + end, sizeof checksum);
     if (checksum != infer__digest_end(&digest)) return infer__fail_damaged_state("its checksum is wrong", err);
-    if (header.model != infer__model_fingerprint(model))
+    if (header.model != infer__model_fingerprint(context->model))
         return infer__fail(err, INFER_ERROR_ARGUMENT, "the state was saved with another model");
+    if (header.adapters != infer__adapters_digest(context))
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "the state was saved with other adapters, or other scales");
 
     memset(sections, 0, INFER__SECTION_COUNT * sizeof *sections);
     for (size_t at = sizeof header; at < end; at += (size_t)label[1]) {

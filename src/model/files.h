@@ -9,3 +9,5 @@
 #include "model/recurrence.c"
 #include "model/network.c"
 #include "model/plan.c"
+#include "model/adapter.c"
+#include "model/adapt.c"
