@@ -215,7 +215,9 @@ static void infer__adapt_steps(infer__adaptation *adaptation, const infer__plan 
                                                          sizeof(infer__step));
     plan->cache_layers = (const infer__attention **)infer__builder_allocate(builder, base->layer_count, sizeof(void *));
     adaptation->row = (float *)infer__builder_allocate(builder, widest, sizeof(float));
-    for (const infer__step *step = base->steps; adaptation->row && step < base->steps + base->step_count; step++) {
+    if (!adaptation->row) return;
+    for (uint32_t i = 0; i < base->cache_layer_count; i++) plan->cache_layers[i] = base->cache_layers[i];
+    for (const infer__step *step = base->steps; step < base->steps + base->step_count; step++) {
         builder->layer = step->layer;
         adaptation->planner.epsilon = step->epsilon;
         infer__add_adapted_step(adaptation, *step);

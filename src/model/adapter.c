@@ -84,14 +84,28 @@ static int infer__pair_lora(infer_adapter *adapter, const infer__step *step, uin
     return 1;
 }
 
+/* Whether the plan is a range of layers that has no use for this matrix. */
+static int infer__lies_outside(const infer__plan *plan, const char *name) {
+    const infer__step *end = plan->steps + plan->step_count;
+    for (const infer__step *step = plan->steps; step < end; step++) {
+        if (step->kind == INFER__STEP_EXPERTS && !strcmp(step->experts.down.weights->name, name)) return 0;
+        for (uint32_t i = 0; i < step->segment_count; i++) {
+            if (!strcmp(step->segments[i].weights->name, name)) return 0;
+        }
+    }
+    return plan->steps->kind != INFER__STEP_EMBED || end[-1].output != INFER__SLOT_RESULT;
+}
+
 /* Leaving out a part of the adapter would give wrong results. */
-static int infer__refuse_unpaired(const infer_adapter *adapter, const char *name, infer_error *err) {
+static int infer__check_unpaired(const infer_adapter *adapter, const infer__plan *plan, const char *name,
+                                 infer_error *err) {
     const char *suffix = strstr(name, ".lora_");
     char target[128];
     snprintf(target, sizeof target, "%.*s", (int)(suffix ? (size_t)(suffix - name) : strlen(name)), name);
-    if (!infer_gguf_tensor(adapter->base, target)) {
+    if (strcmp(target, "output.weight") != 0 && !infer_gguf_tensor(adapter->base, target)) {
         return infer__fail(err, INFER_ERROR_ARGUMENT, INFER__OTHER_MODEL "this one has no tensor '%s'", target);
     }
+    if (suffix && infer__lies_outside(plan, target)) return 1;
     return infer__fail(err, INFER_ERROR_UNSUPPORTED, "the adapter changes '%s', which is not supported", target);
 }
 
@@ -126,7 +140,8 @@ static int infer__read_loras(infer_adapter *adapter, const infer__plan *plan, in
         for (uint32_t i = 0; ok && infer__takes_lora(step) && i < step->segment_count; i++)
             ok = infer__pair_lora(adapter, step, i, alpha, is_used, err);
     }
-    for (size_t i = 0; ok && i < count; i++) ok = is_used[i] || infer__refuse_unpaired(adapter, tensors[i].name, err);
+    for (size_t i = 0; ok && i < count; i++)
+        ok = is_used[i] || infer__check_unpaired(adapter, plan, tensors[i].name, err);
     infer__release(&adapter->heap, is_used);
     return ok;
 }
