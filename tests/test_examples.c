@@ -22,6 +22,9 @@
 #define main search_main
 #include "../examples/search.c"
 #undef main
+#define main control_vector_main
+#include "../examples/control_vector.c"
+#undef main
 /* NOLINTEND(bugprone-suspicious-include) */
 
 #include "puppet.h"
@@ -109,6 +112,21 @@ static void example_search(void) {
     CHECK(strstr(output_of(search_main, embedder), "  The Moon's pull causes the tides.\n"));
 }
 
+static void example_control_vector(void) {
+    tiny_spec spec = tiny_default("llama");
+    spec.layers = 4;
+    tiny_file file = tiny_build(&spec);
+    write_file("model.gguf", file.data, file.size);
+    CHECK(!control_vector_main(5, (char *[]){"example", "model.gguf", "vector.gguf", "yes.", "no.", NULL}));
+    infer_model *model = tiny_load(&file, "cpu", NULL);
+    infer_adapter *vector = infer_adapter_load(model, "vector.gguf", NULL);
+    CHECK(vector && vector->directions[2] && *(const float *)vector->directions[2]->data != 0);
+    infer_adapter_free(vector);
+    infer_model_free(model);
+    tiny_free(&file);
+    CHECK(!remove("model.gguf") && !remove("vector.gguf"));
+}
+
 static tiny_file read_file(const char *path) {
     tiny_file contents = {NULL, 0};
     char block[4096];
@@ -128,6 +146,7 @@ int main(void) {
     RUN(example_tools);
     RUN(example_save_state);
     RUN(example_batch);
+    RUN(example_control_vector);
     RUN(example_search);
     return rmdir(folder) || check_summary();
 }
