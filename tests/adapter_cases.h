@@ -22,6 +22,30 @@ static void adapters_equal_merged_weights(void) {
     }
 }
 
+static void split_models_and_ranges_take_adapters(void) {
+    for (size_t i = 0; i < FIXTURE_COUNT; i++) {
+        tiny_file file = fixture_read(fixture_names[i]);
+        tiny_adapters adapters = tiny_adapters_for(&file, NULL);
+        const infer_options spread = {.device = "reference,reference",
+                                      .placement = {.gpu_layers = 2, .cpu_expert_layers = 9}};
+        const infer_options first = {.device = "reference", .end_layer = 1};
+        infer_model *whole = tiny_load(&file, "reference", NULL);
+        infer_model *split = infer_load_memory(file.data, file.size, &spread, NULL);
+        if (!CHECK(split && tiny_results_error(tiny_results(whole, &adapters, TINY_ADAPTERS),
+                                               tiny_results(split, &adapters, TINY_ADAPTERS)) < 1e-6))
+            printf("    %s\n", fixture_names[i]);
+        infer_model *range = i ? NULL : infer_load_memory(file.data, file.size, &first, NULL);
+        infer_context *context = infer_context_new(range, NULL, NULL);
+        CHECK(i || (context && tiny_adapt(context, &adapters, TINY_ADAPTERS, NULL)));
+        infer_context_free(context);
+        infer_model_free(range);
+        infer_model_free(split);
+        infer_model_free(whole);
+        tiny_adapters_free(&adapters);
+        tiny_free(&file);
+    }
+}
+
 typedef struct adapter_rig {
     tiny_file file;
     tiny_adapters adapters;
@@ -197,6 +221,7 @@ static void an_adapter_that_does_not_fit_is_refused(void) {
 
 static void run_adapter_cases(void) {
     RUN(adapters_equal_merged_weights);
+    RUN(split_models_and_ranges_take_adapters);
     RUN(sequences_are_computed_again_with_new_adapters);
     RUN(a_reply_goes_on_with_new_adapters);
     RUN(a_control_vector_keeps_to_its_layers);
