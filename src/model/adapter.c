@@ -89,7 +89,7 @@ static int infer__lies_outside(const infer__plan *plan, const char *name) {
     const infer__step *end = plan->steps + plan->step_count;
     for (const infer__step *step = plan->steps; step < end; step++) {
         if (step->kind == INFER__STEP_EXPERTS && !strcmp(step->experts.down.weights->name, name)) return 0;
-        for (uint32_t i = 0; i < step->segment_count; i++) {
+        for (uint32_t i = 0; i < step->segment_count && !infer__is_tied_head(step); i++) {
             if (!strcmp(step->segments[i].weights->name, name)) return 0;
         }
     }

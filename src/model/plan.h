@@ -218,7 +218,7 @@ static inline float infer__segment_factor(const infer__segment *segment) {
 }
 
 /* Whether one kernel can take the two as one matrix. */
-static inline int infer__segments_are_alike(const infer__segment *a, const infer__segment *b) {
+INFER__MAYBE_UNUSED static int infer__segments_are_alike(const infer__segment *a, const infer__segment *b) {
     return a->weights->type == b->weights->type && a->factor == b->factor;
 }
 
