@@ -110,7 +110,8 @@ def main():
         model = Path(scratch) / "model.gguf"
         run(INFER, "convert", folder, model, "--outtype", "f16")
         checks = {"loras": check_loras, "control_vector": check_control_vector}
-        return int(not all([passes(f"adapters_{name}", check, llama, model) for name, check in checks.items()]))
+        results = [passes(f"adapters_{name}", check, llama, model) for name, check in checks.items()]
+    return int(not all(results))
 
 
 if __name__ == "__main__":
