@@ -111,7 +111,7 @@ static float infer__lora_gain(infer__adaptation *adaptation, const infer__step *
         }
     }
     if (largest > 1e10f) INFER__REFUSE(&adaptation->builder, INFER_ERROR_ARGUMENT, "an adapter's scale is too large");
-    return ldexpf(1, ilogb(fminf(largest, 1e10f)));
+    return ldexpf(1, ilogbf(fminf(largest, 1e10f)));
 }
 
 /* Each B, scaled, where its results and its ranks cross. Its output is the step's so far. NULL after a failure. */
