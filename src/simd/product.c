@@ -58,7 +58,7 @@ static infer__fetch infer__next_fetch(infer__read_ahead *ahead) {
     return ahead->fetch;
 }
 
-static infer__rows infer__columns(infer__rows rows, size_t first, size_t most) {
+static infer__rows infer__some_columns(infer__rows rows, size_t first, size_t most) {
     rows.data += infer__bytes_before(infer__type_info(rows.type), first);
     rows.width = (uint32_t)INFER__MIN(most, rows.width - first);
     return rows;
@@ -86,7 +86,7 @@ static void infer__dot_floats(const infer__arithmetic *arithmetic, const infer__
     rows.ahead = INFER__READ_AHEAD;
     for (size_t row = 0; row < rows.count - half; row++) {
         for (size_t at = 0; at < rows.width; at += piece) {
-            infer__rows part = infer__columns(rows, at, piece),
+            infer__rows part = infer__some_columns(rows, at, piece),
                         shape = widens ? infer__float_rows(NULL, 0, 0, part.width) : part;
             const size_t offset = (size_t)(part.data - rows.data) + row * rows.stride;
             const uint8_t *two[2] = {rows.data + offset, other_data + offset};
@@ -115,7 +115,7 @@ static void infer__multiply_as_floats(const infer__simd *simd, infer__rows rows,
     infer__read_ahead ahead = infer__plan_read_ahead(rows, span, inputs->count);
     const float *four[INFER__TILE_INPUTS];
     for (size_t at = 0; at < rows.width; at += span) {
-        const infer__rows part = infer__columns(rows, at, span);
+        const infer__rows part = infer__some_columns(rows, at, span);
         const infer__rows tile = infer__float_rows(room->tile, INFER__TILE_ROWS, part.width, INFER__TILE_ROWS);
         simd->arithmetic->widen(part, room->rows, stride);
         simd->arithmetic->interleave(room->rows, stride, part.width, room->tile);
@@ -151,7 +151,7 @@ static void infer__round_input(const infer__inputs *inputs, size_t index, size_t
 static infer__rows infer__whole_spans(infer__rows rows, size_t at, float *room) {
     const infer__type *type = infer__type_info(rows.type);
     const size_t span_bytes = infer__bytes_before(type, INFER__SPAN);
-    rows = infer__columns(rows, at, INFER__SPAN);
+    rows = infer__some_columns(rows, at, INFER__SPAN);
     if (rows.width == INFER__SPAN) return rows;
     uint8_t *copy = (uint8_t *)memset(room, 0, rows.count * span_bytes);
     const size_t used_bytes = infer__bytes_before(type, rows.width);

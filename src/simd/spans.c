@@ -141,9 +141,12 @@ typedef struct infer__span_kernels {
 
 INFER__SPAN_TYPES(INFER__DEFINE_SPAN_KERNELS)
 
+/* Signs go into a tile with the codes. */
+#define INFER__TILE_RANGE(range, has_signs) \
+    ((infer__code_range)INFER__MAX((int)(range), (has_signs)*INFER__CODES_SIGNED))
 #define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, grid_bytes) \
     {INFER_TYPE_##type, \
-     {(has_signs) ? INFER__CODES_SIGNED : INFER__CODES_##range, groups}, \
+     {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, \
      infer__unpack_spans_##name, \
      infer__dot_spans_##name},
 

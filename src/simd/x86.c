@@ -1,13 +1,21 @@
 /* The layers for AVX2 and for AVX-512 with VNNI. portable.c says what the operations on floats do. */
 
 #include <immintrin.h>
+#if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <f16cintrin.h>
+#include <fmaintrin.h>
+#include <avx512fintrin.h>
+#include <avx512vnniintrin.h>
+#endif
 
 #if defined(__GNUC__) || defined(__clang__)
-#include <cpuid.h>
 #define INFER__V8_TARGET __attribute__((target("avx2,fma,f16c")))
 #define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
-#define INFER__CPUID(leaf, registers) \
-    __cpuid_count(leaf, 0, (registers)[0], (registers)[1], (registers)[2], (registers)[3])
+#define INFER__CPUID(leaf, to) \
+    __asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(0))
 /* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
 static uint32_t infer__saved_registers(void) {
@@ -18,7 +26,7 @@ static uint32_t infer__saved_registers(void) {
 #else
 #define INFER__V8_TARGET
 #define INFER__V16_TARGET
-#define INFER__CPUID(leaf, registers) __cpuidex((int *)(registers), leaf, 0)
+#define INFER__CPUID(leaf, to) __cpuidex((int *)(to), leaf, 0)
 #define INFER__PIN(vector) ((void)0)
 #define infer__saved_registers() ((uint32_t)_xgetbv(0))
 #endif
