@@ -22,7 +22,14 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-RECIPES = {"llama3-8b": "q4_k_m", "qwen2.5-14b": "q4_k_m", "llama3-1b": "q4_k_m", "qwen3-0.6b": "q8_0"}
+RECIPES = {
+    "llama3-8b": "q4_k_m",
+    "qwen2.5-14b": "q4_k_m",
+    "llama3-1b": "q4_k_m",
+    "qwen3-0.6b": "q8_0",
+    "qwen3.5-9b": "q4_k_m",
+    "qwen3-30b-a3b": "q4_k_m",
+}
 NO_MATRICES = {"GGML_VK_DISABLE_COOPMAT": "1", "GGML_VK_DISABLE_COOPMAT2": "1"}
 PEER_TIERS = {
     "best": {},
@@ -64,6 +71,8 @@ BOARD = [
     *basic_tests("qwen2.5-14b"),
     *basic_tests("llama3-1b"),
     *basic_tests("qwen3-0.6b"),
+    *basic_tests("qwen3.5-9b"),
+    *basic_tests("qwen3-30b-a3b"),
     *basic_tests("llama3-8b", "integer-dot"),
     *basic_tests("llama3-8b", "float"),
 ]
@@ -94,18 +103,25 @@ class Board:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
 
+    def writer(self, model: str) -> Words:
+        return [self.options.synth, model, RECIPES[model]]
+
     def path(self, model: str, layers: int = 0) -> Path:
         """Writes the model if it is not there. With `layers`, it is cut to that many."""
         path = Path(self.options.folder) / f"{model}{f'-{layers}' if layers else ''}.gguf"
         if not path.exists():
             part = path.with_suffix(".part")
-            run([sys.executable, self.options.synth, model, RECIPES[model], part, "--layers", layers])
+            run([sys.executable, *self.writer(model), part, "--layers", layers])
             part.rename(path)
         return path
 
-    def check_logits(self, model: str) -> str:
-        words = [sys.executable, ROOT / "tests/peer/accuracy.py", self.path(model, 4), "--infer", self.options.infer]
-        return run([*words, "--paths", self.options.device, "-n", self.options.tokens, "--no-peer"])
+    def accuracy_command(self, model: str, layers: int) -> Words:
+        """Any rounding can change which experts are chosen, so those models are held to the peer's divergence."""
+        words = [sys.executable, ROOT / "tests/peer/accuracy.py", self.path(model, layers), "--infer", self.options.infer]
+        words += ["--paths", self.options.device, "-n", self.options.tokens]
+        if self.options.peer and re.search(r"-a\d+b|oss|deepseek", model):
+            return [*words, "--libllama", self.options.peer / "../lib/libllama.so.0"]
+        return [*words, "--no-peer"]
 
     def ours(self, test: Test) -> dict[str, Any]:
         words = [self.options.infer, "bench", "-m", self.path(test.model), "--device", self.options.device]
@@ -155,7 +171,7 @@ class Board:
             # The peer compiles its shaders in its first run.
             compiled = background.submit(side_by_side, self.peer, BOARD if self.options.peer else [])
             for model in RECIPES:
-                print(self.check_logits(model), end="", file=sys.stderr, flush=True)
+                print(run(self.accuracy_command(model, 4)), end="", file=sys.stderr, flush=True)
             compiled.result()
         rows = []
         for test in BOARD:
@@ -202,26 +218,35 @@ def draw(results: dict[str, Any], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
-def report(results: dict[str, Any]) -> None:
+def replace_table(name: str, text: str) -> None:
     page = ROOT / "docs/performance.md"
-    between_marks = re.compile(r"(?<=<!-- board -->\n).*(?=<!-- /board -->)", re.DOTALL)
-    page.write_text(between_marks.sub(lambda _: table(results) + "\n", page.read_text()))
+    between_marks = re.compile(f"(?<=<!-- {name} -->\n).*(?=<!-- /{name} -->)", re.DOTALL)
+    page.write_text(between_marks.sub(lambda _: text + "\n", page.read_text()))
+
+
+def report(results: dict[str, Any]) -> None:
+    replace_table("board", table(results))
     if "peer" in results["first_token"]:
         draw(results, ROOT / "docs/board.svg")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def new_parser(description: str | None, tokens: int) -> tuple[argparse.ArgumentParser, argparse.ArgumentParser]:
+    """Returns the whole parser, and that of `measure`."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     measuring = commands.add_parser("measure")
     measuring.add_argument("--synth", type=Path, required=True, help="the script that writes the models")
-    measuring.add_argument("--folder", type=Path, required=True, help="for the models: 20 GB")
+    measuring.add_argument("--folder", type=Path, required=True, help="for the models: up to 60 GB")
     measuring.add_argument("--peer", type=Path, help="the folder of llama.cpp's programs")
     measuring.add_argument("--infer", type=Path, default=ROOT / "build/infer")
     measuring.add_argument("--device", default="vulkan0")
-    measuring.add_argument("--tokens", type=int, default=512, help="whose logits are checked; default: 512")
+    measuring.add_argument("--tokens", type=int, default=tokens, help=f"whose logits are checked; default: {tokens}")
     commands.add_parser("report").add_argument("results", type=Path)
-    options = parser.parse_args()
+    return parser, measuring
+
+
+def main() -> None:
+    options = new_parser(__doc__, 512)[0].parse_args()
     if options.command == "measure":
         json.dump(Board(options).measure(), sys.stdout, indent=1)
     else:

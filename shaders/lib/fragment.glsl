@@ -46,7 +46,14 @@ const bool TEAMS_IN_LOCKSTEP = true;
 
 #define LANE (gl_LocalInvocationIndex % 32)
 #define TEAM (gl_LocalInvocationIndex / 32)
-#define fused(a, b, c) f16vec2(vec2(a) * vec2(b) + vec2(c)) // a software driver's fma rounds twice
+
+// A software driver's fma rounds twice. Adding 1.5 * 2^23 of f16's last place rounds an f32 as f16 would.
+f16vec2 fused(f16vec2 a, f16vec2 b, f16vec2 c) {
+    const vec2 exact = vec2(a) * vec2(b) + vec2(c);
+    const vec2 shift = max(uintBitsToFloat(floatBitsToUint(exact) & 0x7f800000u), 1.0 / 16384) * 12288;
+    precise vec2 rounded = exact + shift - shift;
+    return f16vec2(rounded);
+}
 
 shared uvec4 lanes_left[THREADS];
 shared uvec2 lanes_right[THREADS];
