@@ -1,5 +1,5 @@
 #!/bin/sh
-# Joins src/ and spv/ into one header on standard output. Needs sh and xxd.
+# Joins src/ and spv/ into one header on standard output. Needs xxd and a POSIX shell's tools.
 #
 #     ./amalgamate.sh > infer.h
 #     ./amalgamate.sh --is-current    succeeds if infer.h was made from these sources; needs no xxd
@@ -26,17 +26,22 @@ expand() {
     done <"$1"
 }
 
+# One word a line, in decimal: most are small, so that is their shortest form.
+words_of() {
+    cat "$@" | xxd -e -c 4 | cut -c 11-18 | sed 's/^/0x/' | xargs printf '%u\n'
+}
+
+# A quarter of all words begin instructions and take six digits, so the commonest get the names a to z.
 embed_modules() {
+    common=$(words_of spv/*.spv | grep '.....' | sort | uniq -c | sort -k 1,1nr -k 2,2n | awk 'NR <= 26 { printf "%s ", $2 }')
+    echo "$common" | awk '{ printf "enum {"; for (i = 1; i <= NF; i++) printf "%s%c = %s", (i > 1 ? ", " : ""), 96 + i, $i; print "};" }'
     for module in spv/*.spv; do
         name=${module#spv/}
         printf 'static const uint32_t infer__spirv_%s[] = {\n' "${name%.spv}"
-        # Most SPIR-V words are small, so they are shortest in decimal.
-        xxd -e -c 128 "$module" | sed -e 's/^[0-9a-f]*://' -e 's/  .*//' -e 's/ / 0x/g' | while read -r words; do
-            # shellcheck disable=SC2086 # one argument a word
-            printf '%u,' $words
-            echo
-        done
-        printf '};\n'
+        words_of "$module" | awk -v common="$common" '
+            BEGIN { for (i = split(common, words); i > 0; i--) names[words[i]] = sprintf("%c", 96 + i) }
+            { printf "%s,%s", ($1 in names ? names[$1] : $1), (NR % 64 ? "" : "\n") }
+            END { print "};" }'
     done
 }
 

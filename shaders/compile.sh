@@ -8,23 +8,30 @@ set -eu
 cd "$(dirname "$0")"
 out=${1:-../spv}
 mkdir -p "$out/emulated"
-interface=$(mktemp -d)
-trap 'rm -rf "$interface"' EXIT
-sed 's/INFER__//g; s/infer__//g' ../src/vulkan/shader_interface.h >"$interface/shader_interface.h"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+sed 's/INFER__//g; s/infer__//g' ../src/vulkan/shader_interface.h >"$work/shader_interface.h"
+
+# Parameters are constants unless marked `in`. glslc copies any other through a variable, which takes a sixth of a module.
+mkdir "$work/lib"
+for source in *.comp lib/*.glsl; do
+    sed -E -e :more -e '/^[a-zA-Z0-9]+ [a-z_0-9]+\(.+\) \{$/s/(\(|, )([a-zA-Z0-9]+ [a-z_]+[,)])/\1const \2/' -e tmore \
+        "$source" >"$work/$source"
+done
 
 glslc=$(command -v "${GLSLC:-glslc}")
 
 compile() {
     module=$1
     shift
-    "$glslc" --target-env=vulkan1.2 -Werror -O0 -I "$interface" "$@" -o "$interface/whole.spv"
+    "$glslc" --target-env=vulkan1.2 -Werror -O0 -I "$work" "$@" -o "$work/whole.spv"
     "${glslc%/*}/spirv-opt" --target-env=vulkan1.2 --strip-debug --compact-ids \
-        "$interface/whole.spv" -o "$out/$module.spv"
+        "$work/whole.spv" -o "$out/$module.spv"
 }
 
 for source in *.comp; do
-    compile "${source%.comp}" "$source"
+    compile "${source%.comp}" "$work/$source"
 done
 for name in probe product_fragment attention_fragment; do
-    compile "emulated/$name" -DEMULATED "$name.comp"
+    compile "emulated/$name" -DEMULATED "$work/$name.comp"
 done

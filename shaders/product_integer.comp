@@ -15,7 +15,7 @@ shared ivec4 cell_bytes[TILE_STRIPS * 64][2];
 shared vec2 cell_scales[TILE_STRIPS * 64], later_scales[TYPE == Q2_K ? TILE_STRIPS * 64 : 1];
 
 // Four weights as signed bytes, in the order 0, 2, 1, 3.
-int signed_bytes(uint side, uint quad, Block block) {
+int signed_bytes(uint side, uint quad, in Block block) {
     if (HAS_PLAIN_CODES) {
         const uint stored = stored_pair(0, side, 2 * quad, 0) | stored_pair(0, side, 2 * quad + 1, 0) << 8;
         return int(ZERO == 0 ? stored : stored + (128 - ZERO) * 0x01010101u ^ 0x80808080u);
@@ -25,13 +25,13 @@ int signed_bytes(uint side, uint quad, Block block) {
     return bytes.x | bytes.z << 8 | bytes.y << 16 | bytes.w << 24;
 }
 
-int add_byte_products(ivec4 a, ivec4 b, int sum) {
+int add_byte_products(ivec4 a, ivec4 b, in int sum) {
     [[unroll]] for (uint i = 0; i < 4; i++) sum += dotPacked4x8EXT(a[i], b[i]);
     return sum;
 }
 
 // `input_scales` is the block's scale and its sum.
-float add_block(uint index, ivec4 inputs[2], vec2 input_scales, float sum) {
+float add_block(uint index, ivec4 inputs[2], vec2 input_scales, in float sum) {
     const vec2 scales = cell_scales[index];
     const int first = add_byte_products(cell_bytes[index][0], inputs[0], 0);
     const int rest = add_byte_products(cell_bytes[index][1], inputs[1], SCALES_HALF_BLOCKS ? 0 : first);

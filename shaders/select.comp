@@ -46,7 +46,7 @@ uvec2 reaching(uint first_quad, float threshold) {
     return bits;
 }
 
-void list_strips(uint first_quad, uint bits) {
+void list_strips(uint first_quad, in uint bits) {
     for (; bits != 0; bits &= bits - 1) {
         const uint slot = atomicAdd(strip_count, 1), bit = findLSB(bits);
         if (slot < CANDIDATE_ROOM) strips[slot] = (first_quad + bit / 4 * THREADS) * 4 + bit % 4;

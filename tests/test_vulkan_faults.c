@@ -122,7 +122,8 @@ static void key_at(const infer_model *model, uint32_t position, float key[32]) {
 }
 
 static void rotation_is_exact_at_position_100000(void) {
-    const tiny_spec spec = narrow();
+    tiny_spec spec = narrow();
+    tiny_set_types(&spec, INFER_TYPE_F32); /* or the CPU would round the product's input */
     tiny_file file = tiny_build(&spec);
     infer_model *cpu = tiny_load(&file, "cpu", NULL), *gpu = gpu_load(&file, gpu_tier(INFER_TIER_FLOAT));
     float expected[32] = {0}, found[32] = {0}, worst = 0, largest = 0;

@@ -27,7 +27,7 @@ vec4 normal_integral(vec4 x) {
 }
 
 // `y` is 1 without a gate.
-vec4 activate(vec4 x, vec4 y) {
+vec4 activate(in vec4 x, vec4 y) {
     if (ACTIVATION == SILU) return silu(x) * y;
     if (ACTIVATION == GELU_TANH) return x * sigmoid(x * (1.5957691216 + 0.0713548163 * x * x)) * y;
     if (ACTIVATION == GELU) return x * normal_integral(x) * y;

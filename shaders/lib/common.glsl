@@ -75,7 +75,7 @@ float largest_of(vec4 values) {
 }
 
 // Saturates, so that no infinity reaches a product.
-uvec2 pack_halves(vec4 values) {
+uvec2 pack_halves(in vec4 values) {
     values = clamp(values, -65504.0, 65504.0);
     return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw));
 }

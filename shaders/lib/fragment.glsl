@@ -26,7 +26,7 @@ layout(constant_id = K_LEFT_BY_ROWS) const bool LEFT_BY_ROWS = false;
 #define SET_PAIR(matrix, first, word)                                                                                  \
     matrix[first] = unpackFloat2x16(word).x, matrix[first + 1] = unpackFloat2x16(word).y
 
-vec4 multiply_add(uvec4 left_words, uvec2 right_words, vec4 old_sums) {
+vec4 multiply_add(in uvec4 left_words, uvec2 right_words, vec4 old_sums) {
     coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> left;
     coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> right;
     coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator> sums;
@@ -58,7 +58,7 @@ f16vec2 fused(f16vec2 a, f16vec2 b, f16vec2 c) {
 shared uvec4 lanes_left[THREADS];
 shared uvec2 lanes_right[THREADS];
 
-vec4 multiply_add(uvec4 left, uvec2 right, vec4 sums) {
+vec4 multiply_add(uvec4 left, uvec2 right, in vec4 sums) {
     const uint thread = gl_LocalInvocationIndex;
     lanes_left[thread] = left;
     lanes_right[thread] = right;
@@ -74,7 +74,7 @@ vec4 multiply_add(uvec4 left, uvec2 right, vec4 sums) {
     return sums;
 }
 
-float from_lane_xor(float value, uint mask) {
+float from_lane_xor(in float value, uint mask) {
     lanes_right[gl_LocalInvocationIndex].x = floatBitsToUint(value);
     barrier();
     value = uintBitsToFloat(lanes_right[gl_LocalInvocationIndex ^ mask].x);

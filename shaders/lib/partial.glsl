@@ -23,7 +23,7 @@ uint partials_index(uint row, uint head, uint split) {
     return ((row * KV_HEADS * GROUP + head) * args.splits + split) * (VALUE_SIZE / 4 + 1);
 }
 
-void store_attended(uint row, uint head, uint quad, Partial whole) {
+void store_attended(uint row, uint head, uint quad, in Partial whole) {
     if (HAS(ATTENTION_SINKS)) {
         whole = merge(whole, Partial(vec4(0), ConstFloats(args.tables).at[SINKS_AT * 4 + head] * LOG2_E, 1));
     }

@@ -78,7 +78,7 @@ mat2x4 rotated_octet(uint kind, uint row, Row record, uint head) {
     return values;
 }
 
-uvec4 pack_query(mat2x4 values) {
+uvec4 pack_query(in mat2x4 values) {
     values *= args.scale * LOG2_E;
     return uvec4(pack_halves(values[0]), pack_halves(values[1]));
 }
