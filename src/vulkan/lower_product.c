@@ -91,7 +91,7 @@ static void infer__vk_set_tiling(infer__vk_dispatch *dispatch, const infer__vk_t
     constants[INFER__K_MATRIX_K] = adapter->matrix_k;
 }
 
-/* A gate whose two matrices differ in type stores the first one's sums, for the second to finish. */
+/* A gate whose two matrices are not alike stores the first one's sums, for the second to finish. */
 static int infer__vk_is_early_gate(const infer__vk_lowering *lowering, const infer__vk_product *product,
                                    const infer__vk_matrix *matrix) {
     return product->is_gated && !matrix->is_paired && matrix->segments == lowering->step->segments;
@@ -192,7 +192,7 @@ static void infer__vk_multiply_strips(const infer__vk_lowering *lowering, const 
     arguments->first_strip = first;
     arguments->first_row = matrix->first_row;
     arguments->row_count = matrix->row_count;
-    arguments->gain = input->gain;
+    arguments->gain = input->gain * infer__segment_factor(matrix->segments);
     if (product->kernel == infer__kernel_product_fragment) infer__vk_boost_scales(arguments, matrix);
 }
 

@@ -37,7 +37,7 @@ static void infer__vk_size_product(const infer__vk_sizer *sizer, const infer__st
     infer__vk_size_operand(sizer, rows, step->input_stride ? infer__vk_stack_size(step) * inputs : inputs, is_direct);
 
     const uint64_t hidden_rows = INFER__MAX(rows, (uint64_t)INFER__FEW_ROWS * experts->used);
-    if (step->is_gated && step->segments[0].weights->type != step->segments[1].weights->type) {
+    if (step->is_gated && !infer__segments_are_alike(step->segments, step->segments + 1)) {
         infer__vk_need(sizer, INFER__VK_GATE_SUMS, hidden_rows * outputs * sizeof(float));
     }
     if (!is_routed) return;
