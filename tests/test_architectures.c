@@ -33,6 +33,19 @@ static void the_cpu_matches_transformers(void) {
     check_fixtures("cpu", 3e-3);
 }
 
+static void scale_tensors_scale_the_weights_alone(void) {
+    tiny_spec spec = tiny_default("qwen2");
+    tiny_file plain_file = tiny_build(&spec);
+    spec.has_scales = 1;
+    tiny_file file = tiny_build(&spec);
+    infer_model *plain = tiny_load(&plain_file, "cpu", NULL), *scaled = tiny_load(&file, "cpu", NULL);
+    CHECK(scaled && tiny_results_error(tiny_results(plain, NULL, 0), tiny_results(scaled, NULL, 0)) < 1e-6);
+    infer_model_free(plain);
+    infer_model_free(scaled);
+    tiny_free(&plain_file);
+    tiny_free(&file);
+}
+
 /* ---- Damaged files. Whatever loads must also run; the sanitizers judge that. ---- */
 
 /* Where a key's or a tensor's name ends. */
@@ -109,6 +122,7 @@ static void no_tensor_is_left_out_silently(void) {
 int main(void) {
     RUN(the_reference_matches_transformers);
     RUN(the_cpu_matches_transformers);
+    RUN(scale_tensors_scale_the_weights_alone);
     RUN(no_wrong_count_crashes);
     RUN(no_tensor_is_left_out_silently);
     run_adapter_cases();

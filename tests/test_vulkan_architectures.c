@@ -86,6 +86,7 @@ static void adapters_match_the_reference(void) {
     spec.layers = 1;
     tiny_set_types(&spec, INFER_TYPE_Q8_0);
     check_adapters(only_fixture ? fixture_read(only_fixture) : tiny_build(&spec), INFER_TIER_FLOAT);
+    spec.has_scales = 1; /* which also keeps a gate's two matrices apart */
     check_adapters(only_fixture ? fixture_read(only_fixture) : tiny_build(&spec), INFER_TIER_FRAGMENT);
 }
 

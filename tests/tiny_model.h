@@ -30,6 +30,7 @@ typedef struct tiny_spec {
     uint32_t layers, width, ffn, heads, kv_heads, head_size, vocabulary, context_length;
     int tied;
     int all_biases; /* on every product, whatever the architecture */
+    int has_scales; /* every product's weights are stored larger, with a tensor that scales them back, as NVFP4's are */
     float rope_base, rope_factor;
     const char *rope_scaling;                        /* NULL, "linear" or "yarn" */
     uint32_t rope_dimensions, rope_original_context; /* 0 leaves the key out */
@@ -322,9 +323,14 @@ static inline void tiny_matrix(tiny_builder *builder, const char *stem, tiny_par
     /* Sharp queries make attention depend on position; an embedding of 1 keeps the token's share of the residual. */
     const float gain = part == TINY_Q ? 2.0f : 1.0f;
     const float rms = part == TINY_EMBEDDING && !spec->tied ? 1 : gain / sqrtf((float)width);
+    const float scale = spec->has_scales && part != TINY_EMBEDDING ? ldexpf(1, -8 - (int)part % 3) : 1;
+    if (scale != 1) {
+        memcpy(tiny_add_tensor(builder, stem, ".scale", INFER_TYPE_F32, 1, 0), &scale, sizeof scale);
+        memcpy(tiny_add_tensor(builder, stem, ".input_scale", INFER_TYPE_F32, 1, 0), &rms, sizeof rms);
+    }
     unsigned char *bytes = tiny_add_tensor(builder, stem, ".weight", type, width, rows);
     for (size_t at = 0; bytes && at < size; at += infer__type_info(type)->block_bytes) {
-        tiny_block(type, bytes + at, rms, &builder->random);
+        tiny_block(type, bytes + at, rms / scale, &builder->random);
     }
     if (part != TINY_EMBEDDING && (spec->all_biases || (is_qkv && !strcmp(spec->architecture, "qwen2")))) {
         tiny_vector(builder, stem, ".bias", rows, 0, 0.5f);

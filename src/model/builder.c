@@ -165,6 +165,23 @@ static float *infer__repeat_floats(infer__builder *builder, const float *values,
     return copies;
 }
 
+/* NVFP4 checkpoints have a factor for each matrix. Their scales for rounding activations and the cache are of no use
+ * here. Returns 0 if there is no factor. */
+static float infer__take_factor(infer__builder *builder, const char *stem, int is_single) {
+    const char *const unused[] = {".input_scale", ".k_scale", ".v_scale"};
+    for (size_t i = 0; i < INFER__COUNT(unused); i++) {
+        const infer_tensor *tensor = infer__find_tensor(builder, stem, unused[i], INFER__OPTIONAL);
+        if (tensor) builder->is_used[tensor - builder->tensors] = 1;
+    }
+    const infer_tensor *tensor = infer__find_tensor(builder, stem, ".scale", INFER__OPTIONAL);
+    if (!is_single || !tensor || tensor->dimensions[0] != 1) return 0;
+    const float *factor = infer__take_vector(builder, stem, ".scale", INFER__REQUIRED, 1);
+    if (factor && !isnormal(*factor)) {
+        INFER__REFUSE(builder, INFER_ERROR_CORRUPT, "tensor '%s' holds %g", tensor->name, *factor);
+    }
+    return factor ? *factor : 0;
+}
+
 /* A stack of matrices, with their bias if the file has one. */
 static infer__segment infer__take_stack(infer__builder *builder, const char *stem, uint32_t inputs, uint32_t outputs,
                                         uint32_t matrices) {
@@ -174,6 +191,7 @@ static infer__segment infer__take_stack(infer__builder *builder, const char *ste
     segment.weights = infer__accept_tensor(builder, tensor, inputs, outputs, matrices);
     segment.stack_stride = segment.weights ? (size_t)(tensor->size / matrices) : 0;
     segment.bias = infer__take_floats(builder, stem, ".bias", INFER__OPTIONAL, outputs, matrices);
+    segment.factor = infer__take_factor(builder, stem, !strstr(stem, "_exps") && strcmp(stem, "token_embd") != 0);
     return segment;
 }
 

@@ -86,6 +86,10 @@ static infer__step *infer__add_experts(infer__planner *planner, const infer__exp
     infer__take_gate_and_up(planner, step, "_exps", size, routing->count);
     step->experts = *routing;
     step->experts.down = infer__take_stack(planner->builder, "ffn_down_exps", size, planner->width, routing->count);
+    if (step->experts.down.bias && infer__find_tensor(planner->builder, "ffn_down_exps", ".scale", INFER__OPTIONAL)) {
+        INFER__REFUSE(planner->builder, INFER_ERROR_UNSUPPORTED,
+                      "experts with both scales and biases are not supported");
+    }
     return step;
 }
 
