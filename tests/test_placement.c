@@ -1,6 +1,7 @@
 /* Models split over several devices. Most cases split over several of the reference, where results must be exact. */
 #include "gpu.h"
 
+#include "counted_host.h"
 #include "fixtures.h"
 
 static infer_options split_options(const char *device, uint32_t gpu_layers, uint32_t cpu_expert_layers) {
@@ -94,8 +95,277 @@ static void check_on_gpu(const char *name, infer_options options, infer_tier tie
 }
 
 static void gpus_and_the_cpu_share_a_model(void) {
-    check_on_gpu("qwen35moe", split_options("vulkan0", 0, 9), INFER_TIER_FRAGMENT);
-    check_on_gpu("gemma4-shared", split_options("vulkan0,vulkan0", 4, 0), INFER_TIER_FLOAT);
+    infer_options experts = split_options("vulkan0", 0, 9), layers = split_options("vulkan0,vulkan0", 3, 0);
+    experts.placement.stream_rows = layers.placement.stream_rows = 21; /* some of the batches */
+    layers.placement.cache_follows_layers = 1;
+    check_on_gpu("qwen35moe", experts, INFER_TIER_FRAGMENT);
+    check_on_gpu("gemma4-shared", layers, INFER_TIER_FLOAT);
+}
+
+static size_t saved_state(const char *name, const infer_options *options, char *state, size_t size) {
+    fixture loaded;
+    if (!fixture_load(&loaded, name, options)) return 0;
+    infer_context *context = infer_context_new(loaded.model, NULL, NULL);
+    infer_set_sampling(context, &(infer_sampling){.seed = 1}, NULL);
+    if (size) CHECK(infer_state_load(context, state, size, NULL));
+    if (!size) free(tiny_eval(context, 0, loaded.tokens, 70));
+    size = infer_state_save(context, state, 1 << 20, NULL);
+    /* The copy shares a page that is partly full, and must go on from the same state. */
+    CHECK(infer_sequence_copy(context, 1, 0, NULL));
+    float *logits = tiny_eval(context, 1, loaded.tokens + 70, 1);
+    CHECK(fixture_error(&loaded, 70, logits) < 1e-3);
+    free(logits);
+    infer_context_free(context);
+    infer_model_free(loaded.model);
+    return size;
+}
+
+static void states_pass_between_placements(void) {
+    static char whole[1 << 20], split[1 << 20];
+    const char *const names[] = {"qwen35", "gemma3", "nemotron_h", "deepseek2"};
+    infer_options one = split_options("reference", 0, 0), several = split_options("reference,reference", 3, 0);
+    several.placement.cache_follows_layers = 1;
+    for (size_t i = 0; i < INFER__COUNT(names); i++) {
+        const size_t size = saved_state(names[i], &one, whole, 0);
+        REQUIRE(size && size <= sizeof whole && saved_state(names[i], &several, split, 0) == size);
+        CHECK(!memcmp(whole, split, size));
+        CHECK(saved_state(names[i], &several, split, size) == size && !memcmp(whole, split, size));
+    }
+}
+
+static int estimate(const tiny_file *file, const infer_options *options, infer_layout *layout) {
+    infer_gguf *gguf = infer_gguf_open_memory(file->data, file->size, NULL, NULL);
+    const int ok = infer_estimate(gguf, options, layout, NULL);
+    infer_gguf_free(gguf);
+    return ok;
+}
+
+static void check_near(const char *what, uint64_t estimated, uint64_t found) {
+    if (!CHECK(fabs((double)estimated - (double)found) <= 0.05 * (double)found))
+        printf("    %s: %llu for %llu\n", what, (unsigned long long)estimated, (unsigned long long)found);
+}
+
+static void estimates_are_within_five_percent(void) {
+    enum { LENGTH = 320 };
+    tiny_spec spec = tiny_default("llama");
+    spec.layers = 4;
+    tiny_file file = tiny_build(&spec);
+    const infer_context_options planned = {.max_length = LENGTH};
+    infer_options ways[] = {split_options("cpu", 0, 0), split_options("vulkan0", 0, 0), split_options("vulkan0", 3, 0),
+                            split_options("vulkan0,vulkan0", 3, 0)};
+    ways[2].placement.cache_follows_layers = 1;
+    ways[3].placement.stream_rows = 8;
+    for (infer_options *options = ways; options < ways + INFER__COUNT(ways); options++) {
+        infer_layout layout;
+        infer_share sums[2]; /* the host and the GPUs */
+        options->placement.context = &planned;
+        INFER__ZERO(sums);
+        REQUIRE(estimate(&file, options, &layout));
+        for (uint32_t i = 0; i < layout.share_count; i++) {
+            infer_share *sum = &sums[i + 1 < layout.share_count];
+            sum->model_bytes += layout.shares[i].model_bytes;
+            sum->context_bytes += layout.shares[i].context_bytes + layout.shares[i].cache_bytes;
+        }
+        infer_model *model = infer_load_memory(file.data, file.size, options, NULL);
+        infer_context *context = infer_context_new(model, &planned, NULL);
+        REQUIRE(context);
+        infer__sequence *sequence = infer__cache_open(&context->engine.cache, 0, NULL);
+        CHECK(infer__sequence_make_room(&context->engine.cache, sequence, 130, NULL));
+        CHECK(infer__sequence_make_room(&context->engine.cache, sequence, 200, NULL));
+        CHECK(infer__sequence_make_room(&context->engine.cache, sequence, LENGTH, NULL));
+        const infer_stats stats = infer_context_stats(context);
+        check_near("the model on the host", sums[0].model_bytes, model->info.host_bytes);
+        check_near("the model on GPUs", sums[1].model_bytes, model->info.device_bytes);
+        check_near("the context on the host", sums[0].context_bytes, stats.host_bytes);
+        check_near("the context on GPUs", sums[1].context_bytes, stats.device_bytes);
+        infer_context_free(context);
+        infer_model_free(model);
+    }
+    tiny_free(&file);
+}
+
+static uint64_t share_bytes(const infer_share *share) {
+    return share->model_bytes + share->context_bytes + share->cache_bytes;
+}
+
+/* Each time, the GPU has a byte less than the placement before took. */
+static void less_memory_moves_experts_and_then_layers(void) {
+    infer_gguf *gguf = infer_gguf_open("tests/fixtures/qwen3moe.gguf", NULL, NULL);
+    infer_options options = split_options("vulkan0", 0, 0);
+    infer_layout layout, whole;
+    infer_error err;
+    options.placement.headroom_bytes = 1000;
+    REQUIRE(infer_estimate(gguf, &options, &whole, &err));
+    CHECK(whole.cpu_expert_layers == 0 && whole.shares[1].weight_bytes == 0);
+    int has_moved_only_experts = 0;
+    for (layout = whole;;) {
+        const infer_layout before = layout;
+        options.gpu_limits.memory_bytes = share_bytes(before.shares) + 1000 - 1;
+        if (!infer_estimate(gguf, &options, &layout, &err)) {
+            CHECK(before.gpu_layers == 1 && err.code == INFER_ERROR_OUT_OF_MEMORY);
+            break;
+        }
+        REQUIRE(share_bytes(layout.shares) < share_bytes(before.shares));
+        CHECK(layout.gpu_layers == whole.gpu_layers || layout.cpu_expert_layers == whole.gpu_layers - 1);
+        has_moved_only_experts |= layout.cpu_expert_layers && layout.gpu_layers == whole.gpu_layers;
+    }
+    CHECK(has_moved_only_experts);
+    infer_gguf_free(gguf);
+}
+
+static void shares_divide_the_layers(void) {
+    tiny_spec spec = tiny_default("llama");
+    spec.layers = 8;
+    tiny_file file = tiny_build(&spec);
+    infer_options options = split_options("vulkan0,vulkan0", 0, 0);
+    infer_layout layout;
+    options.placement.shares[0] = 3;
+    options.placement.shares[1] = 1;
+    CHECK(estimate(&file, &options, &layout) && layout.shares[0].layers == 6 && layout.shares[1].layers == 3);
+    options.placement.shares[1] = -1;
+    CHECK(!estimate(&file, &options, &layout));
+    options = split_options("cpu,", 0, 0);
+    CHECK(!estimate(&file, &options, &layout));
+    tiny_free(&file);
+}
+
+static void steps_that_a_gpu_cannot_run_go_to_the_cpu(void) {
+    tiny_spec spec = tiny_default("llama");
+    spec.rope_dimensions = 20;
+    gpu_case test = gpu_case_new(&spec, 2);
+    infer_options options = split_options("vulkan0", 0, 0);
+    options.gpu_limits.tier = INFER_TIER_FLOAT;
+    options.host.log = NULL; /* it warns */
+    infer_model *model = infer_load_memory(test.file.data, test.file.size, &options, NULL);
+    infer_context *context = model ? gpu_context(model, 8, INFER_CACHE_F16) : NULL;
+    REQUIRE(context && model->info.device_bytes > test.file.size / 2);
+    gpu_expect(&test, context, 2, 0.005);
+    infer_context_free(context);
+    infer_model_free(model);
+    gpu_case_free(&test);
+}
+
+/* ---- A memory limit ---- */
+
+enum { CONVERSATIONS = 50, TURNS = 4, TURN_TOKENS = 20, TALKERS = 3 };
+
+static struct {
+    infer__mutex mutex;
+    size_t live_bytes, peak_bytes;
+    fixture loaded;
+    infer_context *contexts[CONVERSATIONS];
+    double errors[CONVERSATIONS];
+} talk;
+
+static void *watched_allocate(void *user, size_t size) {
+    (void)user;
+    infer__mutex_lock(&talk.mutex);
+    talk.live_bytes += size;
+    talk.peak_bytes = INFER__MAX(talk.peak_bytes, talk.live_bytes);
+    infer__mutex_unlock(&talk.mutex);
+    return malloc(size);
+}
+
+static void watched_release(void *user, void *memory, size_t size) {
+    (void)user;
+    infer__mutex_lock(&talk.mutex);
+    talk.live_bytes -= size;
+    infer__mutex_unlock(&talk.mutex);
+    free(memory);
+}
+
+static void take_turn(void *user, uint32_t index, uint32_t thread) {
+    (void)user, (void)thread;
+    infer_context *context = talk.contexts[index];
+    const uint32_t first = infer_sequence_length(context, 0);
+    infer_row rows[TURN_TOKENS];
+    for (uint32_t i = 0; i < TURN_TOKENS; i++)
+        rows[i] =
+            (infer_row){0, talk.loaded.tokens[first + i], i + 1 < TURN_TOKENS ? INFER_WANT_NOTHING : INFER_WANT_LOGITS};
+    infer_eval(context, rows, TURN_TOKENS, NULL);
+    if (index % 7 == 0) infer_model_trim(talk.loaded.model, 0);
+    const double error = fixture_error(&talk.loaded, first + TURN_TOKENS - 1, infer_logits(context, 0, NULL));
+    talk.errors[index] = fmax(talk.errors[index], error);
+}
+
+/* Leaves the most that was ever allocated in `talk`, and returns what is with every cache gone. */
+static uint64_t hold_conversations(const char *name, const char *device, uint64_t limit) {
+    const infer_context_options small = {.batch_rows = 16, .batch_outputs = 1};
+    infer_options options = split_options(device, 0, 0);
+    infer__heap heap;
+    options.host = (infer_host){NULL, watched_allocate, watched_release, NULL};
+    options.memory_limit = limit;
+    talk.peak_bytes = 0;
+    if (!CHECK(fixture_load(&talk.loaded, name, &options))) return 0;
+    for (size_t i = 0; i < CONVERSATIONS; i++)
+        CHECK(talk.contexts[i] = infer_context_new(talk.loaded.model, &small, NULL));
+    infer__heap_init(&heap, NULL, "test");
+    infer__pool *pool = infer__pool_new(&heap, TALKERS, NULL);
+    for (int turn = 0; turn < TURNS; turn++) infer__pool_run(pool, take_turn, NULL, CONVERSATIONS);
+    infer__pool_free(pool);
+    const uint64_t least = infer_model_trim(talk.loaded.model, 0);
+    for (size_t i = 0; i < CONVERSATIONS; i++) {
+        CHECK(talk.errors[i] < 6e-3 && infer_sequence_length(talk.contexts[i], 0) == TURNS * TURN_TOKENS);
+        infer_context_free(talk.contexts[i]);
+    }
+    infer_model_free(talk.loaded.model);
+    CHECK(talk.live_bytes == 0);
+    return least;
+}
+
+static void fifty_conversations_keep_to_one_limit(void) {
+    const char *const cases[][2] = {{"qwen35", "cpu"}, {"gemma3", "cpu,cpu"}};
+    infer__mutex_init(&talk.mutex);
+    for (size_t i = 0; i < INFER__COUNT(cases); i++) {
+        const uint64_t least = hold_conversations(cases[i][0], cases[i][1], UINT64_MAX);
+        const uint64_t limit = least + (talk.peak_bytes - least) / 4;
+        hold_conversations(cases[i][0], cases[i][1], limit);
+        CHECK(talk.peak_bytes <= limit);
+    }
+}
+
+static void trimming_frees_pages_on_a_gpu(void) {
+    tiny_spec spec = tiny_default("llama");
+    gpu_case test = gpu_case_new(&spec, 2);
+    infer_options options = split_options("vulkan0", 0, 0);
+    options.gpu_limits.tier = INFER_TIER_FLOAT;
+    options.memory_limit = 100 << 20;
+    infer_model *model = infer_load_memory(test.file.data, test.file.size, &options, NULL);
+    infer_context *context = model ? gpu_context(model, 8, INFER_CACHE_F16) : NULL;
+    REQUIRE(context);
+    gpu_expect(&test, context, 1, 0.005);
+    const uint64_t used = infer_model_trim(model, UINT64_MAX), cache_bytes = infer_context_stats(context).cache_bytes;
+    CHECK(cache_bytes && infer_model_trim(model, 0) == used - cache_bytes);
+    gpu_expect(&test, context, 1, 0.005);
+    infer_sequence_truncate(context, 0, 0);
+    infer_context_trim(context);
+    CHECK(infer_context_stats(context).cache_bytes == 0);
+    infer_context_free(context);
+    infer_model_free(model);
+    infer_error err;
+    options.memory_limit = 1 << 20;
+    CHECK(!infer_load_memory(test.file.data, test.file.size, &options, &err) && strstr(err.message, "memory limit"));
+    gpu_case_free(&test);
+}
+
+static void any_allocation_may_fail(void) {
+    infer_options options = split_options("cpu,cpu", 3, 1);
+    options.memory_limit = UINT64_MAX;
+    const infer_context_options small = {.batch_rows = 4};
+    const infer_row row = {0, 1, INFER_WANT_LOGITS};
+    counted_host counts;
+    infer_error err = {INFER_ERROR_OUT_OF_MEMORY, ""};
+    for (size_t fail_at = 1; err.code; fail_at++) {
+        REQUIRE(err.code == INFER_ERROR_OUT_OF_MEMORY);
+        options.host = counted_host_failing_at(&counts, fail_at);
+        infer_model *model = infer_load("tests/fixtures/qwen35moe.gguf", &options, &err);
+        infer_context *context = model ? infer_context_new(model, &small, &err) : NULL;
+        if (context) infer_eval(context, &row, 1, &err);
+        infer_context_free(context);
+        infer_model_free(model);
+        REQUIRE(counts.live_bytes == 0);
+        if (!err.code && counts.calls >= fail_at) err.code = INFER_ERROR_OUT_OF_MEMORY; /* it did without */
+    }
 }
 
 int main(void) {
@@ -103,5 +373,13 @@ int main(void) {
     RUN(every_split_gives_the_unsplit_results);
     RUN(ranges_of_layers_make_up_the_model);
     RUN(gpus_and_the_cpu_share_a_model);
+    RUN(states_pass_between_placements);
+    RUN(estimates_are_within_five_percent);
+    RUN(less_memory_moves_experts_and_then_layers);
+    RUN(shares_divide_the_layers);
+    RUN(steps_that_a_gpu_cannot_run_go_to_the_cpu);
+    RUN(fifty_conversations_keep_to_one_limit);
+    RUN(trimming_frees_pages_on_a_gpu);
+    RUN(any_allocation_may_fail);
     return check_summary();
 }

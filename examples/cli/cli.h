@@ -75,6 +75,7 @@ typedef enum cli_kind {
     CLI_FLOAT,   /* float */
     CLI_LIST,    /* cli_list: the option may be repeated */
     CLI_VALUES,  /* cli_values: the same for metadata, as KEY=TYPE:VALUE */
+    CLI_PAIR,    /* cli_values: the option takes two values */
     CLI_TABLE    /* `target` is another table, whose options are accepted too */
 } cli_kind;
 

@@ -149,6 +149,10 @@ void cli_parse(int argc, char **argv, const cli_option *options) {
             store(option, option->names, argument);
         } else if (option->kind == CLI_FLAG) {
             *(int *)option->target = 1;
+        } else if (option->kind == CLI_PAIR) {
+            if (i + 2 >= argc) cli_fail("%s needs two values", argument);
+            append_values(option->target, argument, argv[++i]);
+            append_values(option->target, argument, argv[++i]);
         } else if (++i < argc) {
             store(option, argument, argv[i]);
         } else {

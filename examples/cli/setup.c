@@ -29,6 +29,10 @@ cli_option *cli_setup_options(cli_setup *setup) {
          "Each device's share (default: its free memory)"},
         {"-fitt --fit-target", "MIB", CLI_UINT, &setup->headroom_mebibytes,
          "GPU memory to leave free (default: an eighth, up to 1024)"},
+        {"-fitc --fit-ctx", "N", CLI_UINT, &setup->fitted_length,
+         "Tokens of cache to leave room for (default: -c, or 8192)"},
+        {"--memory-limit", "MIB", CLI_UINT, &setup->limit_mebibytes,
+         "The most to allocate, on the host and the GPUs together"},
         {"--stream-rows", "N", CLI_UINT, &setup->stream_rows,
          "Batches this long send the CPU's weights through the GPU"},
         {"--cache-follows-layers", NULL, CLI_FLAG, &setup->cache_follows_layers,
@@ -46,6 +50,13 @@ cli_option *cli_setup_options(cli_setup *setup) {
         {"-ctv --cache-type-v", "TYPE", CLI_TEXT, &setup->value_type, "Cached values: the same choices"},
         {"--override-kv", "KEY=TYPE:VALUE", CLI_VALUES, &setup->overrides,
          "Replace metadata. TYPE is int, float, bool or str. May be repeated"},
+        {"--lora", "FILE,...", CLI_VALUES, &setup->adapters.plain, "LoRA adapters"},
+        {"--lora-scaled", "FILE:SCALE,...", CLI_VALUES, &setup->adapters.scaled, "The same, each with a scale"},
+        {"--control-vector", "FILE,...", CLI_VALUES, &setup->adapters.plain, "Control vectors"},
+        {"--control-vector-scaled", "FILE:SCALE,...", CLI_VALUES, &setup->adapters.scaled,
+         "The same, each with a strength"},
+        {"--control-vector-layer-range", "START END", CLI_PAIR, &setup->adapters.layer_range,
+         "The first and last layers that they steer (default: all)"},
         {"-v --verbose", NULL, CLI_FLAG, &setup->verbose, "Show the library's log"},
         {0}};
     memcpy(setup->options, options, sizeof options);
@@ -139,9 +150,11 @@ infer_model *cli_load(const cli_setup *setup) {
                              .host = cli_host(setup->verbose),
                              .progress = show_loading,
                              .placement = chosen_placement(setup),
+                             .memory_limit = (uint64_t)setup->limit_mebibytes << 20,
                              .workers = chosen_workers(setup)};
     options.gpu_limits.tier = cli_tier(setup->tier);
-    const infer_context_options context = chosen_context(setup);
+    infer_context_options context = chosen_context(setup);
+    if (setup->fitted_length) context.max_length = setup->fitted_length;
     options.placement.context = &context;
     infer_value *overrides = cli_overrides(&setup->overrides, &options.override_count);
     options.overrides = overrides;
@@ -159,5 +172,6 @@ infer_context *cli_context(const cli_setup *setup, const infer_model *model) {
     infer_error err;
     infer_context *context = infer_context_new(model, &options, &err);
     cli_check(&err);
+    cli_adapt(&setup->adapters, model, context);
     return context;
 }

@@ -2,16 +2,18 @@
 #ifndef SETUP_H
 #define SETUP_H
 
+#include "adapters.h"
 #include "cli.h"
 
 typedef struct cli_setup {
     const char *path, *device, *tier, *key_type, *value_type, *cpu_mask, *tensor_split;
     int64_t gpu_layers, priority;
-    uint32_t threads, cpu_expert_layers, headroom_mebibytes, stream_rows;
+    uint32_t threads, cpu_expert_layers, headroom_mebibytes, limit_mebibytes, stream_rows, fitted_length;
     int verbose, cache_follows_layers;
     infer_context_options context;
     cli_values overrides;
-    cli_option options[24];
+    cli_adapters adapters;
+    cli_option options[29];
 } cli_setup;
 
 /* Sets the defaults and returns the options, for a CLI_TABLE row. */

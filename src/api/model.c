@@ -57,7 +57,7 @@ static void infer__fill_model_info(infer_model *model) {
 static int infer__plan_loaded(infer_model *model, const infer_options *options, infer_error *err) {
     if (!infer__gguf_override(model->gguf, options->overrides, options->override_count, err)) return 0;
     if (!infer__plan_build(&model->plan, model->gguf, &model->heap, &model->arena, err)) return 0;
-    model->tokenizer = infer_tokenizer_new(model->gguf, &options->host, err);
+    model->tokenizer = infer_tokenizer_new(model->gguf, &model->heap.host, err);
     if (!model->tokenizer) return 0;
     const uint32_t tokens = (uint32_t)infer_tokenizer_vocabulary(model->tokenizer).size;
     if (tokens > model->plan.vocabulary_size) {
@@ -74,17 +74,28 @@ static int infer__model_init(infer_model *model, const infer_options *options, i
     return model->backend != NULL;
 }
 
+static infer_model *infer__empty_model(infer_gguf *gguf, const infer_options *options, infer_error *err) {
+    infer_host host = options->host;
+    infer__limit *limit = options->memory_limit ? infer__limit_new(&host, options->memory_limit, err) : NULL;
+    if (options->memory_limit && !limit) return NULL;
+    if (limit) limit->bytes += gguf->heap.host_bytes + (size_t)16 * INFER__BLOCK_OVERHEAD;
+    infer_model *model = (infer_model *)infer__handle_new(&host, sizeof(infer_model), "model", err);
+    if (!model) infer__limit_free(limit);
+    if (model) model->gguf = gguf;
+    return model;
+}
+
 /* Takes over `gguf`, which is NULL if it failed to open. */
 static infer_model *infer__model_new(infer_gguf *gguf, const infer_options *given, double start, infer_error *err) {
     if (!gguf) return NULL;
     const infer_options options = infer__complete_options(given);
-    infer_model *model = (infer_model *)infer__handle_new(&options.host, sizeof(infer_model), "model", err);
+    infer_model *model = infer__empty_model(gguf, &options, err);
     if (!model) {
         infer_gguf_free(gguf);
         return NULL;
     }
-    model->gguf = gguf;
     if (!infer__model_init(model, &options, err)) {
+        infer__name_limit(&model->heap, err);
         infer_model_free(model);
         return NULL;
     }
@@ -118,7 +129,9 @@ INFER_API void infer_model_free(infer_model *model) {
     infer_tokenizer_free(model->tokenizer);
     infer_gguf_free(model->gguf);
     infer__arena_free(&model->arena, &model->heap);
+    infer__limit *limit = infer__limit_of(&model->heap);
     infer__handle_free(model);
+    infer__limit_free(limit);
 }
 
 INFER_API const infer_model_info *infer_model_describe(const infer_model *model) {

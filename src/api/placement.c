@@ -1,4 +1,4 @@
-/* Estimates, and running a range of layers. */
+/* Estimates, trimming, and running a range of layers. */
 
 INFER_API int infer_eval_hidden(infer_context *context, const infer_row *rows, size_t count, const float *in,
                                 float *out, infer_error *err) {
@@ -14,6 +14,23 @@ INFER_API int infer_eval_hidden(infer_context *context, const infer_row *rows, s
     const int ok = infer_eval(context, rows, count, err);
     hidden->in = hidden->out = NULL;
     return ok;
+}
+
+INFER_API void infer_context_trim(infer_context *context) {
+    if (!context) return;
+    infer__cache *const caches[] = {&context->engine.cache, &context->draft_engine.cache};
+    for (size_t i = 0; i < INFER__COUNT(caches) && caches[i]->runner; i++) {
+        infer__cache_hold(caches[i]);
+        for (int kind = 0; kind < INFER__PAGE_KINDS; kind++) infer__free_idle_slabs(caches[i], (infer__page_kind)kind);
+        infer__cache_let_go(caches[i]);
+    }
+}
+
+INFER_API uint64_t infer_model_trim(const infer_model *model, uint64_t bytes) {
+    infer__limit *limit = model ? infer__limit_of(&model->heap) : NULL;
+    if (!limit) return 0;
+    infer__limit_charge(limit, 0, bytes);
+    return infer__limit_refund(limit, 0);
 }
 
 /* Stands in for a back end, so that an engine can be made and measured. */
@@ -64,7 +81,7 @@ static int infer__estimate_model(infer_model *model, const infer_options *option
     infer_share *host = NULL;
     int ok = split != NULL;
     if (ok) {
-        infer__describe_split(split, layout);
+        infer__describe_split(split, options, layout);
         host = &layout->shares[layout->share_count - 1];
         host->model_bytes = planned + (infer__is_whole(split) ? 0 : split->host_bytes);
         ok = infer__measure_context(split, options, &host->context_bytes, err);
@@ -83,9 +100,8 @@ static int infer__estimate_model(infer_model *model, const infer_options *option
 INFER_API int infer_estimate(infer_gguf *gguf, const infer_options *given, infer_layout *layout, infer_error *err) {
     if (!infer__is_given(gguf, "file", err) || !infer__is_given(layout, "layout", err)) return 0;
     infer_options options = infer__complete_options(given);
-    infer_model *model = (infer_model *)infer__handle_new(&options.host, sizeof(infer_model), "model", err);
+    infer_model *model = infer__empty_model(gguf, &options, err);
     if (!model) return 0;
-    model->gguf = gguf;
     infer_error failure;
     int ok = infer__plan_loaded(model, &options, err);
     while (ok && !infer__estimate_model(model, &options, layout, &failure))

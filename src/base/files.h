@@ -7,6 +7,7 @@
 #include "base/file.c"
 #include "base/new_file.c"
 #include "base/threads.c"
+#include "base/limit.c"
 #include "base/hash.c"
 #include "base/decimal.c"
 #include "base/json.c"

@@ -70,14 +70,16 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     if (!infer__check_max_length(plan, options->max_length, err)) return 0;
     engine->limits = infer__runner_limits(plan, options);
     const uint32_t rows = engine->limits.max_rows;
-    infer__runner *runner = backend->new_runner(backend, heap, &engine->limits, err);
+    engine->heap = heap;
+    if (infer__limit_of(heap) && !(engine->cache.lease = infer__lease_new(heap, err))) return 0;
+    infer__heap *runner_heap = engine->cache.lease ? &engine->cache.lease->heap : heap;
+    infer__runner *runner = backend->new_runner(backend, runner_heap, &engine->limits, err);
 #ifdef INFER_CHECK_RESULTS
-    if (runner) runner = infer__checker_new(heap, plan, runner, engine->limits, threads, err);
+    if (runner) runner = infer__checker_new(runner_heap, plan, runner, engine->limits, threads, err);
 #else
     (void)threads;
 #endif
-    if (!runner) return 0;
-    engine->heap = heap;
+    if (!runner) return infer__name_limit(heap, err);
     engine->runner = runner;
     engine->plan = plan;
     infer__cache_init(&engine->cache, heap, plan, runner, options->max_length, rows);
@@ -92,14 +94,15 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
 }
 
 static void infer__engine_release(infer__engine *engine) {
-    if (!engine->runner) return;
-    engine->runner->destroy(engine->runner);
+    if (!engine->heap) return;
+    infer__lease_end(engine->cache.lease);
+    if (engine->runner) engine->runner->destroy(engine->runner);
     infer__cache_release(&engine->cache);
     void *const blocks[] = {engine->room.candidates, engine->room.by_token, engine->profile.seconds,
                             engine->profile.totals,  engine->rows,          engine->order,
                             engine->tables,          engine->members,       engine->outputs,
                             engine->results,         engine->saved_logits,  engine->hidden.places,
-                            engine->hidden.dense};
+                            engine->hidden.dense,    engine->cache.lease};
     for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(engine->heap, blocks[i]);
 }
 

@@ -44,8 +44,10 @@ static int infer__cache_take_page(infer__cache *cache, const infer__sequence *se
     if (kind != INFER__PAGE_FULL && infer__pool_is_tight(cache, kind))
         infer__evict_checkpoints(cache, pool, INFER__KEPT_SPARE);
     if (!pool->free_count && !infer__cache_grow(cache, kind, wanted, &failure) &&
-        !infer__cache_reclaim(cache, sequence, kind, wanted, &failure))
+        !infer__cache_reclaim(cache, sequence, kind, wanted, &failure)) {
+        infer__name_limit(cache->heap, &failure);
         return infer__fail(err, failure.code, "%s", failure.message);
+    }
     *index = infer__cache_use_page(cache, kind);
     return 1;
 }
@@ -191,12 +193,15 @@ static int infer__sequence_make_batch_room(infer__cache *cache, infer__sequence 
 static int infer__sequence_make_room(infer__cache *cache, infer__sequence *sequence, uint32_t count, infer_error *err) {
     const uint32_t end = sequence->length + count;
     if (!infer__sequence_reserve(cache, sequence, end, err)) return 0;
+    infer__cache_hold(cache);
     const uint32_t usable = infer__sequence_reusable(cache, sequence, sequence->length, end);
     if (usable != sequence->computed) infer__sequence_rewind(cache, sequence, usable);
     sequence->is_long = infer__is_long(cache, end);
     infer__thin_checkpoints(cache, sequence);
-    return infer__sequence_own_pages(cache, sequence, INFER__PAGE_FULL, usable, end, err) &&
-           infer__sequence_make_batch_room(cache, sequence, INFER__MIN(end - usable, cache->batch_rows), err);
+    const int ok = infer__sequence_own_pages(cache, sequence, INFER__PAGE_FULL, usable, end, err) &&
+                   infer__sequence_make_batch_room(cache, sequence, INFER__MIN(end - usable, cache->batch_rows), err);
+    infer__cache_let_go(cache);
+    return ok;
 }
 
 /* As infer_sequence_pages. A stretch is described by its full page, or in a model without those by its window page. */

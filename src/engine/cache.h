@@ -69,10 +69,13 @@ typedef struct infer__sequence {
     uint32_t batch_number; /* one more than its index in the batch being built */
 } infer__sequence;
 
+typedef struct infer__lease infer__lease;
+
 typedef struct infer__cache {
     infer__heap *heap;
     const infer__plan *plan;
     infer__runner *runner;
+    infer__lease *lease; /* NULL without a memory limit */
     uint32_t max_length, batch_rows;
     uint64_t max_bytes;          /* of all slabs; 0 for no limit. Whoever sets it makes room by emptying sequences */
     uint64_t ample_bytes;        /* a pool this large gives up spare checkpoints sooner than grow */

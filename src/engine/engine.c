@@ -162,6 +162,7 @@ static int infer__engine_eval(infer__engine *engine, const infer_row *rows, size
     engine->sampler = sampler;
     engine->top_k = top_k;
     engine->result_count = engine->saved_count = 0;
+    infer__cache_hold(&engine->cache);
     int ok = infer__engine_admit(engine, rows, count, err) && infer__engine_catch_up(engine, rows, count, err);
     for (size_t at = 0; ok && at < count;) {
         const uint32_t size = infer__batch_size(engine, rows + at, count - at);
@@ -172,6 +173,7 @@ static int infer__engine_eval(infer__engine *engine, const infer_row *rows, size
         infer__sequence *sequence = infer__cache_find(&engine->cache, rows[i].sequence);
         if (sequence && sequence->rows_asked) infer__sequence_end_call(&engine->cache, sequence, ok);
     }
+    infer__cache_let_go(&engine->cache);
     if (!ok) engine->result_count = 0;
     if (!ok && sampler) sampler->random = random;
     return ok;

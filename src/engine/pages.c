@@ -59,8 +59,12 @@ static uint64_t infer__slab_pages(const infer__cache *cache, const infer__page_p
     const uint64_t held = infer__cache_bytes(cache, 0);
     const uint64_t left = !cache->max_bytes ? UINT64_MAX : cache->max_bytes - INFER__MIN(held, cache->max_bytes);
     /* One page in use pins its slab, so near the limit slabs are small. */
-    const uint64_t spare = INFER__MIN((uint64_t)INFER__MAX_SPARE_BYTES, left / 8) / pool->page_bytes;
-    const uint64_t doubled = INFER__MAX(pool->count, (uint32_t)INFER__FIRST_SLAB_PAGES);
+    const uint64_t room = INFER__MIN(left, infer__room_under_limit(cache->heap));
+    const uint64_t spare = INFER__MIN((uint64_t)INFER__MAX_SPARE_BYTES, room / 8) / pool->page_bytes;
+    /* One sequence gets no more than it could fill. */
+    const uint32_t full = pool == &cache->pools[INFER__PAGE_STATE] ? 2 : infer__pages_for(cache->max_length);
+    const uint64_t doubled = INFER__MIN(INFER__MAX(pool->count, (uint32_t)INFER__FIRST_SLAB_PAGES),
+                                        pool->count < full ? full - pool->count : UINT32_MAX);
     const uint64_t count = INFER__MAX(INFER__MIN(doubled, spare), wanted);
     return INFER__MIN(count, INFER__MIN(left, cache->runner->max_slab_bytes) / pool->page_bytes);
 }

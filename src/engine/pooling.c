@@ -94,6 +94,7 @@ static int infer__engine_pool(infer__engine *engine, const infer__pooled_text *t
     infer__cache *cache = &engine->cache;
     if (count && !infer__cache_open(cache, most_texts - 1, err)) return 0; /* so that no sequence moves in a batch */
     int ok = 1;
+    infer__cache_hold(cache);
     while (ok && pooler.first < count) {
         ok = infer__pooler_fill(&pooler, count, err);
         const uint32_t member_count = engine->member_count;
@@ -102,5 +103,6 @@ static int infer__engine_pool(infer__engine *engine, const infer__pooled_text *t
     }
     for (uint32_t id = 0; !ok && id < most_texts; id++)
         infer__sequence_truncate(cache, infer__cache_open(cache, id, NULL), 0);
+    infer__cache_let_go(cache);
     return ok;
 }

@@ -135,9 +135,12 @@ static int infer__sequence_move(infer__engine *engine, infer__sequence *sequence
     infer__cache *cache = &engine->cache;
     infer_error failure;
     if (to == from || !count) return 1;
-    if (!infer__can_shift(cache, sequence, to, from, count)) {
-        infer__sequence_rewind(cache, sequence, to);
-    } else if (!infer__shift(engine, sequence, to, from, count, &failure)) {
+    infer__cache_hold(cache);
+    const int can_shift = infer__can_shift(cache, sequence, to, from, count);
+    const int has_failed = can_shift && !infer__shift(engine, sequence, to, from, count, &failure);
+    infer__cache_let_go(cache);
+    if (!can_shift) infer__sequence_rewind(cache, sequence, to);
+    if (has_failed) {
         if (failure.code != INFER_ERROR_OUT_OF_MEMORY) infer__sequence_truncate(cache, sequence, to);
         return infer__fail(err, failure.code, "%s", failure.message);
     }

@@ -29,7 +29,6 @@ static uint32_t infer__rows_worth_streaming(const infer__fitter *fitter) {
     }
     if (operations <= 0) return 0;
     const uint32_t given = fitter->options->placement.stream_rows;
-    if (placement->sites[0].is_gpu) return 0; /* not yet */
     if (given) return given == UINT32_MAX ? 0 : given;
     const double rows = bytes / bytes_per_second * operations_per_second / operations;
     return placement->sites[0].streams_well ? (uint32_t)INFER__MIN(INFER__MAX(rows, 32), 2048) : 0;
@@ -48,22 +47,26 @@ static void infer__set_counts(const infer__fitter *fitter, uint32_t gpu_layers, 
     placement->stream_rows = is_frugal && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
 }
 
-/* Returns 1 if each GPU has room for its part, 0 if not, and -1 on failure. */
+/* Returns 1 if each GPU has room for its part and all keep to the memory limit, 0 if not, and -1 on failure. */
 static int infer__has_room(infer__fitter *fitter, infer_error *err) {
     const infer__placement *placement = fitter->placement;
+    const uint64_t limit = infer__room_under_limit(fitter->heap);
     infer__split_plan *split = infer__split_new(fitter->heap, fitter->plan, placement, err);
+    uint64_t fixed_bytes = 0, cache_bytes = 0;
     int verdict = split ? 1 : -1;
-    for (uint32_t site = 0; verdict > 0 && site < placement->host; site++) {
+    for (uint32_t site = 0; verdict > 0 && site < split->part_count; site++) {
         infer__footprint needs;
-        if (!placement->sites[site].is_gpu) continue;
+        if (!placement->sites[site].is_gpu && limit == UINT64_MAX) continue;
         verdict = infer__measure_part(split, site, fitter->options, &needs, err) ? 1 : -1;
+        const uint64_t on_gpu = needs.model_bytes[1] + needs.context_bytes[1];
+        if (verdict > 0) verdict = on_gpu + needs.cache_bytes[1] <= placement->sites[site].room;
         if (!site) fitter->cache_bytes = needs.cache_bytes[1];
-        if (verdict > 0)
-            verdict =
-                needs.model_bytes[1] + needs.context_bytes[1] + needs.cache_bytes[1] <= placement->sites[site].room;
+        fixed_bytes += on_gpu + needs.model_bytes[0] + needs.context_bytes[0];
+        cache_bytes += needs.cache_bytes[0] + needs.cache_bytes[1];
     }
     infer__split_free((infer__backend *)split);
-    return verdict;
+    /* The cache counts against the limit wherever it lies, so no move would make room for a larger one. */
+    return verdict > 0 ? fixed_bytes + INFER__MIN(cache_bytes, limit / 2) <= limit : verdict;
 }
 
 /* Each rung moves more to the host: nothing, the embedding, a layer's experts at a time, and a layer at a time. */
@@ -96,7 +99,8 @@ static int infer__fit_to_room(infer__fitter *fitter, infer_error *err) {
     if (!verdict || (verdict > 0 && is_crowded)) verdict = infer__search_rungs(fitter, 1, err);
     if (verdict) return verdict > 0;
     return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "%s has %.0f MiB to spare, which is too little for any layer",
-                       placement->sites[0].id, (double)placement->sites[0].room / (1 << 20));
+                       placement->sites[0].id,
+                       (double)INFER__MIN(placement->sites[0].room, infer__room_under_limit(fitter->heap)) / (1 << 20));
 }
 
 static int infer__fit(infer__placement *placement, infer__heap *heap, const infer__plan *plan,

@@ -41,7 +41,9 @@ static int infer__measure_part(const infer__split_plan *split, uint32_t index, c
     INFER__ZERO(*footprint);
     if (!split->parts[index].plan.step_count) return 1;
 #ifdef INFER__VULKAN
-    if (site->is_gpu && !infer__measure_on_gpu(site, plan, &limits, footprint, &pages, err)) return 0;
+    if (site->is_gpu && !infer__measure_on_gpu(site, plan, split->is_streamed[index], &limits, footprint, &pages, err))
+        return 0;
+    if (site->is_gpu) footprint->context_bytes[0] += infer__cut_bytes(split, index, limits.max_rows);
 #endif
     if (!site->is_gpu && !infer__measure_on_cpu(site, plan, options, &limits, footprint, &pages, err)) return 0;
     infer__cache cache;

@@ -17,7 +17,7 @@ static int infer__find_sites(infer__placement *placement, infer__heap *heap, con
                              const infer_options *options, infer_error *err) {
     INFER__ZERO(placement->sites);
     placement->host = 0;
-    for (const char *id = options->device, *end = id; *end; id = end + 1) {
+    for (const char *id = options->device, *end = NULL; !end || *end; id = end + 1) {
         end = id + strcspn(id, ",");
         if (placement->host == INFER_MAX_DEVICES)
             return infer__fail(err, INFER_ERROR_ARGUMENT, "a model takes at most %d devices", INFER_MAX_DEVICES);
@@ -43,13 +43,14 @@ static infer__split_plan *infer__choose_split(infer__placement *placement, infer
     return ok ? infer__split_new(heap, plan, placement, err) : NULL;
 }
 
-static void infer__describe_split(const infer__split_plan *split, infer_layout *layout) {
+static void infer__describe_split(const infer__split_plan *split, const infer_options *options, infer_layout *layout) {
     const infer__placement *placement = split->placement;
     const infer__plan *plan = split->plan;
     const int is_host_alone = placement->host == 1 && !placement->sites[0].is_gpu;
     INFER__ZERO(*layout);
     layout->gpu_layers = is_host_alone ? 0 : placement->gpu_layers;
     layout->cpu_expert_layers = placement->cpu_expert_layers;
+    layout->context_length = infer__planned_context(split, options).max_length;
     layout->stream_rows = placement->stream_rows;
     layout->cache_follows_layers = placement->cache_follows_layers;
     layout->share_count = is_host_alone ? 1 : split->part_count;
@@ -108,8 +109,8 @@ static int infer__load_parts(infer__split_plan *split, infer__placement *placeme
         progress.done = (double)INFER__MIN(site, placement->host) / placement->host;
         progress.share = site < placement->host ? 1.0 / placement->host : 0;
         if (!split->parts[site].plan.step_count) continue;
-        split->backends[site] =
-            infer__site_backend(&placement->sites[site], split->heap, &split->parts[site].plan, own, err);
+        split->backends[site] = infer__site_backend(&placement->sites[site], split->heap, &split->parts[site].plan,
+                                                    split->is_streamed[site], own, err);
         if (!split->backends[site]) return 0;
         if (!split->base.device.id[0]) split->base.device = split->backends[site]->device;
     }
@@ -125,10 +126,10 @@ static infer__backend *infer__place_as_asked(infer__placement *placement, infer_
     infer__split_plan *split = infer__choose_split(placement, heap, plan, options, err);
     infer__backend *backend = NULL;
     if (split) {
-        infer__describe_split(split, layout);
+        infer__describe_split(split, options, layout);
         infer__log_split(split, layout);
         if (infer__is_whole(split)) {
-            backend = infer__site_backend(&placement->sites[split->sites->in[0]], heap, plan, *options, err);
+            backend = infer__site_backend(&placement->sites[split->sites->in[0]], heap, plan, NULL, *options, err);
         } else if (infer__load_parts(split, placement, options, err)) {
             backend = &split->base;
         }
@@ -173,7 +174,7 @@ static infer__backend *infer__place_whole(infer__heap *heap, const infer__plan *
         infer__site site;
         INFER__ZERO(site);
         const int ok = infer__find_site(&site, options.device, strlen(options.device), heap, plan, &options, &failure);
-        backend = ok ? infer__site_backend(&site, heap, plan, options, &failure) : NULL;
+        backend = ok ? infer__site_backend(&site, heap, plan, NULL, options, &failure) : NULL;
         infer__leave_site(&site, heap);
     } while (!backend && infer__fall_back(&options, &failure, err));
     return backend;

@@ -1,4 +1,4 @@
-/* The devices that a model may use, before anything is put on them. All that placing asks of Vulkan is asked here. */
+/* The devices that a model may use, before anything is put on them. */
 
 typedef struct infer__site {
     char id[16];
@@ -27,6 +27,7 @@ static int infer__find_gpu(infer__site *site, infer__heap *heap, const infer__pl
     const uint64_t headroom = given ? given : INFER__MIN(adapter->limits.memory_bytes / 8, (uint64_t)1 << 30);
     memcpy(site->id, adapter->info.id, sizeof site->id);
     site->room = free_bytes - INFER__MIN(free_bytes, headroom);
+    site->streams_well = adapter->info.kind != INFER_DEVICE_SOFTWARE;
     site->best_rows = infer__vk_best_rows(site->survey, plan);
     return 1;
 }
@@ -45,9 +46,20 @@ static const char *infer__gpu_obstacle(const infer__plan *plan, const infer__ste
     return has_kernels ? infer__vk_find_obstacle(plan, step) : "weights of a type that it has a kernel for";
 }
 
+static void infer__measure_window(const infer__vk_device *device, infer__vk_weights *weights,
+                                  infer__footprint *footprint) {
+    uint32_t block = 0;
+    for (uint64_t bytes; (bytes = infer__vk_fill_window(device, weights, block, 0)) != 0; block++)
+        footprint->model_bytes[1] += bytes;
+    if (!block) return;
+    footprint->model_bytes[0] += 2 * infer__vk_load_bytes(device, weights) + sizeof(infer__vk_uploader);
+    footprint->model_bytes[1] += infer__vk_load_bytes(device, weights);
+}
+
 /* Lays the weights and a runner's buffers out as loading will, and allocates none of them. */
-static int infer__measure_on_gpu(const infer__site *site, const infer__plan *plan, const infer__runner_options *limits,
-                                 infer__footprint *footprint, infer__runner *pages, infer_error *err) {
+static int infer__measure_on_gpu(const infer__site *site, const infer__plan *plan, const uint8_t *is_streamed,
+                                 const infer__runner_options *limits, infer__footprint *footprint, infer__runner *pages,
+                                 infer_error *err) {
     infer__heap *heap = site->survey->heap;
     const uint64_t start = heap->host_bytes;
     infer__vk_backend *backend = INFER__NEW(heap, infer__vk_backend, 1, "the back end", err);
@@ -56,9 +68,7 @@ static int infer__measure_on_gpu(const infer__site *site, const infer__plan *pla
     backend->plan = plan;
     weights->heap = heap;
     backend->device = *site->survey;
-    weights->steps = INFER__NEW(heap, infer__vk_step, plan->step_count, "the steps", err);
-    int ok = weights->steps && infer__vk_list_matrices(&backend->device, weights, plan, err) &&
-             infer__vk_survey_plan(backend, err);
+    int ok = infer__vk_prepare(backend, is_streamed, err);
     const uint64_t loaded = heap->host_bytes;
     infer__vk_runner *runner = ok ? INFER__NEW(heap, infer__vk_runner, 1, "the runner", err) : NULL;
     if (runner) {
@@ -73,12 +83,13 @@ static int infer__measure_on_gpu(const infer__site *site, const infer__plan *pla
         uint64_t sizes[INFER__VK_RESOURCE_COUNT];
         infer__vk_write_constants(&constants, plan, weights);
         infer__vk_size_buffers(runner, sizes);
-        footprint->model_bytes[0] += loaded - start;
+        footprint->model_bytes[0] += loaded - start + 128 * sizeof(infer__vk_pipeline); /* their first list */
         footprint->model_bytes[1] += constants.count * sizeof(float);
         for (size_t i = 0; i < weights->matrix_count; i++)
             footprint->model_bytes[1] += infer__vk_matrix_bytes(&weights->matrices[i]);
-        footprint->context_bytes[0] +=
-            heap->host_bytes - loaded + infer__vk_most_dispatches(backend) * sizeof(infer__vk_dispatch);
+        infer__measure_window(&backend->device, weights, footprint);
+        footprint->context_bytes[0] += heap->host_bytes - loaded + INFER__VK_FIRST_TABLE_BYTES +
+                                       infer__vk_most_dispatches(backend) * sizeof(infer__vk_dispatch);
         for (uint32_t i = 0; i < INFER__VK_RESOURCE_COUNT; i++)
             footprint->context_bytes[i < INFER__VK_BATCH] += sizes[i];
         *pages = runner->base;
@@ -114,11 +125,11 @@ static int infer__find_site(infer__site *site, const char *id, size_t length, in
 }
 
 static infer__backend *infer__site_backend(infer__site *site, infer__heap *heap, const infer__plan *plan,
-                                           infer_options options, infer_error *err) {
-    options.device = site->id;
+                                           const uint8_t *is_streamed, infer_options options, infer_error *err) {
 #ifdef INFER__VULKAN
-    if (site->is_gpu) return infer__vulkan_backend_new(heap, plan, &options, err);
+    if (site->is_gpu) return infer__vulkan_backend_new(heap, plan, site->survey, is_streamed, &options, err);
 #endif
+    (void)is_streamed;
     if (!infer__report_progress(&options, 1, err)) return NULL;
     return infer__cpu_backend_for(heap, plan, site->id, options.threads, &options.workers, err);
 }

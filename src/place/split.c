@@ -7,6 +7,7 @@ typedef struct infer__leg {
     uint32_t first_step, end_step;
     infer__slot_set imports, exports;
     int streams; /* some of its weights are the host's */
+    uint32_t streamed_layer;
 } infer__leg;
 
 typedef struct infer__route {
@@ -25,7 +26,8 @@ typedef struct infer__split_plan {
     infer__route routes[2];                                 /* as infer__step_sites */
     infer__slot_set carried, opened[INFER_MAX_DEVICES + 1]; /* to or from any site, and each */
     uint32_t part_count;
-    infer__part parts[INFER_MAX_DEVICES + 1]; /* some may have no steps, and then no back end */
+    infer__part parts[INFER_MAX_DEVICES + 1];    /* some may have no steps, and then no back end */
+    uint8_t *is_streamed[INFER_MAX_DEVICES + 1]; /* for each step of each part */
     infer__backend *backends[INFER_MAX_DEVICES + 1];
 } infer__split_plan;
 
@@ -37,12 +39,11 @@ static int infer__runs_on(infer__step_sites sites, uint32_t site) {
 static void infer__lay_legs(infer__split_plan *split, int way) {
     const infer__plan *plan = split->plan;
     infer__route *route = &split->routes[way];
-    uint32_t streamed_layer = 0;
     infer__leg *leg = NULL;
     for (uint32_t i = 0; i < plan->step_count; i++) {
         const uint32_t site = split->sites[i].in[way], layer = plan->steps[i].layer;
         const int streams = site != split->sites[i].in[0];
-        if (!leg || leg->site != site || (streams && leg->streams && layer != streamed_layer)) {
+        if (!leg || leg->site != site || (streams && leg->streams && layer != leg->streamed_layer)) {
             leg = &route->legs[route->leg_count++];
             INFER__ZERO(*leg);
             leg->site = site;
@@ -50,7 +51,7 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
         }
         leg->end_step = i + 1;
         leg->streams |= streams;
-        if (streams) streamed_layer = layer;
+        if (streams) leg->streamed_layer = layer;
     }
 }
 
@@ -94,12 +95,17 @@ static int infer__make_part(infer__split_plan *split, uint32_t site, infer_error
     for (uint32_t i = 0; i < plan->step_count; i++) count += (uint32_t)infer__runs_on(split->sites[i], site);
     if (!count) return 1;
     if (!infer__part_init(part, plan, count, &split->arena, split->heap, err)) return 0;
+    uint8_t *is_streamed = INFER__TAKE(&split->arena, split->heap, uint8_t, count + plan->slot_count, err);
+    if (!is_streamed) return 0;
+    split->is_streamed[site] = (uint8_t *)memset(is_streamed, 0, count + plan->slot_count);
     if (has_head) infer__part_open_slots(part, split->opened[site]);
     for (uint32_t i = 0; i < plan->step_count; i++) {
         for (int way = 0; way < 2; way++) {
             if (split->sites[i].in[way] == site) split->sites[i].index_in_part[way] = part->plan.step_count;
         }
-        if (infer__runs_on(split->sites[i], site)) infer__part_add(part, i);
+        if (!infer__runs_on(split->sites[i], site)) continue;
+        is_streamed[part->plan.step_count] = split->sites[i].in[0] != site;
+        infer__part_add(part, i);
     }
     if (!has_head) infer__part_open_slots(part, split->opened[site] | infer__slot_bit(INFER__SLOT_RESIDUAL));
     return 1;

@@ -1,5 +1,20 @@
 /* Takes a batch along a split plan's route. */
 
+#ifdef INFER__VULKAN
+/* The most that a GPU takes or leaves at once. */
+static uint64_t infer__cut_bytes(const infer__split_plan *split, uint32_t site, uint32_t rows) {
+    uint64_t most = 0;
+    for (const infer__route *route = split->routes; route < split->routes + 2; route++) {
+        for (const infer__leg *leg = route->legs; leg < route->legs + route->leg_count; leg++) {
+            if (leg->site != site) continue;
+            most = INFER__MAX(most, infer__vk_slots_bytes(split->plan, leg->imports, rows));
+            most = INFER__MAX(most, infer__vk_slots_bytes(split->plan, leg->exports, rows));
+        }
+    }
+    return most;
+}
+#endif
+
 /* The rows that the steps from `first` on read. */
 static uint32_t infer__rows_from(const infer__plan *plan, const infer__batch *batch, uint32_t first) {
     const infer__step *step = plan->steps + first;
@@ -28,14 +43,10 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
         own.step_seconds = part->step_seconds;
         memcpy(own.step_seconds + own.first_step, batch->step_seconds + first, (end - first) * sizeof(double));
     }
-    infer__runner *device = runner->last = part->runner;
-    for (infer__slot slot = 0; imports >> slot; slot++) {
-        if (imports >> slot & 1 && !device->write_slot(device, slot, rows_in, runner->carried[slot], err)) return 0;
-    }
-    if (!device->run(device, &own, outputs, err)) return 0;
-    for (infer__slot slot = 0; exports >> slot; slot++) {
-        if (exports >> slot & 1 && !device->read_slot(device, slot, rows_out, runner->carried[slot], err)) return 0;
-    }
+    runner->last = part->runner;
+    const infer__crossing crossing = {
+        imports, exports, rows_in, rows_out, runner->carried, leg->streams, leg->streamed_layer};
+    if (!infer__run_on_site(&split->placement->sites[leg->site], part->runner, &own, &crossing, outputs, err)) return 0;
     if (batch->step_seconds)
         memcpy(batch->step_seconds + first, own.step_seconds + own.first_step, (end - first) * sizeof(double));
     return 1;
@@ -103,6 +114,12 @@ static int infer__split_runner_init(infer__split_runner *runner, const infer__ru
         part->step_seconds = INFER__NEW(runner->heap, double, split->parts[site].plan.step_count, "profile", err);
         if (part->step_seconds) part->runner = backend->new_runner(backend, runner->heap, options, err);
         if (!part->runner) return 0;
+#ifdef INFER__VULKAN
+        if (split->placement->sites[site].is_gpu &&
+            !infer__vk_host_copy((infer__vk_runner *)part->runner, infer__cut_bytes(split, site, options->max_rows),
+                                 err))
+            return 0;
+#endif
         if (!runner->last) runner->last = part->runner;
     }
     for (infer__slot slot = 0; split->carried >> slot; slot++) {

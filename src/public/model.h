@@ -24,6 +24,10 @@ typedef struct infer_options {
     /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
     infer_placement placement;
+    /* In bytes, on all that the model and its contexts ever allocate, on the host and the GPUs together. A mapped file
+     * is not counted. To keep to it, the contexts that have been idle longest give up their caches, and compute them
+     * again when they are next used. Then the host's callbacks may free on one thread what they gave on another. */
+    uint64_t memory_limit;
     /* Loads just the layers from `first_layer` up to `end_layer`, for infer_eval_hidden. Layer 0 comes with the
      * embedding. An `end_layer` of 0 takes all the rest, and the head. */
     uint32_t first_layer, end_layer;
@@ -37,8 +41,8 @@ typedef struct infer_options {
 
 #ifndef INFER_NO_STDIO
 /* Loads the GGUF file at a UTF-8 path. The file is mapped, and must not be shortened until the model is freed. With the
- * device "auto", a model that no GPU can run is run on the CPU, and the log says why. A named device is used, or
- * loading fails. For a model that is split over several files, name any of them. */
+ * device "auto", a model that no GPU can run is run on the CPU, and the log says why. A named device takes as much as
+ * fits, or loading fails. For a model that is split over several files, name any of them. */
 INFER_API infer_model *infer_load(const char *path, const infer_options *options, infer_error *err);
 #endif
 
@@ -48,6 +52,11 @@ INFER_API infer_model *infer_load_memory(const void *data, size_t size, const in
 /* Says how loading this file with these options would place it now, and what it would allocate on each device. It reads
  * no weights. Overrides are applied to `gguf`. */
 INFER_API int infer_estimate(infer_gguf *gguf, const infer_options *options, infer_layout *layout, infer_error *err);
+
+/* For a model with a `memory_limit`, which may be UINT64_MAX: takes idle contexts' caches until at most `bytes` are
+ * allocated or none is left, and returns how many are. Any thread may call it at any time. Without a limit, returns 0.
+ */
+INFER_API uint64_t infer_model_trim(const infer_model *model, uint64_t bytes);
 
 /* Free the model's contexts first. Accepts NULL. */
 INFER_API void infer_model_free(infer_model *model);

@@ -32,7 +32,8 @@ typedef struct infer_share {
 /* The placement that was chosen. */
 typedef struct infer_layout {
     uint32_t gpu_layers, cpu_expert_layers;
-    uint32_t stream_rows; /* 0 if no weights are streamed */
+    uint32_t context_length; /* that room was left for */
+    uint32_t stream_rows;    /* 0 if no weights are streamed */
     int cache_follows_layers;
     uint32_t share_count;
     infer_share shares[INFER_MAX_DEVICES + 1]; /* the listed devices, then the host unless it is the only one */

@@ -2,6 +2,7 @@
 
 static void infer__vk_free_backend(infer__backend *base) {
     infer__vk_backend *backend = (infer__vk_backend *)base;
+    infer__vk_free_uploader(backend->weights.streamer);
     infer__vk_free_weights(infer__vk_device_of(backend), &backend->weights);
     if (!backend->parent) {
         infer__vk_free_pipelines(&backend->device);
@@ -10,13 +11,21 @@ static void infer__vk_free_backend(infer__backend *base) {
     infer__release(backend->weights.heap, backend);
 }
 
-static int infer__vk_load(infer__vk_backend *backend, const infer_options *options, infer_error *err) {
-    infer__vk_device *device = infer__vk_device_of(backend);
+/* All of loading that takes nothing from the device. `is_streamed` is NULL, or has an entry for each step. */
+static int infer__vk_prepare(infer__vk_backend *backend, const uint8_t *is_streamed, infer_error *err) {
+    const infer__vk_device *device = infer__vk_device_of(backend);
     infer__vk_weights *weights = &backend->weights;
     weights->steps = INFER__NEW(weights->heap, infer__vk_step, backend->plan->step_count, "the steps", err);
     if (!weights->steps || !infer__vk_list_matrices(device, weights, backend->plan, err)) return 0;
     if (backend->parent) infer__vk_borrow_matrices(weights, &backend->parent->weights);
-    if (!infer__vk_survey_plan(backend, err) || !infer__vk_place_matrices(device, weights, err)) return 0;
+    infer__vk_mark_streamed(weights, backend->plan, is_streamed);
+    return infer__vk_survey_plan(backend, err);
+}
+
+static int infer__vk_load(infer__vk_backend *backend, const infer_options *options, infer_error *err) {
+    infer__vk_device *device = infer__vk_device_of(backend);
+    infer__vk_weights *weights = &backend->weights;
+    if (!infer__vk_place_matrices(device, weights, err) || !infer__vk_make_window(device, weights, err)) return 0;
 
     infer__vk_channel channel;
     INFER__ZERO(channel);
@@ -39,27 +48,27 @@ static infer__backend *infer__vk_derive(infer__backend *parent, infer__heap *hea
     backend->parent = (infer__vk_backend *)parent;
     backend->plan = plan;
     backend->weights.heap = heap;
-    if (infer__vk_load(backend, &options, err)) return &backend->base;
+    if (infer__vk_prepare(backend, NULL, err) && infer__vk_load(backend, &options, err)) return &backend->base;
     infer__vk_free_backend(&backend->base);
     return NULL;
 }
 
-static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer__plan *plan,
-                                                 const infer_options *options, infer_error *err) {
+/* Takes over the instance of `found`, which infer__vk_find_device filled in. */
+static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer__plan *plan, infer__vk_device *found,
+                                                 const uint8_t *is_streamed, const infer_options *options,
+                                                 infer_error *err) {
     infer__vk_backend *backend = INFER__NEW(heap, infer__vk_backend, 1, "the back end", err);
     if (!backend) return NULL;
     backend->plan = plan;
     backend->weights.heap = heap;
-    if (!infer__vk_open_device(&backend->device, heap, options, err) || !infer__vk_load(backend, options, err)) {
+    if (!infer__vk_open_device(&backend->device, found, err) || !infer__vk_prepare(backend, is_streamed, err) ||
+        !infer__vk_load(backend, options, err)) {
         infer__vk_free_backend(&backend->base);
         return NULL;
     }
     backend->base.device = backend->device.adapter.info;
     backend->base.device.tier = backend->device.tier;
-    /* A large GPU needs this many rows to give each processor several tiles. */
-    backend->base.best_rows =
-        backend->device.adapter.processors >= 64 && backend->device.tier == INFER_TIER_FRAGMENT ? 2048 : 512;
-    if (plan->pooling) backend->base.best_rows *= 4; /* such models are small, and their texts many */
+    backend->base.best_rows = infer__vk_best_rows(&backend->device, plan);
     backend->base.new_runner = infer__vk_new_runner;
     backend->base.derive = infer__vk_derive;
     backend->base.destroy = infer__vk_free_backend;

@@ -136,9 +136,13 @@ static int infer__vk_find_device(infer__vk_device *device, infer__heap *heap, co
            infer__vk_apply_limits(device, &options->gpu_limits, err);
 }
 
-static int infer__vk_open_device(infer__vk_device *device, infer__heap *heap, const infer_options *options,
-                                 infer_error *err) {
-    return infer__vk_find_device(device, heap, options, err) && infer__vk_create_device(device, err);
+/* Takes over the instance of `found`. Both need infer__vk_close_device, whether this succeeds or not. */
+static int infer__vk_open_device(infer__vk_device *device, infer__vk_device *found, infer_error *err) {
+    *device = *found;
+    INFER__ZERO(found->vk);
+    infer__mutex_init(&device->queue_mutex);
+    infer__mutex_init(&device->pipeline_mutex);
+    return infer__vk_create_device(device, err);
 }
 
 /* What this process may still take, of the heaps that `memory_bytes` counts. */
@@ -246,6 +250,7 @@ static void infer__vk_free_buffer(const infer__vk_device *device, infer__heap *h
     if (!buffer->handle) return;
     device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
     device->vk.FreeMemory(device->handle, buffer->memory, NULL);
+    if (infer__limit_of(heap)) infer__limit_refund(infer__limit_of(heap), buffer->size);
     if (buffer->address)
         infer__heap_count(heap, buffer->kind == INFER__VK_ON_DEVICE, -(int64_t)buffer->size, buffer->purpose);
     INFER__ZERO(*buffer);
@@ -261,6 +266,11 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
                            "%llu bytes for %s are more than the device allows in one buffer", (unsigned long long)size,
                            purpose);
     }
+    infer__limit *limit = infer__limit_of(heap);
+    if (limit && !infer__limit_charge(limit, size, limit->most_bytes)) {
+        return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "out of memory: %llu bytes for %s", (unsigned long long)size,
+                           purpose);
+    }
     VkBufferCreateInfo info;
     INFER__VK_INIT(info, BUFFER_CREATE_INFO);
     info.size = size;
@@ -274,6 +284,8 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
         buffer->kind = kind;
         buffer->purpose = purpose;
         result = infer__vk_back_buffer(device, buffer);
+    } else if (limit) {
+        infer__limit_refund(limit, size);
     }
     if (result == VK_SUCCESS && kind != INFER__VK_ON_DEVICE) {
         result = vk->MapMemory(device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, &buffer->mapped);

@@ -1,12 +1,35 @@
 /* Turns the steps of a plan into dispatches for one shape of batch. */
 
+/* Returns its arguments, which still lack both addresses. */
+static struct infer__copy_arguments *infer__vk_add_copy(const infer__vk_lowering *lowering, uint64_t bytes) {
+    const uint32_t vectors = (uint32_t)(bytes / 16);
+    struct infer__copy_arguments *arguments =
+        &infer__vk_add_dispatch(lowering, infer__kernel_copy, 128, INFER__DIVIDE_UP(vectors, 128))->arguments.copy;
+    arguments->vector_count = vectors;
+    return arguments;
+}
+
+/* An import counts as writing the host's copy too, so that it is not taken for a part of the step's own product. */
+static void infer__vk_lower_cut(const infer__vk_lowering *lowering, uint64_t slots, uint32_t rows, int to_host) {
+    const infer__vk_runner *runner = lowering->runner;
+    uint64_t offset = 0;
+    for (infer__slot slot = 0; slots >> slot; slot++) {
+        const uint64_t bytes = infer__vk_slots_bytes(lowering->plan, slots & (uint64_t)1 << slot, rows);
+        if (!bytes) continue;
+        struct infer__copy_arguments *arguments = infer__vk_add_copy(lowering, bytes);
+        const uint64_t on_host = infer__vk_writes(lowering, INFER__VK_HOST_COPY) + offset;
+        arguments->from = to_host ? infer__vk_reads(lowering, slot) : on_host;
+        arguments->to = to_host ? on_host : infer__vk_writes(lowering, slot);
+        runner->dispatches[runner->dispatch_count - 1].beside_previous = !to_host && offset;
+        offset += bytes;
+    }
+}
+
 static void infer__vk_lower_outputs(const infer__vk_lowering *lowering) {
     const infer__vk_shape *shape = lowering->shape;
     if (!shape->top_k) {
-        const uint32_t vectors = (uint32_t)(infer__vk_result_bytes(lowering->runner, shape->outputs) / 16);
         struct infer__copy_arguments *arguments =
-            &infer__vk_add_dispatch(lowering, infer__kernel_copy, 128, INFER__DIVIDE_UP(vectors, 128))->arguments.copy;
-        arguments->vector_count = vectors;
+            infer__vk_add_copy(lowering, infer__vk_result_bytes(lowering->runner, shape->outputs));
         arguments->from = infer__vk_reads(lowering, INFER__SLOT_RESULT);
         arguments->to = infer__vk_writes(lowering, INFER__VK_HOST_LOGITS);
         return;
@@ -22,7 +45,8 @@ static void infer__vk_lower_outputs(const infer__vk_lowering *lowering) {
     arguments->stride = infer__vk_slot_stride(lowering->runner, INFER__SLOT_RESULT);
 }
 
-/* No shape needs more: a step has two for each matrix and three others at most. */
+/* No shape needs more: a step has two for each matrix and three others at most. A slot that crosses a cut has a
+ * step that never runs. */
 static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
     size_t count = 1;
     for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 3 + 2 * backend->weights.steps[i].matrix_count;
@@ -69,6 +93,8 @@ static void infer__vk_lower(infer__vk_runner *runner, const infer__vk_shape *sha
     lowering.shape = shape;
     lowering.table = infer__vk_lay_out_table(shape);
     runner->dispatch_count = 0;
+    lowering.step = &lowering.plan->steps[shape->first_step];
+    infer__vk_lower_cut(&lowering, shape->cut.imports, shape->cut.rows_in, 0);
     for (uint32_t i = shape->first_step; i < shape->end_step; i++) {
         lowering.step = &lowering.plan->steps[i];
         lowering.placed = &lowering.weights->steps[i];
@@ -77,5 +103,6 @@ static void infer__vk_lower(infer__vk_runner *runner, const infer__vk_shape *sha
         if (lowering.rows) infer__vk_lower_step(&lowering);
         if (lowering.fed.rows || lowering.ready.slot == lowering.step->output) lowering.ready = lowering.fed;
     }
+    infer__vk_lower_cut(&lowering, shape->cut.exports, shape->cut.rows_out, 1);
     if (shape->end_step == lowering.plan->step_count && shape->outputs) infer__vk_lower_outputs(&lowering);
 }

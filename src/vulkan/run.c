@@ -1,5 +1,7 @@
 /* Runs one batch, and brings its results back. */
 
+enum { INFER__VK_FIRST_TABLE_BYTES = 64 << 10 };
+
 static int infer__vk_reserve_table(infer__vk_runner *runner, uint64_t bytes, infer_error *err) {
     infer__vk_buffer *table = &runner->buffers[INFER__VK_BATCH];
     if (bytes <= table->size) return 1;
@@ -88,9 +90,10 @@ static int infer__vk_play(infer__vk_runner *runner, const infer__vk_recording *r
     return 1;
 }
 
-static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__output *outputs, infer_error *err) {
-    infer__vk_runner *runner = (infer__vk_runner *)base;
-    const infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
+static int infer__vk_run_with(infer__vk_runner *runner, const infer__batch *batch, infer__vk_cut cut,
+                              infer__output *outputs, infer_error *err) {
+    infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
+    shape.cut = cut;
     if (!infer__vk_reserve_table(runner, (uint64_t)infer__vk_lay_out_table(&shape).size * 4, err)) return 0;
     if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
     const infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, err);
@@ -100,4 +103,9 @@ static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__
     if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;
     return batch->end_step < runner->backend->plan->step_count ||
            infer__vk_collect_outputs(runner, batch, outputs, err);
+}
+
+static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__output *outputs, infer_error *err) {
+    const infer__vk_cut none = {0, 0, 0, 0};
+    return infer__vk_run_with((infer__vk_runner *)base, batch, none, outputs, err);
 }

@@ -58,7 +58,8 @@ static int infer__vk_make_buffers(infer__vk_runner *runner, infer_error *err) {
         if (buffer->handle && !buffer->mapped) device->vk.CmdFillBuffer(commands, buffer->handle, 0, VK_WHOLE_SIZE, 0);
     }
     infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
-    return infer__vk_run_scratch(&runner->channel, err) && infer__vk_reserve_table(runner, 32 << 10, err);
+    return infer__vk_run_scratch(&runner->channel, err) &&
+           infer__vk_reserve_table(runner, INFER__VK_FIRST_TABLE_BYTES / 2, err);
 }
 
 /* The first recordings get their lists of segments now, so that producing a token allocates nothing. */

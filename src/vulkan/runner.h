@@ -36,7 +36,7 @@ typedef enum infer__vk_resource {
     INFER__VK_BATCH,
     INFER__VK_HOST_LOGITS,
     INFER__VK_HOST_CANDIDATES,
-    INFER__VK_HOST_COPY, /* of a page or a slot */
+    INFER__VK_HOST_COPY, /* of a page, a slot, or a cut's slots one after another */
     INFER__VK_CACHE,     /* pages of every kind: it has no buffer of its own */
     INFER__VK_RESOURCE_COUNT
 } infer__vk_resource;
@@ -50,12 +50,20 @@ typedef struct infer__vk_division {
 
 enum { INFER__VK_CONVOLUTIONS = INFER__VK_ATTENTION_SHAPES, INFER__VK_DIVISIONS };
 
+/* Sets of slots that a run copies from the host before its steps, and to the host after them. They hold floats. */
+typedef struct infer__vk_cut {
+    uint64_t imports, exports;
+    uint32_t rows_in, rows_out;
+} infer__vk_cut;
+
 /* All that recorded commands depend on. Tokens, positions and pages are in the batch table. */
 typedef struct infer__vk_shape {
+    infer__vk_cut cut;
     uint32_t rows, outputs, runs, top_k;
     uint32_t first_step, end_step, is_timed;
     infer__vk_division divisions[INFER__VK_DIVISIONS];
     uint32_t page_strides[2]; /* entries in each run's tables of full and window pages: powers of two, or 0 */
+    uint32_t unused;          /* shapes are compared as bytes, so they have no padding */
     int pace;                 /* a submission holds 2^pace operations at most */
 } infer__vk_shape;
 
@@ -134,4 +142,11 @@ static uint64_t infer__vk_result_bytes(const infer__vk_runner *runner, uint32_t 
 
 static uint32_t infer__vk_slot_stride(const infer__vk_runner *runner, infer__slot slot) {
     return infer__vk_stride(runner->backend->plan->widths[slot]);
+}
+
+static uint64_t infer__vk_slots_bytes(const infer__plan *plan, uint64_t slots, uint32_t rows) {
+    uint64_t floats = 0;
+    for (infer__slot slot = 0; slots >> slot; slot++)
+        floats += slots >> slot & 1 ? infer__vk_stride(plan->widths[slot]) : 0;
+    return floats * rows * sizeof(float);
 }

@@ -4,6 +4,7 @@
 static const infer__vk_buffer *infer__vk_host_copy(infer__vk_runner *runner, uint64_t bytes, infer_error *err) {
     infer__vk_buffer *buffer = &runner->buffers[INFER__VK_HOST_COPY];
     if (bytes <= buffer->size) return buffer;
+    infer__vk_forget_recordings(runner);
     infer__vk_free_buffer(runner->device, runner->heap, buffer);
     const int ok = infer__vk_new_buffer(runner->device, runner->heap, buffer, bytes, INFER__VK_FOR_READBACK,
                                         "copies on the host", err);
@@ -35,18 +36,46 @@ static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t r
     return 1;
 }
 
+/* Between dense rows and the host's copy, which has them padded with zeros. Returns the end of the padded ones. */
+static float *infer__vk_move_rows(float *padded, float *dense, size_t width, size_t rows, int to_padded) {
+    const size_t stride = infer__vk_stride(width);
+    for (size_t row = 0; row < rows; row++, padded += stride, dense += width) {
+        memcpy(to_padded ? padded : dense, to_padded ? dense : padded, width * sizeof *dense);
+        if (to_padded) memset(padded + width, 0, (stride - width) * sizeof *dense);
+    }
+    return padded;
+}
+
 /* No step stores such a slot, so it holds floats. */
 static int infer__vk_write_slot(infer__runner *base, infer__slot slot, uint32_t row_count, const float *values,
                                 infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
-    const size_t width = runner->backend->plan->widths[slot], stride = infer__vk_stride(width);
-    const uint64_t bytes = (uint64_t)row_count * stride * sizeof *values;
+    const size_t width = runner->backend->plan->widths[slot];
+    const uint64_t bytes = (uint64_t)row_count * infer__vk_stride(width) * sizeof *values;
     const infer__vk_buffer *copy = infer__vk_host_copy(runner, bytes, err);
     if (!copy) return 0;
-    for (size_t row = 0; row < row_count; row++) {
-        float *to = (float *)copy->mapped + row * stride;
-        memcpy(to, values + row * width, width * sizeof *values);
-        memset(to + width, 0, (stride - width) * sizeof *values);
-    }
+    infer__vk_move_rows((float *)copy->mapped, (float *)values, width, row_count, 1);
     return infer__vk_copy_now(&runner->channel, runner->buffers[slot].address, copy->address, bytes, err);
+}
+
+static void infer__vk_move_slots(const infer__vk_runner *runner, uint64_t slots, uint32_t rows, float *const *values,
+                                 int to_device) {
+    float *padded = (float *)runner->buffers[INFER__VK_HOST_COPY].mapped;
+    for (infer__slot slot = 0; slots >> slot; slot++) {
+        if (slots >> slot & 1)
+            padded = infer__vk_move_rows(padded, values[slot], runner->backend->plan->widths[slot], rows, to_device);
+    }
+}
+
+/* Writes slots, runs the batch and reads slots, all in one submission. `values` has dense rows for each slot. */
+static int infer__vk_run_between(infer__vk_runner *runner, const infer__batch *batch, infer__vk_cut cut,
+                                 float *const *values, infer__output *outputs, infer_error *err) {
+    const infer__plan *plan = runner->backend->plan;
+    const uint64_t bytes_in = infer__vk_slots_bytes(plan, cut.imports, cut.rows_in);
+    const uint64_t bytes_out = infer__vk_slots_bytes(plan, cut.exports, cut.rows_out);
+    if (!infer__vk_host_copy(runner, INFER__MAX(bytes_in, bytes_out), err)) return 0;
+    infer__vk_move_slots(runner, cut.imports, cut.rows_in, values, 1);
+    if (!infer__vk_run_with(runner, batch, cut, outputs, err)) return 0;
+    infer__vk_move_slots(runner, cut.exports, cut.rows_out, values, 0);
+    return 1;
 }

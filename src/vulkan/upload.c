@@ -27,6 +27,10 @@ typedef struct infer__vk_uploader {
     size_t filled;
 
     uint64_t cells_done, cell_count;
+
+    /* For streaming, where there are no `options`. */
+    infer__mutex mutex;
+    uint32_t window_turn; /* of the matrices that the window holds, or 0 */
 } infer__vk_uploader;
 
 static void infer__vk_stage_task(void *user, uint32_t index, uint32_t thread) {
@@ -65,7 +69,8 @@ static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
     uploader->turn ^= 1;
     uploader->repack_count = uploader->span_count = 0;
     uploader->filled = 0;
-    return infer__report_progress(uploader->options,
+    return !uploader->options ||
+           infer__report_progress(uploader->options,
                                   (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
 }
 
@@ -131,19 +136,42 @@ static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk
     return rows;
 }
 
-static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *err) {
-    infer__vk_device *device = uploader->device;
-    const infer__vk_weights *weights = uploader->weights;
-    uint64_t total_bytes = 0, least_bytes = 0; /* a load holds a strip at least */
+static int infer__vk_add_matrix_rows(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, infer_error *err) {
+    for (uint32_t row = 0; row < matrix->row_count;) {
+        const uint32_t added = infer__vk_add_rows(uploader, matrix, row);
+        if (!added && !infer__vk_send_load(uploader, err)) return 0;
+        row += added;
+    }
+    return 1;
+}
+
+/* A streamed matrix passes through at loading only if the kernels need its largest scale. */
+static int infer__vk_is_loaded(const infer__vk_device *device, const infer__vk_matrix *matrix) {
+    return !matrix->is_borrowed && (!matrix->turn || device->tier == INFER_TIER_FRAGMENT);
+}
+
+/* A load holds a strip at least. */
+static uint64_t infer__vk_load_bytes(const infer__vk_device *device, const infer__vk_weights *weights) {
+    uint64_t total_bytes = 0, least_bytes = 0;
     for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
          matrix++) {
         if (matrix->is_borrowed) continue;
-        uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
-        total_bytes += infer__vk_matrix_bytes(matrix);
+        total_bytes += infer__vk_packed_bytes(matrix);
         least_bytes = INFER__MAX(least_bytes, infer__vk_strip_room(matrix));
     }
-    uint64_t bytes = INFER__MIN(INFER__MIN(total_bytes, INFER__VK_LOAD_BYTES), device->adapter.limits.allocation_bytes);
-    bytes = INFER__MAX(bytes / 16 * 16, least_bytes);
+    const uint64_t bytes =
+        INFER__MIN(INFER__MIN(total_bytes, INFER__VK_LOAD_BYTES), device->adapter.limits.allocation_bytes);
+    return INFER__MAX(bytes / 16 * 16, least_bytes);
+}
+
+static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *err) {
+    infer__vk_device *device = uploader->device;
+    const infer__vk_weights *weights = uploader->weights;
+    const uint64_t bytes = infer__vk_load_bytes(device, weights);
+    for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
+         matrix++) {
+        if (infer__vk_is_loaded(device, matrix)) uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
+    }
     for (int i = 0; i < 2; i++) {
         if (!infer__vk_open_channel(&uploader->channels[i], device, err) ||
             !infer__vk_new_buffer(device, weights->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging",
@@ -151,7 +179,7 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
             return 0;
         }
     }
-    uploader->pool = infer__pool_new(weights->heap, device->threads, err);
+    uploader->pool = infer__pool_new_for(weights->heap, device->threads, &uploader->options->workers, err);
     return uploader->pool &&
            infer__vk_new_buffer(device, weights->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
 }
@@ -183,6 +211,19 @@ static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_err
     return 1;
 }
 
+/* Accepts NULL. */
+static void infer__vk_free_uploader(infer__vk_uploader *uploader) {
+    if (!uploader) return;
+    infer__heap *heap = uploader->weights->heap;
+    for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
+    infer__vk_buffer *const buffers[] = {&uploader->staging[0], &uploader->staging[1], &uploader->landing,
+                                         &uploader->largest_scales, &uploader->largest_scales_copy};
+    for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(uploader->device, heap, buffers[i]);
+    infer__pool_free(uploader->pool);
+    infer__mutex_destroy(&uploader->mutex);
+    infer__release(heap, uploader);
+}
+
 static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights *weights, const infer_options *options,
                                      infer_error *err) {
     if (!weights->block_count) return 1;
@@ -191,22 +232,18 @@ static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights
     uploader->device = device;
     uploader->options = options;
     uploader->weights = weights;
+    infer__mutex_init(&uploader->mutex);
     int ok = infer__vk_start_uploader(uploader, err) && infer__vk_clear_largest_scales(uploader, err);
     for (size_t i = 0; ok && i < weights->matrix_count; i++) {
-        if (weights->matrices[i].is_borrowed) continue;
-        for (uint32_t row = 0; ok && row < weights->matrices[i].row_count;) {
-            const uint32_t added = infer__vk_add_rows(uploader, &weights->matrices[i], row);
-            if (!added) ok = infer__vk_send_load(uploader, err);
-            row += added;
-        }
+        const infer__vk_matrix *matrix = &weights->matrices[i];
+        if (matrix->turn) weights->streamer = uploader;
+        if (infer__vk_is_loaded(device, matrix)) ok = infer__vk_add_matrix_rows(uploader, matrix, err);
     }
-    ok = ok && infer__vk_send_load(uploader, err) && infer__vk_read_largest_scales(uploader, err);
-
-    for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
-    infer__vk_buffer *const buffers[] = {&uploader->staging[0], &uploader->staging[1], &uploader->landing,
-                                         &uploader->largest_scales, &uploader->largest_scales_copy};
-    for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(device, weights->heap, buffers[i]);
-    infer__pool_free(uploader->pool);
-    infer__release(weights->heap, uploader);
+    ok =
+        ok && (!uploader->filled || infer__vk_send_load(uploader, err)) && infer__vk_read_largest_scales(uploader, err);
+    uploader->options = NULL;
+    if (!weights->streamer) infer__vk_free_uploader(uploader);
     return ok;
 }
+
+#include "vulkan/stream.c"

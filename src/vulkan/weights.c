@@ -19,6 +19,7 @@ typedef struct infer__vk_matrix {
     uint64_t address, grid;
     float largest_scale; /* among the stored floats of its whole stack */
     int is_borrowed;     /* from the back end that this one was derived from */
+    uint32_t turn;       /* if it is streamed, one more than its layer */
 } infer__vk_matrix;
 
 /* What a step of the plan has on the device. Addresses are 0 where it has no such thing. */
@@ -40,7 +41,8 @@ typedef struct infer__vk_weights {
     size_t matrix_count, matrix_capacity;
     infer__vk_buffer *blocks; /* that hold the matrices */
     size_t block_count, block_capacity;
-    infer__vk_buffer constants; /* norms, biases and tables */
+    infer__vk_buffer constants;          /* norms, biases and tables */
+    struct infer__vk_uploader *streamer; /* kept from loading, if any matrix is streamed */
 } infer__vk_weights;
 
 /* Matrices are cut so that a block can be far smaller than a heap that is nearly full. */
@@ -51,10 +53,13 @@ static uint32_t infer__vk_strip_results(const infer__vk_matrix *matrix) {
     return matrix->is_paired ? INFER__STRIP_ROWS / 2 : INFER__STRIP_ROWS;
 }
 
-/* The room that it needs. */
-static uint64_t infer__vk_matrix_bytes(const infer__vk_matrix *matrix) {
-    if (matrix->is_borrowed) return 0;
+static uint64_t infer__vk_packed_bytes(const infer__vk_matrix *matrix) {
     return INFER__ROUND_UP((uint64_t)matrix->strip_count * matrix->cells * infer__vk_cell_bytes(matrix->layout), 256);
+}
+
+/* The room that it needs for itself. */
+static uint64_t infer__vk_matrix_bytes(const infer__vk_matrix *matrix) {
+    return matrix->is_borrowed || matrix->turn ? 0 : infer__vk_packed_bytes(matrix);
 }
 
 static const infer__vk_matrix *infer__vk_step_matrix(const infer__vk_weights *weights, const infer__vk_step *placed,
@@ -205,7 +210,7 @@ static int infer__vk_place_matrices(const infer__vk_device *device, infer__vk_we
         }
         weights->block_count++;
         for (uint64_t address = block->address; first < end; first++) {
-            if (!weights->matrices[first].is_borrowed) weights->matrices[first].address = address;
+            if (infer__vk_matrix_bytes(&weights->matrices[first])) weights->matrices[first].address = address;
             address += infer__vk_matrix_bytes(&weights->matrices[first]);
         }
     }
