@@ -12,8 +12,8 @@
 #include <string.h>
 
 /* A rank works on one piece of a prompt while the next rank works on the piece before. */
-#ifndef PIECE
-#define PIECE 256
+#ifndef PIECE_TOKENS
+#define PIECE_TOKENS 256
 #endif
 
 typedef struct stage {
@@ -47,14 +47,15 @@ static void load_share(stage *own, const char *path) {
     require(ranks <= layers, "there are more ranks than layers");
     const infer_options options = {.first_layer = layers * rank / ranks,
                                    .end_layer = rank + 1 < ranks ? layers * (rank + 1) / ranks : 0};
-    const infer_context_options greedy = {.batch_rows = PIECE, .batch_outputs = 1, .sampling.temperature = INFER_OFF};
+    const infer_context_options greedy = {
+        .batch_rows = PIECE_TOKENS, .batch_outputs = 1, .sampling.temperature = INFER_OFF};
     infer_error err;
     own->model = infer_load(path, &options, &err);
     own->context = own->model ? infer_context_new(own->model, &greedy, &err) : NULL;
     require(own->context != NULL, err.message);
     own->info = infer_model_describe(own->model);
-    own->in = malloc(sizeof(float) * PIECE * (own->info->hidden_in + 1));
-    own->out = malloc(sizeof(float) * PIECE * (own->info->hidden_out + 1));
+    own->in = malloc(sizeof(float) * PIECE_TOKENS * (own->info->hidden_in + 1));
+    own->out = malloc(sizeof(float) * PIECE_TOKENS * (own->info->hidden_out + 1));
     require(own->in && own->out, "out of memory");
 }
 
@@ -62,9 +63,9 @@ static void load_share(stage *own, const char *path) {
 static int32_t read_tokens(const stage *own, const int32_t *tokens, size_t count) {
     const int is_last = own->rank + 1 == own->ranks;
     infer_error err;
-    for (size_t at = 0; at < count; at += PIECE) {
-        const size_t size = count - at < PIECE ? count - at : PIECE;
-        infer_row rows[PIECE];
+    for (size_t at = 0; at < count; at += PIECE_TOKENS) {
+        const size_t size = count - at < PIECE_TOKENS ? count - at : PIECE_TOKENS;
+        infer_row rows[PIECE_TOKENS];
         for (size_t i = 0; i < size; i++)
             rows[i] =
                 (infer_row){0, tokens[at + i], is_last && at + i + 1 == count ? INFER_WANT_TOKEN : INFER_WANT_NOTHING};

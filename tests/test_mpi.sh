@@ -24,18 +24,22 @@ gives_one_process_text() {
         same "${text#"$2"}" "$(ranks -n "$1" "$mpi" "$model" "$2" 40)"
 }
 
-# With an error, and not by running out of time.
+# ends_the_job PATTERN ARGUMENT...: with an error, and not by running out of time.
 ends_the_job() {
-    ranks "$@"
+    pattern=$1
+    shift
+    ranks "$@" >"$scratch/out" 2>&1
     status=$?
-    [ "$status" != 0 ] && [ "$status" != 124 ]
+    cat "$scratch/out"
+    [ "$status" != 0 ] && [ "$status" != 124 ] && grep -q -e "$pattern" "$scratch/out"
 }
 
-check mpi_builds mpicc -std=c99 -Wall -Wextra -Werror -DINFER_STATIC -DINFER_NO_VULKAN -DPIECE=3 -I"$root" \
+check mpi_builds mpicc -std=c99 -Wall -Wextra -Werror -DINFER_STATIC -DINFER_NO_VULKAN -DPIECE_TOKENS=3 -I"$root" \
     "$root/examples/mpi.c" -o "$mpi" -lm
 check three_ranks_give_one_process_text gives_one_process_text 3 "$prompt"
-check a_rank_without_its_file_ends_the_job ends_the_job -n 2 "$mpi" "$model" "$prompt" : -n 1 "$mpi" none "$prompt"
+check a_rank_without_its_file_ends_the_job ends_the_job '^mpi: .*none' \
+    -n 2 "$mpi" "$model" "$prompt" : -n 1 "$mpi" none "$prompt"
 # The first rank dies of a closed pipe once it has written some text.
-check a_rank_that_dies_ends_the_job ends_the_job -n 1 sh -c '"$@" | head -c 1' sh "$mpi" "$model" "$prompt" : \
-    -n 2 "$mpi" "$model" "$prompt"
+check a_rank_that_dies_ends_the_job ends_the_job 'rank 0 ' \
+    -n 1 sh -c '"$@" | head -c 1' sh "$mpi" "$model" "$prompt" : -n 2 "$mpi" "$model" "$prompt"
 exit $failed

@@ -6,6 +6,9 @@ static infer_context_options infer__planned_context(const infer__split_plan *spl
     INFER__ZERO(context);
     if (options->placement.context) context = *options->placement.context;
     if (!context.max_length) context.max_length = INFER__MIN(split->plan->context_length, 8192u);
+    /* Making the context will refuse more. */
+    context.max_length = INFER__MIN(context.max_length, (uint32_t)INFER_MAX_LENGTH);
+    context.batch_rows = INFER__MIN(context.batch_rows, (uint32_t)INFER_MAX_BATCH_ROWS);
     infer__complete_context_options(&context, split->plan, infer__split_best_rows(split));
     return context;
 }
