@@ -3,6 +3,7 @@
 
 #include "counted_host.h"
 #include "fixtures.h"
+#include "tiny_adapter.h"
 
 static infer_options split_options(const char *device, uint32_t gpu_layers, uint32_t cpu_expert_layers) {
     infer_options options = gpu_options(gpu_tier(INFER_TIER_BEST));
@@ -102,6 +103,23 @@ static void gpus_and_the_cpu_share_a_model(void) {
     check_on_gpu("gemma4-shared", layers, INFER_TIER_FLOAT);
 }
 
+/* The adapters' own matrices stay on the GPU, beside the model's that are streamed. */
+static void adapters_work_on_streamed_weights(void) {
+    tiny_file file = fixture_read("smollm3");
+    tiny_adapters adapters = tiny_adapters_for(&file, NULL);
+    infer_options options = split_options("vulkan0", 2, 0);
+    options.placement.stream_rows = 9;
+    options.gpu_limits.tier = INFER_TIER_FLOAT;
+    infer_model *whole = tiny_load(&file, "reference", NULL),
+                *split = infer_load_memory(file.data, file.size, &options, NULL);
+    CHECK(split && tiny_results_error(tiny_results(whole, &adapters, TINY_ADAPTERS),
+                                      tiny_results(split, &adapters, TINY_ADAPTERS)) < 5e-3);
+    infer_model_free(split);
+    infer_model_free(whole);
+    tiny_adapters_free(&adapters);
+    tiny_free(&file);
+}
+
 static size_t saved_state(const char *name, const infer_options *options, char *state, size_t size) {
     fixture loaded;
     if (!fixture_load(&loaded, name, options)) return 0;
@@ -182,6 +200,28 @@ static void estimates_are_within_five_percent(void) {
         infer_model_free(model);
     }
     tiny_free(&file);
+}
+
+/* A long prompt and a long reply leave checkpoints, with their states and windows. */
+static void estimates_count_checkpoints(void) {
+    enum { PROMPT = 1500, LENGTH = 2048 };
+    static const int32_t tokens[PROMPT];
+    const char *const names[] = {"gemma3", "qwen35"};
+    const infer_context_options planned = {.max_length = LENGTH};
+    infer_options options = split_options("cpu", 0, 0);
+    options.placement.context = &planned;
+    for (size_t i = 0; i < INFER__COUNT(names); i++) {
+        fixture loaded;
+        infer_layout layout;
+        REQUIRE(fixture_load(&loaded, names[i], &options) &&
+                infer_estimate(loaded.model->gguf, &options, &layout, NULL));
+        infer_context *context = infer_context_new(loaded.model, &planned, NULL);
+        for (size_t at = 0; context && at < LENGTH; at += at ? 1 : PROMPT)
+            CHECK(infer__engine_read(&context->engine, 0, tokens, at ? 1 : PROMPT, 1, 0, NULL));
+        check_near(names[i], layout.shares->cache_bytes, infer_context_stats(context).cache_bytes);
+        infer_context_free(context);
+        infer_model_free(loaded.model);
+    }
 }
 
 static uint64_t share_bytes(const infer_share *share) {
@@ -373,8 +413,10 @@ int main(void) {
     RUN(every_split_gives_the_unsplit_results);
     RUN(ranges_of_layers_make_up_the_model);
     RUN(gpus_and_the_cpu_share_a_model);
+    RUN(adapters_work_on_streamed_weights);
     RUN(states_pass_between_placements);
     RUN(estimates_are_within_five_percent);
+    RUN(estimates_count_checkpoints);
     RUN(less_memory_moves_experts_and_then_layers);
     RUN(shares_divide_the_layers);
     RUN(steps_that_a_gpu_cannot_run_go_to_the_cpu);

@@ -37,6 +37,8 @@ enum {
 };
 
 enum {
+    INFER__WINDOW_SLACK =
+        96, /* positions kept before a window: enough to drop a draft, or to shift by part of a page */
     INFER__SPARE_CHECKPOINTS = 2,
     INFER__MAX_CHECKPOINTS =
         INFER__SPARE_CHECKPOINTS + 6 /* a fork, a prompt, a call's ends, and two on their way out */

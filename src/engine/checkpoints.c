@@ -2,11 +2,10 @@
  * can go on only from a few kept positions. A checkpoint costs no copy: the next batch just writes another page. */
 
 enum {
-    INFER__PROMPT_TAIL = 8,  /* templates rewrite up to this many of a prompt's last tokens in the next turn */
-    INFER__SHORT_GAP = 16,   /* computing this many tokens again costs about as much as one more batch */
-    INFER__DRAFT_GAP = 8,    /* the same, where each rejected draft has them computed once more */
-    INFER__LONG_GAP = 64,    /* this many are worth a checkpoint */
-    INFER__WINDOW_SLACK = 96 /* positions kept before a window: enough to drop a draft, or to shift by part of a page */
+    INFER__PROMPT_TAIL = 8, /* templates rewrite up to this many of a prompt's last tokens in the next turn */
+    INFER__SHORT_GAP = 16,  /* computing this many tokens again costs about as much as one more batch */
+    INFER__DRAFT_GAP = 8,   /* the same, where each rejected draft has them computed once more */
+    INFER__LONG_GAP = 64    /* this many are worth a checkpoint */
 };
 
 static int infer__cache_needs_checkpoints(const infer__cache *cache) {

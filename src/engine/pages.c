@@ -54,6 +54,19 @@ static void infer__cache_drop_page(infer__cache *cache, infer__page_kind kind, u
     *index = INFER__NO_PAGE;
 }
 
+/* What one sequence takes on its way to the greatest length, with checkpoints at its end, its prompt, and a few spare.
+ */
+static uint32_t infer__planned_pages(const infer__cache *cache, infer__page_kind kind) {
+    const uint32_t all = infer__pages_for(cache->max_length),
+                   window = INFER__MIN(cache->plan->window, cache->max_length);
+    const uint32_t checkpoints =
+        2 + INFER__MIN((cache->max_length - 1) / cache->checkpoint_spacing, (uint32_t)INFER__SPARE_CHECKPOINTS);
+    if (kind == INFER__PAGE_STATE) return checkpoints + 2; /* a call's start, and the batch's new one */
+    const uint32_t windows =
+        checkpoints * infer__pages_for(window + INFER__WINDOW_SLACK) + infer__pages_for(cache->batch_rows);
+    return kind == INFER__PAGE_WINDOW ? INFER__MIN(windows, all) : all;
+}
+
 /* The `wanted` pages and some to spare, or as many as the limits allow. */
 static uint64_t infer__slab_pages(const infer__cache *cache, const infer__page_pool *pool, uint32_t wanted) {
     const uint64_t held = infer__cache_bytes(cache, 0);
@@ -61,8 +74,8 @@ static uint64_t infer__slab_pages(const infer__cache *cache, const infer__page_p
     /* One page in use pins its slab, so near the limit slabs are small. */
     const uint64_t room = INFER__MIN(left, infer__room_under_limit(cache->heap));
     const uint64_t spare = INFER__MIN((uint64_t)INFER__MAX_SPARE_BYTES, room / 8) / pool->page_bytes;
-    /* One sequence gets no more than it could fill. */
-    const uint32_t full = pool == &cache->pools[INFER__PAGE_STATE] ? 2 : infer__pages_for(cache->max_length);
+    /* Growth pauses at what one sequence needs, which is what was estimated. */
+    const uint32_t full = infer__planned_pages(cache, (infer__page_kind)(pool - cache->pools));
     const uint64_t doubled = INFER__MIN(INFER__MAX(pool->count, (uint32_t)INFER__FIRST_SLAB_PAGES),
                                         pool->count < full ? full - pool->count : UINT32_MAX);
     const uint64_t count = INFER__MAX(INFER__MIN(doubled, spare), wanted);

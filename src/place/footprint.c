@@ -52,6 +52,8 @@ static int infer__measure_part(const infer__split_plan *split, uint32_t index, c
     infer__cache cache;
     INFER__ZERO(cache);
     infer__cache_init(&cache, NULL, split->plan, &pages, context.max_length, limits.max_rows);
-    footprint->cache_bytes[site->is_gpu] = infer__cache_bytes_for(&cache, context.max_length);
+    for (int kind = 0; kind < INFER__PAGE_KINDS; kind++)
+        footprint->cache_bytes[site->is_gpu] +=
+            infer__planned_pages(&cache, (infer__page_kind)kind) * pages.page_bytes[kind];
     return 1;
 }
