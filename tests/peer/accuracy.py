@@ -58,7 +58,7 @@ class LlamaCpp:
         if not condition:
             sys.exit(f"{b''.join(self.log[-5:]).decode(errors='replace')}llama.cpp could not {what}")
 
-    def logits(self, path, ids, vocabulary):
+    def logits(self, path, ids, vocabulary, prepare=lambda _model, _context: None):
         """One token at a time, on the CPU: an empty list of devices keeps every GPU back end out."""
         library = self.library
         no_devices = (Pointer * 1)()
@@ -71,6 +71,7 @@ class LlamaCpp:
         context = Pointer(library.llama_init_from_model(model, settings))
         self.require(context, "make a context")
         library.llama_set_n_threads(context, self.threads, self.threads)
+        prepare(model, context)
         rows = np.empty((len(ids), vocabulary), np.float32)
         for row, token in zip(rows, map(ctypes.c_int32, ids), strict=True):
             self.require(library.llama_decode(context, Batch(1, ctypes.addressof(token))) == 0, "decode")
