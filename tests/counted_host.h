@@ -19,7 +19,7 @@ static inline void counted_release(void *user, void *memory, size_t size) {
 }
 
 static inline infer_host counted_host_failing_at(counted_host *counts, size_t fail_at) {
-    const infer_host host = {counts, counted_allocate, counted_release, NULL};
+    const infer_host host = {.user = counts, .allocate = counted_allocate, .release = counted_release};
     counts->calls = counts->live_bytes = 0;
     counts->fail_at = fail_at;
     return host;

@@ -48,7 +48,7 @@ static infer_model *load(const tiny_file *file, const char *device, host_state *
     state->thread = pthread_self();
     const infer_options options = {.device = device,
                                    .threads = 2,
-                                   .host = {state, watched_allocate, watched_release, NULL},
+                                   .host = {.user = state, .allocate = watched_allocate, .release = watched_release},
                                    .progress = watched_progress};
     return infer_load_memory(file->data, file->size, &options, err);
 }
@@ -200,6 +200,72 @@ static void two_contexts_on_two_threads_give_what_each_gives_alone(void) {
     tiny_on_each_device(two_threads_on);
 }
 
+/* One file of an archive, which gives a few bytes at a time and may fail. */
+typedef struct archive {
+    counted_host counts;
+    tiny_file file;
+    size_t at, fails_at;
+    int open_files;
+} archive;
+
+static void *archive_open(void *user, const char *path, uint64_t *size) {
+    archive *source = user;
+    if (strcmp(path, "packed.gguf") != 0) return NULL;
+    source->at = 0;
+    source->open_files++;
+    *size = source->file.size;
+    return source;
+}
+
+static size_t archive_read(void *user, void *file, void *data, size_t size) {
+    archive *source = file;
+    CHECK(user == file);
+    size = INFER__MIN(size, INFER__MIN(1000, source->fails_at - source->at));
+    memcpy(data, source->file.data + source->at, size);
+    source->at += size;
+    return size;
+}
+
+static void archive_close(void *user, void *file) {
+    CHECK(user == file);
+    ((archive *)file)->open_files--;
+}
+
+static void a_model_loads_through_callbacks(void) {
+    archive source = {.file = small_file(), .fails_at = 5000};
+    infer_options options = {.device = "cpu", .host = counted_host_failing_at(&source.counts, 1)};
+    options.host.files = (infer_files){.open = archive_open, .read = archive_read, .close = archive_close};
+    infer_error err;
+    CHECK(!infer_load("packed.gguf", &options, &err) && err.code == INFER_ERROR_OUT_OF_MEMORY);
+    CHECK(!infer_load("packed.gguf", &options, &err) && err.code == INFER_ERROR_IO);
+    CHECK(!infer_load("tests/fixtures/gpt2.gguf", &options, &err) && err.code == INFER_ERROR_IO);
+    source.fails_at = SIZE_MAX;
+    infer_model *model = infer_load("packed.gguf", &options, &err);
+    CHECK(model && !memcmp(model->gguf->mapping.data, source.file.data, source.file.size));
+    tiny_free(&source.file);
+    CHECK(use_model(model, &err));
+    infer_model_free(model);
+    CHECK(!source.open_files && !source.counts.live_bytes);
+    options.host.files.close = NULL;
+    CHECK(!infer_load("packed.gguf", &options, &err) && err.code == INFER_ERROR_ARGUMENT);
+}
+
+static void an_unmapped_model_outlasts_its_file(void) {
+    char path[64];
+    snprintf(path, sizeof path, "/tmp/infer-unmapped-%d.gguf", (int)getpid());
+    tiny_file file = small_file();
+    FILE *stream = fopen(path, "wbx");
+    CHECK(stream && fwrite(file.data, file.size, 1, stream) && !fclose(stream));
+    const infer_options options = {.device = "cpu", .host.files.unmapped = 1};
+    infer_error err;
+    infer_model *model = infer_load(path, &options, &err);
+    stream = fopen(path, "wb");
+    CHECK(stream && !fclose(stream) && !remove(path));
+    CHECK(use_model(model, &err));
+    infer_model_free(model);
+    tiny_free(&file);
+}
+
 static void count_visit(void *user, uint32_t index, uint32_t thread) {
     ((uint32_t *)user)[index] += thread < 5;
 }
@@ -227,6 +293,8 @@ int main(void) {
     RUN(a_token_allocates_nothing_but_cache);
     RUN(loading_may_be_cancelled_at_any_report);
     RUN(two_contexts_on_two_threads_give_what_each_gives_alone);
+    RUN(a_model_loads_through_callbacks);
+    RUN(an_unmapped_model_outlasts_its_file);
     RUN(the_pool_runs_each_index_once);
     return check_summary();
 }

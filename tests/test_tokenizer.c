@@ -383,7 +383,7 @@ static void every_failed_allocation_is_an_error_without_a_leak(void) {
         starters[i]();
         for (size_t allowed = 0, count = 0; !count; allowed++) {
             rationed_heap heap = {allowed, 0};
-            const infer_host host = {&heap, rationed_allocate, rationed_release, NULL};
+            const infer_host host = {.user = &heap, .allocate = rationed_allocate, .release = rationed_release};
             infer_error err;
             infer_tokenizer *tokenizer = tiny_load(&file, &host, &err);
             if (tokenizer) count = infer_tokenize(tokenizer, sample, sizeof sample, NAMES, NULL, 0, &err);

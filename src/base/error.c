@@ -1,4 +1,11 @@
-/* Errors as values, and the log. */
+/* The version, errors as values, and the log. */
+
+#define INFER__VERSION_TEXT(major, minor, patch) #major "." #minor "." #patch
+#define INFER__VERSION_OF(major, minor, patch) INFER__VERSION_TEXT(major, minor, patch)
+
+INFER_API const char *infer_version(void) {
+    return INFER__VERSION_OF(INFER_VERSION_MAJOR, INFER_VERSION_MINOR, INFER_VERSION_PATCH);
+}
 
 /* Public functions call this first. */
 static void infer__clear_error(infer_error *err) {

@@ -1,8 +1,11 @@
 /* Files by UTF-8 path, on POSIX and Windows. */
 
+/* A whole file, mapped or copied into memory. */
 typedef struct infer__mapping {
     const void *data; /* NULL for an empty file */
     size_t size;
+    int is_copy;
+    infer__heap heap; /* a copy's */
 } infer__mapping;
 
 #ifndef INFER_NO_STDIO
@@ -35,35 +38,42 @@ static int infer__fail_from_system(infer_error *err, const char *verb, const cha
     return infer__fail_on_file(err, verb, path, cause);
 }
 
-static int infer__map_open_file(infer__mapping *mapping, HANDLE file, const char *path, infer_error *err) {
-    LARGE_INTEGER size;
-    if (!GetFileSizeEx(file, &size)) return infer__fail_from_system(err, "read", path);
-    if ((uint64_t)size.QuadPart > SIZE_MAX / 2)
-        return infer__fail_on_file(err, "map", path, "it needs a 64-bit program");
-    if (!size.QuadPart) return 1;
-    HANDLE section = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
-    if (!section) return infer__fail_from_system(err, "map", path);
-    mapping->data = MapViewOfFile(section, FILE_MAP_READ, 0, 0, 0);
-    if (!mapping->data) infer__fail_from_system(err, "map", path);
-    CloseHandle(section);
-    mapping->size = (size_t)size.QuadPart;
-    return mapping->data != NULL;
-}
+typedef HANDLE infer__file;
 
-static int infer__map_file(infer__mapping *mapping, const char *path, infer_error *err) {
+static int infer__file_open(infer__file *file, const char *path, infer_error *err) {
     wchar_t wide[INFER__PATH_CAPACITY];
-    INFER__ZERO(*mapping);
-    if (!infer__widen_path(path, wide)) return infer__fail_from_system(err, "open", path);
-    HANDLE file = CreateFileW(wide, GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE, NULL, OPEN_EXISTING, 0, NULL);
-    if (file == INVALID_HANDLE_VALUE) return infer__fail_from_system(err, "open", path);
-    const int mapped = infer__map_open_file(mapping, file, path, err);
-    CloseHandle(file);
-    return mapped;
+    *file = INVALID_HANDLE_VALUE;
+    if (infer__widen_path(path, wide))
+        *file = CreateFileW(wide, GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE, NULL, OPEN_EXISTING, 0, NULL);
+    return *file != INVALID_HANDLE_VALUE || infer__fail_from_system(err, "open", path);
 }
 
-static void infer__unmap_file(infer__mapping *mapping) {
-    if (mapping->data) UnmapViewOfFile(mapping->data);
+static int infer__file_size(infer__file file, const char *path, uint64_t *size, infer_error *err) {
+    LARGE_INTEGER found;
+    if (!GetFileSizeEx(file, &found)) return infer__fail_from_system(err, "read", path);
+    *size = (uint64_t)found.QuadPart;
+    return 1;
 }
+
+static const void *infer__file_map(infer__file file, size_t size, const char *path, infer_error *err) {
+    HANDLE section = CreateFileMappingW(file, NULL, PAGE_READONLY, 0, 0, NULL);
+    const void *data = section ? MapViewOfFile(section, FILE_MAP_READ, 0, 0, size) : NULL;
+    if (!data) infer__fail_from_system(err, "map", path);
+    if (section) CloseHandle(section);
+    return data;
+}
+
+static size_t infer__file_read(void *user, void *file, void *data, size_t size) {
+    DWORD count;
+    (void)user;
+    return ReadFile(*(infer__file *)file, data, (DWORD)size, &count, NULL) ? count : 0;
+}
+
+static int infer__file_close(infer__file file) {
+    return CloseHandle(file);
+}
+
+#define INFER__FILE_UNMAP(data, size) UnmapViewOfFile(data)
 
 #else
 #include <fcntl.h>
@@ -75,33 +85,109 @@ static int infer__fail_from_system(infer_error *err, const char *verb, const cha
     return infer__fail_on_file(err, verb, path, strerror(errno));
 }
 
-static int infer__map_open_file(infer__mapping *mapping, int file, const char *path, infer_error *err) {
+typedef int infer__file;
+
+static int infer__file_open(infer__file *file, const char *path, infer_error *err) {
+    *file = open(path, O_RDONLY | O_NONBLOCK); /* a pipe must not make us wait */
+    return *file >= 0 || infer__fail_from_system(err, "open", path);
+}
+
+static int infer__file_size(infer__file file, const char *path, uint64_t *size, infer_error *err) {
     struct stat status;
     if (fstat(file, &status)) return infer__fail_from_system(err, "read", path);
     if (S_ISDIR(status.st_mode)) return infer__fail_on_file(err, "read", path, "it is a folder");
-    if (!S_ISREG(status.st_mode)) return infer__fail_on_file(err, "map", path, "it is not a regular file");
-    if ((uint64_t)status.st_size > SIZE_MAX / 2)
-        return infer__fail_on_file(err, "map", path, "it needs a 64-bit program");
-    if (!status.st_size) return 1;
-    const void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-    if (data == MAP_FAILED) return infer__fail_from_system(err, "map", path);
-    mapping->data = data;
-    mapping->size = (size_t)status.st_size;
+    if (!S_ISREG(status.st_mode)) return infer__fail_on_file(err, "read", path, "it is not a regular file");
+    *size = (uint64_t)status.st_size;
     return 1;
 }
 
-static int infer__map_file(infer__mapping *mapping, const char *path, infer_error *err) {
-    INFER__ZERO(*mapping);
-    const int file = open(path, O_RDONLY | O_NONBLOCK); /* a pipe must not make us wait */
-    if (file < 0) return infer__fail_from_system(err, "open", path);
-    const int mapped = infer__map_open_file(mapping, file, path, err);
-    close(file);
-    return mapped;
+static const void *infer__file_map(infer__file file, size_t size, const char *path, infer_error *err) {
+    const void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (data != MAP_FAILED) return data;
+    infer__fail_from_system(err, "map", path);
+    return NULL;
 }
 
-static void infer__unmap_file(infer__mapping *mapping) {
-    if (mapping->data) munmap((void *)mapping->data, mapping->size);
+static size_t infer__file_read(void *user, void *file, void *data, size_t size) {
+    (void)user;
+    for (;;) {
+        const ssize_t count = read(*(infer__file *)file, data, size);
+        if (count >= 0 || errno != EINTR) return (size_t)INFER__MAX(count, 0);
+    }
 }
+
+static int infer__file_close(infer__file file) {
+    return !close(file);
+}
+
+#define INFER__FILE_UNMAP(data, size) munmap((void *)(data), size)
 
 #endif
+
+static void infer__unmap_file(infer__mapping *mapping) {
+    if (mapping->is_copy) {
+        infer__release(&mapping->heap, (void *)mapping->data);
+    } else if (mapping->data) {
+        INFER__FILE_UNMAP(mapping->data, mapping->size);
+    }
+    INFER__ZERO(*mapping);
+}
+
+static int infer__file_fits(infer__mapping *mapping, uint64_t size, const char *path, infer_error *err) {
+    mapping->size = (size_t)size;
+    return size <= SIZE_MAX / 2 || infer__fail_on_file(err, "read", path, "it is too large for this program");
+}
+
+static int infer__copy_file(infer__mapping *mapping, size_t (*read_some)(void *, void *, void *, size_t), void *file,
+                            const char *path, infer_error *err) {
+    const size_t most = 16 << 20;
+    char *data = (char *)infer__allocate_raw(&mapping->heap, mapping->size, 1, "a copy of the file", err);
+    mapping->data = data;
+    mapping->is_copy = 1;
+    for (size_t at = 0, count; data && at < mapping->size; at += count) {
+        const size_t wanted = INFER__MIN(mapping->size - at, most);
+        count = read_some(mapping->heap.host.user, file, data + at, wanted);
+        if (count && count <= wanted) continue;
+        infer__unmap_file(mapping);
+        return infer__fail_on_file(err, "read", path, "reading failed before its end");
+    }
+    return data != NULL;
+}
+
+static int infer__copy_host_file(infer__mapping *mapping, const infer_host *host, const char *path, infer_error *err) {
+    const infer_files files = host->files;
+    if (!files.open || !files.read || !files.close)
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "infer_files needs all of its three callbacks, or none");
+    uint64_t size = 0;
+    void *file = (files.open)(host->user, path, &size);
+    if (!file) return infer__fail_on_file(err, "open", path, "the program's callback did not find it");
+    const int ok = infer__file_fits(mapping, size, path, err) && infer__copy_file(mapping, files.read, file, path, err);
+    (files.close)(host->user, file);
+    return ok;
+}
+
+/* Maps or copies it, as `host` says, which may be NULL. */
+static int infer__whole_file(infer__mapping *mapping, const char *path, const infer_host *host, infer_error *err) {
+    INFER__ZERO(*mapping);
+    infer__heap_init(&mapping->heap, host, "file");
+    const infer_files files = mapping->heap.host.files;
+    if (files.open || files.read || files.close) return infer__copy_host_file(mapping, host, path, err);
+    infer__file file;
+    uint64_t size = 0;
+    if (!infer__file_open(&file, path, err)) return 0;
+    int ok = infer__file_size(file, path, &size, err) && infer__file_fits(mapping, size, path, err);
+    if (ok && files.unmapped) {
+        ok = infer__copy_file(mapping, infer__file_read, &file, path, err);
+    } else if (ok && size) {
+        mapping->data = infer__file_map(file, mapping->size, path, err);
+        ok = mapping->data != NULL;
+    }
+    infer__file_close(file);
+    return ok;
+}
+
+static int infer__map_file(infer__mapping *mapping, const char *path, infer_error *err) {
+    return infer__whole_file(mapping, path, NULL, err);
+}
+
 #endif /* INFER_NO_STDIO */

@@ -251,7 +251,7 @@ INFER_API void infer_json_free(const infer_json *root) {
 }
 
 INFER_API const infer_json *infer_json_get(const infer_json *object, const char *key) {
-    if (!object || object->type != INFER_JSON_OBJECT) return NULL;
+    if (!object || !key || object->type != INFER_JSON_OBJECT) return NULL;
     const size_t length = strlen(key);
     for (size_t i = object->count; i-- > 0;) {
         const infer_json *member = &object->items[i];

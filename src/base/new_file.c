@@ -4,8 +4,6 @@
 
 /* Each system call here returns 0 on failure, and leaves the cause for infer__fail_from_system. */
 #ifdef _WIN32
-typedef HANDLE infer__file;
-
 static int infer__file_create(infer__file *file, const char *path, int *name_is_taken) {
     wchar_t wide[INFER__PATH_CAPACITY];
     if (!infer__widen_path(path, wide)) return 0;
@@ -23,10 +21,6 @@ static int infer__file_write(infer__file file, const void *data, size_t size, si
 
 static int infer__file_sync(infer__file file) {
     return FlushFileBuffers(file);
-}
-
-static int infer__file_close(infer__file file) {
-    return CloseHandle(file);
 }
 
 static int infer__file_rename(const char *from, const char *to) {
@@ -47,8 +41,6 @@ static int infer__file_is_special(const char *path) {
 }
 
 #else
-typedef int infer__file;
-
 static int infer__file_create(infer__file *file, const char *path, int *name_is_taken) {
     *file = open(path, O_WRONLY | O_CREAT | O_EXCL, 0666);
     *name_is_taken = *file < 0 && errno == EEXIST;
@@ -64,10 +56,6 @@ static int infer__file_write(infer__file file, const void *data, size_t size, si
 
 static int infer__file_sync(infer__file file) {
     return !fsync(file) || errno == EINVAL; /* some file systems have nothing to flush */
-}
-
-static int infer__file_close(infer__file file) {
-    return !close(file);
 }
 
 static int infer__file_rename(const char *from, const char *to) {

@@ -5,7 +5,7 @@
 
 static infer_gguf *infer__gguf_open_one(const char *path, const infer_host *host, infer_error *err) {
     infer__mapping mapping;
-    if (!infer__map_file(&mapping, path, err)) return NULL;
+    if (!infer__whole_file(&mapping, path, host, err)) return NULL;
     infer_gguf *gguf = infer_gguf_open_memory(mapping.data, mapping.size, host, err);
     if (gguf) {
         gguf->mapping = mapping;

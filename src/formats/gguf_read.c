@@ -303,19 +303,19 @@ INFER_API void infer_gguf_free(infer_gguf *gguf) {
 }
 
 INFER_API const infer_value *infer_gguf_values(const infer_gguf *gguf, size_t *count) {
-    *count = gguf->value_count;
-    return gguf->values;
+    if (count) *count = gguf ? gguf->value_count : 0;
+    return gguf ? gguf->values : NULL;
 }
 
 INFER_API const infer_tensor *infer_gguf_tensors(const infer_gguf *gguf, size_t *count) {
-    *count = gguf->tensor_count;
-    return gguf->tensors;
+    if (count) *count = gguf ? gguf->tensor_count : 0;
+    return gguf ? gguf->tensors : NULL;
 }
 
 INFER_API const infer_value *infer_gguf_value(const infer_gguf *gguf, const char *key) {
-    return (const infer_value *)*infer__names_slot(&gguf->value_names, key);
+    return gguf && key ? (const infer_value *)*infer__names_slot(&gguf->value_names, key) : NULL;
 }
 
 INFER_API const infer_tensor *infer_gguf_tensor(const infer_gguf *gguf, const char *name) {
-    return (const infer_tensor *)*infer__names_slot(&gguf->tensor_names, name);
+    return gguf && name ? (const infer_tensor *)*infer__names_slot(&gguf->tensor_names, name) : NULL;
 }

@@ -123,9 +123,14 @@ static int infer__quantize_fitted(const infer__quantizer *quantizer, const float
     return 1;
 }
 
-static const infer__type *infer__row_type(infer_type type, size_t weight_count, infer_error *err) {
+static const infer__type *infer__row_type(infer_type type, const float *weights, const void *blocks,
+                                          size_t weight_count, infer_error *err) {
     const infer__type *info = infer__type_info(type);
     infer__clear_error(err);
+    if (!weights || !blocks) {
+        infer__fail(err, INFER_ERROR_ARGUMENT, "the weights or the blocks are NULL");
+        return NULL;
+    }
     if (info && weight_count % info->block_weights == 0) return info;
     if (info) {
         infer__fail(err, INFER_ERROR_ARGUMENT, "%s needs a multiple of %u weights, not %llu", info->name,
@@ -139,7 +144,7 @@ static const infer__type *infer__row_type(infer_type type, size_t weight_count, 
 INFER_API int infer_quantize_weighted(infer_type type, const float *weights, const float *importance, void *blocks,
                                       size_t weight_count, infer_error *err) {
     const infer__quantizer *quantizer = infer__find_quantizer(type);
-    const infer__type *info = infer__row_type(type, weight_count, err);
+    const infer__type *info = infer__row_type(type, weights, blocks, weight_count, err);
     if (!info) return 0;
     int finite = 1;
     switch (type) {
@@ -171,7 +176,7 @@ INFER_API int infer_quantize(infer_type type, const float *weights, void *blocks
 
 INFER_API int infer_dequantize(infer_type type, const void *blocks, float *weights, size_t weight_count,
                                infer_error *err) {
-    const infer__type *info = infer__row_type(type, weight_count, err);
+    const infer__type *info = infer__row_type(type, weights, blocks, weight_count, err);
     if (!info) return 0;
     if (!info->dequantize) return infer__fail(err, INFER_ERROR_UNSUPPORTED, "type %s is not supported", info->name);
     info->dequantize(blocks, weights, weight_count);

@@ -10,6 +10,14 @@
 #endif
 #endif
 
+/* Semantic versioning. Before 1.0, a new minor version may change anything. */
+#define INFER_VERSION_MAJOR 0
+#define INFER_VERSION_MINOR 1
+#define INFER_VERSION_PATCH 0
+
+/* Those three as "1.2.3", from the header that the library was compiled from. */
+INFER_API const char *infer_version(void);
+
 typedef enum infer_status {
     INFER_OK = 0,
     INFER_ERROR_ARGUMENT,      /* the caller passed something that the function cannot take */
@@ -32,6 +40,16 @@ typedef struct infer_error {
 
 typedef enum infer_log_level { INFER_LOG_DEBUG, INFER_LOG_INFO, INFER_LOG_WARNING } infer_log_level;
 
+/* How the functions that take a path read it. By default they map the file, which must then not be shortened or become
+ * unreadable while it is in use. Either way below reads all of it into memory from the host's allocator instead. */
+typedef struct infer_files {
+    int unmapped; /* from the file system */
+    /* From an archive, Android's assets or anywhere else. Give all three; each gets the host's `user`. */
+    void *(*open)(void *user, const char *path, uint64_t *size);     /* NULL if there is no such file */
+    size_t (*read)(void *user, void *file, void *data, size_t size); /* the next bytes, or some; 0 is a failure */
+    void (*close)(void *user, void *file);
+} infer_files;
+
 /* What the library borrows from the program. A zeroed struct, or NULL, means malloc, free and silence. Handles keep a
  * copy. The callbacks are called only on threads that call into the library. */
 typedef struct infer_host {
@@ -39,4 +57,5 @@ typedef struct infer_host {
     void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL when there is no room */
     void (*release)(void *user, void *memory, size_t size);
     void (*log)(void *user, infer_log_level level, const char *line);
+    infer_files files;
 } infer_host;
