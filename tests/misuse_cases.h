@@ -69,7 +69,7 @@ static void misuse_of_loading(void) {
     for (size_t i = 0; i < INFER__COUNT(bad); i++) REFUSES(infer_load_memory(file.data, file.size, &bad[i], &err));
     REFUSES(infer_estimate(NULL, NULL, &layout, &err));
     REFUSES(infer_estimate(fuzz_models[0].model->gguf, NULL, NULL, &err));
-    GIVES_NOTHING(infer_model_describe(NULL) || infer_embedding_size(NULL));
+    GIVES_NOTHING(infer_model_describe(NULL) || infer_embedding_size(NULL) || infer_model_trim(NULL, 0));
     REFUSES(infer_adapter_load(NULL, "tests/fixtures/gpt2.gguf", &err));
     REFUSES(infer_adapter_load(fuzz_models[0].model, NULL, &err));
     REFUSES(infer_adapter_load_memory(NULL, file.data, file.size, &err));

@@ -234,7 +234,8 @@ static void archive_close(void *user, void *file) {
 static void a_model_loads_through_callbacks(void) {
     archive source = {.file = small_file(), .fails_at = 5000};
     infer_options options = {.device = "cpu", .host = counted_host_failing_at(&source.counts, 1)};
-    options.host.files = (infer_files){.open = archive_open, .read = archive_read, .close = archive_close};
+    options.host.files =
+        (infer_files){.user = &source, .open = archive_open, .read = archive_read, .close = archive_close};
     infer_error err;
     CHECK(!infer_load("packed.gguf", &options, &err) && err.code == INFER_ERROR_OUT_OF_MEMORY);
     CHECK(!infer_load("packed.gguf", &options, &err) && err.code == INFER_ERROR_IO);
@@ -242,6 +243,7 @@ static void a_model_loads_through_callbacks(void) {
     source.fails_at = SIZE_MAX;
     infer_model *model = infer_load("packed.gguf", &options, &err);
     CHECK(model && !memcmp(model->gguf->mapping.data, source.file.data, source.file.size));
+    CHECK(model && infer_model_describe(model)->host_bytes > source.file.size);
     tiny_free(&source.file);
     CHECK(use_model(model, &err));
     infer_model_free(model);

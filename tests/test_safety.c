@@ -78,6 +78,12 @@ static void each_allocation_may_fail_in_each_feature(void) {
     fail_each_allocation(&fuzz_models[0].file, fuzz_options, TOUR_VISITS, 1);
 }
 
+static void each_allocation_may_fail_under_a_memory_limit(void) {
+    infer_options options = fuzz_options;
+    options.memory_limit = FUZZ_MEMORY_CAP;
+    fail_each_allocation(&fuzz_models[0].file, options, TOUR_VISITS, 1);
+}
+
 static void each_allocation_may_fail_in_each_architecture(void) {
     for (size_t i = 0; i < FIXTURE_COUNT && !check_state.failed_checks; i++) {
         tiny_file file = fixture_read(fixture_names[i]);
@@ -265,6 +271,7 @@ int main(void) {
     RUN(misuse_of_a_scheduler);
     RUN(misuse_of_embedding);
     RUN(each_allocation_may_fail_in_each_feature);
+    RUN(each_allocation_may_fail_under_a_memory_limit);
     RUN(each_allocation_may_fail_in_each_architecture);
     RUN(each_allocation_may_fail_in_a_split_model);
     RUN(a_model_cut_at_any_length_is_refused);

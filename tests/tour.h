@@ -128,11 +128,12 @@ static inline int tour_schedule(infer_context *context, infer_error *err) {
 
 /* Makes a context for the visit. */
 static inline int tour(const infer_model *model, tour_visit *visit, infer_error *err) {
-    const infer_context_options options = {.max_length = INFER__MIN(model->info.context_length, 512),
-                                           .batch_rows = 16,
-                                           .batch_outputs = 4,
-                                           .sampling = {.seed = 1},
-                                           .draft_from_context = 1};
+    const infer_context_options options = {
+        .max_length = model->plan.pooling == INFER__POOLING_LAST ? 512 : INFER__MIN(model->info.context_length, 512),
+        .batch_rows = 16,
+        .batch_outputs = 4,
+        .sampling = {.seed = 1},
+        .draft_from_context = 1};
     infer_context *context = infer_context_new(model, &options, err);
     const int ok = context && visit(context, err);
     infer_context_free(context);

@@ -71,9 +71,7 @@ static int infer__context_init_drafter(infer_context *context, infer_error *err)
 
 static int infer__context_init(infer_context *context, infer_context_options options, infer_error *err) {
     const infer_model *model = context->model;
-    if (!options.max_length) options.max_length = INFER__MIN(model->plan.context_length, (uint32_t)INFER_MAX_LENGTH);
-    if (!options.batch_rows) options.batch_rows = model->backend->best_rows;
-    if (!options.batch_outputs) options.batch_outputs = 64;
+    infer__complete_context_options(&options, &model->plan, model->backend->best_rows);
     context->options = options;
     INFER__ZERO(context->options.sampling);
     context->stats.max_length = options.max_length;
@@ -220,12 +218,10 @@ INFER_API infer_stats infer_context_stats(const infer_context *context) {
     infer_stats stats;
     INFER__ZERO(stats);
     if (!context) return stats;
-    const infer__cache *cache = &context->engine.cache;
     stats = context->stats;
-    stats.cache_bytes = infer__cache_bytes(cache, 0);
-    stats.cache_bytes_used = infer__cache_bytes(cache, 1);
     stats.host_bytes = context->heap.host_bytes;
     stats.device_bytes = context->heap.device_bytes;
+    infer__cache_count(&context->engine.cache, &stats);
     return stats;
 }
 

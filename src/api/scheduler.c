@@ -373,8 +373,10 @@ static int infer__scheduler_init(infer_scheduler *scheduler, infer_scheduler_opt
     scheduler->step.updates = scheduler->updates;
     scheduler->parallel = parallel;
     scheduler->most_kept = kept;
+    const infer_model_info *model = &scheduler->context->model->info;
+    const uint64_t fitted = infer__cache_bytes_for(infer__scheduler_cache(scheduler), model->layout.context_length);
     scheduler->cache_bytes = infer__scheduler_cache(scheduler)->max_bytes =
-        options.cache_bytes ? options.cache_bytes : infer__default_cache_bytes(&scheduler->context->model->info);
+        options.cache_bytes ? options.cache_bytes : INFER__MAX(infer__default_cache_bytes(model), fitted);
     for (uint32_t id = 1; id <= infer__seat_count(scheduler); id++) infer_sequence_truncate(scheduler->context, id, 0);
     return 1;
 }

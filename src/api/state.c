@@ -117,7 +117,7 @@ static int infer__check_state(const infer_context *context, const infer__section
     const int lacks_tokens = !length && saved->has_reply && saved->unread == INFER__NO_TOKEN;
     if (!infer__layout_is_sound(cache, layout, (uint32_t)length) ||
         sections[INFER__SECTION_PAGES].size != infer__saved_page_bytes(cache, layout) || lacks_tokens ||
-        saved->finish > INFER_FINISH_CANCELLED || !isfinite(saved->mirostat_drift)) {
+        saved->finish > INFER_FINISH_CANCELLED || !infer__is_finite(saved->mirostat_drift)) {
         return infer__fail_damaged_state("its parts disagree", err);
     }
     return 1;
@@ -235,7 +235,7 @@ INFER_API int infer_state_save_file(infer_context *context, const char *path, in
 INFER_API int infer_state_load_file(infer_context *context, const char *path, infer_error *err) {
     if (!infer__is_given(context, "context", err) || !infer__is_given(path, "path", err)) return 0;
     infer__mapping mapping;
-    if (!infer__map_file(&mapping, path, err)) return 0;
+    if (!infer__whole_file(&mapping, path, &context->heap.host, err)) return 0;
     const int ok = infer_state_load(context, mapping.data, mapping.size, err);
     infer__unmap_file(&mapping);
     return ok;

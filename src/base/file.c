@@ -146,7 +146,7 @@ static int infer__copy_file(infer__mapping *mapping, size_t (*read_some)(void *,
     mapping->is_copy = 1;
     for (size_t at = 0, count; data && at < mapping->size; at += count) {
         const size_t wanted = INFER__MIN(mapping->size - at, most);
-        count = read_some(mapping->heap.host.user, file, data + at, wanted);
+        count = read_some(mapping->heap.host.files.user, file, data + at, wanted);
         if (count && count <= wanted) continue;
         infer__unmap_file(mapping);
         return infer__fail_on_file(err, "read", path, "reading failed before its end");
@@ -159,10 +159,10 @@ static int infer__copy_host_file(infer__mapping *mapping, const infer_host *host
     if (!files.open || !files.read || !files.close)
         return infer__fail(err, INFER_ERROR_ARGUMENT, "infer_files needs all of its three callbacks, or none");
     uint64_t size = 0;
-    void *file = (files.open)(host->user, path, &size);
+    void *file = (files.open)(files.user, path, &size);
     if (!file) return infer__fail_on_file(err, "open", path, "the program's callback did not find it");
     const int ok = infer__file_fits(mapping, size, path, err) && infer__copy_file(mapping, files.read, file, path, err);
-    (files.close)(host->user, file);
+    (files.close)(files.user, file);
     return ok;
 }
 
@@ -184,10 +184,6 @@ static int infer__whole_file(infer__mapping *mapping, const char *path, const in
     }
     infer__file_close(file);
     return ok;
-}
-
-static int infer__map_file(infer__mapping *mapping, const char *path, infer_error *err) {
-    return infer__whole_file(mapping, path, NULL, err);
 }
 
 #endif /* INFER_NO_STDIO */

@@ -77,7 +77,7 @@ static void infer__cache_let_go(infer__cache *cache) {
 }
 
 /* Adds the cache's bytes, and any that are not on its owner's heap. */
-INFER__MAYBE_UNUSED static void infer__cache_count(const infer__cache *cache, infer_stats *stats) {
+static void infer__cache_count(const infer__cache *cache, infer_stats *stats) {
     const infer__lease *lease = cache->lease;
     if (lease) infer__mutex_lock(&lease->limit->tenant_mutex);
     if (!lease || !lease->tenant.was_evicted) {

@@ -106,6 +106,13 @@ static infer_gguf *infer__split_open(infer_gguf *named, const char *path, infer_
     return NULL;
 }
 
+static infer_gguf *infer__count_copies(infer_gguf *gguf) {
+    for (const infer_gguf *part = gguf; part; part = part->next_part)
+        gguf->copied_bytes += part->mapping.heap.host_bytes;
+    if (gguf) gguf->heap.host_bytes += gguf->copied_bytes;
+    return gguf;
+}
+
 INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, infer_error *err) {
     if (!path) {
         infer__fail(err, INFER_ERROR_ARGUMENT, "the file's path is NULL");
@@ -114,11 +121,11 @@ INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, 
     infer_gguf *named = infer__gguf_open_one(path, host, err), *whole = NULL;
     infer__split split;
     if (named && infer__split_read(named, &split, err)) {
-        if (split.count < 2) return named;
+        if (split.count < 2) return infer__count_copies(named);
         whole = infer__split_open(named, path, split, err);
     }
     infer_gguf_free(named);
-    return whole;
+    return infer__count_copies(whole);
 }
 
 #endif /* INFER_NO_STDIO */

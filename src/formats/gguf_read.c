@@ -8,6 +8,7 @@ struct infer_gguf {
     infer_tensor *tensors;
     size_t value_count, tensor_count;
     infer__names value_names, tensor_names;
+    uint64_t copied_bytes; /* of files, which `heap` counts as its own */
     infer_gguf *next_part; /* of a split model. The first part lists the tensors of all */
 };
 
@@ -297,6 +298,7 @@ INFER_API void infer_gguf_free(infer_gguf *gguf) {
         infer__release(&gguf->heap, gguf->values);
         infer__release(&gguf->heap, gguf->tensors);
         infer__arena_free(&gguf->arena, &gguf->heap);
+        gguf->heap.host_bytes -= gguf->copied_bytes;
         infer__handle_free(gguf);
         gguf = next_part;
     }

@@ -44,7 +44,8 @@ typedef enum infer_log_level { INFER_LOG_DEBUG, INFER_LOG_INFO, INFER_LOG_WARNIN
  * unreadable while it is in use. Either way below reads all of it into memory from the host's allocator instead. */
 typedef struct infer_files {
     int unmapped; /* from the file system */
-    /* From an archive, Android's assets or anywhere else. Give all three; each gets the host's `user`. */
+    /* From an archive, Android's assets or anywhere else. Give all three. */
+    void *user;
     void *(*open)(void *user, const char *path, uint64_t *size);     /* NULL if there is no such file */
     size_t (*read)(void *user, void *file, void *data, size_t size); /* the next bytes, or some; 0 is a failure */
     void (*close)(void *user, void *file);
