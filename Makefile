@@ -13,6 +13,14 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 SETUP = tools/setup.sh
 CLANG_FORMAT = clang-format-14
 
+PREFIX = /usr/local
+VERSION := $(shell awk '/^.define INFER_VERSION_/ { printf "%s%s", dot, $$3; dot = "." }' src/public/base.h)
+SHARED = $(BUILD)/libinfer.$(if $(filter Darwin,$(shell uname)),dylib,so)
+FUZZ_SECONDS = 600
+FUZZ_TARGETS = model state template schema grammar tokenizer json reply adapter
+FUZZ_CC = clang -std=c99 -O1 -g -fno-sanitize-recover=all -DINFER_NO_VULKAN
+CHECKS =
+
 SAMPLE = HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL =
 PROMPT =
@@ -24,7 +32,7 @@ LIBRARY = $(BUILD)/cli/infer.o
 CLI_OBJECTS = $(LIBRARY) $(patsubst examples/%.c,$(BUILD)/%.o,$(filter-out %/infer.c,$(wildcard examples/cli/*.c)))
 SERVER_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/server/*.c)) $(BUILD)/server/page.o
 SERVER_LIBS = -lmicrohttpd -ljansson -pthread
-EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
+EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(filter-out examples/mpi.c,$(wildcard examples/*.c)))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 # Those that set the header's macros, and so compile it themselves.
 WHOLE_CFLAGS =
@@ -40,7 +48,8 @@ COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: all examples run server test test-programs shaders format check-format clean FORCE
+.PHONY: all examples run server test test-programs test-platforms fuzz shaders format check-format clean FORCE
+.PHONY: shared install dist release
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
@@ -67,6 +76,17 @@ test:
 
 test-programs: all $(filter $(TEST_PROGRAMS),$(TESTS)) $(if $(filter %/server.py,$(TESTS)),$(BUILD)/infer-server)
 
+test-platforms: infer.h
+	@$(SETUP) compiler vulkan clang libclang-rt-dev g++ g++-mingw-w64 wine wine64 musl-tools libc6-dev-arm64-cross \
+	    libvulkan-volk-dev locales cmake pkg-config git python3
+	@tests/platforms/run.sh $(CHECKS)
+
+fuzz: infer.h
+	@$(SETUP) clang libclang-rt-dev
+	@mkdir -p $(BUILD)/fuzz
+	$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -DINFER_STATIC -I. tests/fuzz/main.c -o $(BUILD)/fuzz/fuzz
+	@tests/fuzz/run.sh $(BUILD)/fuzz/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 shaders:
 	shaders/compile.sh
 
@@ -78,6 +98,25 @@ check-format:
 
 clean:
 	rm -rf $(BUILD)
+
+# ---- Packages ----
+
+shared: $(SHARED)
+
+$(SHARED): examples/cli/infer.c infer.h $(BUILD)/settings
+	$(COMPILE) $(CFLAGS) -fPIC -shared $(LDFLAGS) $< -o $@ -lm -pthread $(LDLIBS)
+
+# The server and the shared library go too, if they have been built.
+install: all $(wildcard $(BUILD)/infer-server $(SHARED))
+	@packaging/install.sh '$(DESTDIR)' '$(PREFIX)' $(VERSION) $(BUILD)/infer $(filter-out all,$^)
+
+dist:
+	@mkdir -p $(BUILD)
+	@git diff --quiet HEAD && ./amalgamate.sh --is-current || { echo 'Run make and commit first: the archive is of HEAD.' >&2; exit 1; }
+	git archive --prefix=infer-$(VERSION)/ -o $(BUILD)/infer-$(VERSION).tar.gz HEAD
+
+release:
+	@packaging/release.sh $(VERSION) $(BUILD) $(if $(DRY_RUN),--dry-run)
 
 # ---- The header ----
 
@@ -102,6 +141,10 @@ $(BUILD)/infer: $(CLI_OBJECTS)
 $(EXAMPLES): %: %.o
 $(BUILD)/infer $(EXAMPLES):
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm $(LDLIBS)
+
+$(BUILD)/mpi: examples/mpi.c infer.h $(BUILD)/settings
+	@$(SETUP) libopenmpi-dev openmpi-bin
+	$(COMPILE) $(CFLAGS) $$(mpicc --showme:compile) $(LDFLAGS) $< -o $@ $$(mpicc --showme:link) -lm $(LDLIBS)
 
 # It shares the command line's options, and so its downloading and converting too.
 $(BUILD)/infer-server: $(SERVER_OBJECTS) $(filter-out $(BUILD)/cli/main.o,$(CLI_OBJECTS))

@@ -131,6 +131,7 @@ static struct {
     infer_adapter *adapter;
     infer_constraint *schema;
     infer_scheduler *scheduler;
+    int touring;
 } shared;
 
 static int visit_shared(infer_context *context, infer_error *err) {
@@ -147,16 +148,18 @@ static void *tour_on_thread(void *err) {
         infer_request_free(infer_request_new(shared.scheduler, &options, NULL));
         ok = tour(shared.model, tour_visits[i], err);
     }
+    __atomic_fetch_sub(&shared.touring, 1, __ATOMIC_RELAXED);
     return NULL;
 }
 
-static void threads_share(const char *name) {
+static void threads_share(const char *name, uint64_t memory_limit) {
+    const infer_options limited = {.device = "cpu", .threads = 3, .memory_limit = memory_limit};
     enum { THREADS = 3 };
     pthread_t threads[THREADS];
     infer_error errors[THREADS];
     tiny_file file = fixture_read(name);
     tiny_adapters adapters = tiny_adapters_for(&file, NULL);
-    shared.model = infer_load_memory(file.data, file.size, &on_cpu, NULL);
+    shared.model = infer_load_memory(file.data, file.size, &limited, NULL);
     shared.adapter = infer_adapter_load_memory(shared.model, adapters.files[1].data, adapters.files[1].size, NULL);
     shared.schema = infer_constraint_from_schema(tour_schema, strlen(tour_schema), NULL, NULL);
     infer_context *context = infer_context_new(shared.model, NULL, NULL);
@@ -164,8 +167,10 @@ static void threads_share(const char *name) {
     const infer_request_options options = {.prompt = "abc", .sampling = {.max_tokens = 40, .ignore_end = 1}};
     infer_request *request = infer_request_new(shared.scheduler, &options, NULL);
     CHECK(infer_scheduler_add(shared.scheduler, request, NULL));
+    shared.touring = THREADS;
     for (int i = 0; i < THREADS; i++) REQUIRE(!pthread_create(&threads[i], NULL, tour_on_thread, &errors[i]));
     while (infer_scheduler_step(shared.scheduler)->running) continue;
+    while (memory_limit && __atomic_load_n(&shared.touring, __ATOMIC_RELAXED)) infer_model_trim(shared.model, 0);
     for (int i = 0; i < THREADS; i++) {
         pthread_join(threads[i], NULL);
         check_that(!errors[i].code, errors[i].message, __FILE__, __LINE__);
@@ -181,8 +186,9 @@ static void threads_share(const char *name) {
 }
 
 static void one_model_serves_several_threads(void) {
-    threads_share("gemma3");
-    threads_share("qwen35moe");
+    threads_share("gemma3", 0);
+    threads_share("gemma3", UINT64_MAX);
+    threads_share("qwen35moe", UINT64_MAX);
 }
 
 int main(int argc, char **argv) {

@@ -99,7 +99,53 @@ parses_beside_others() {
         parses vulkan/vulkan.h clang++ -xc++ -std=c++20
 }
 
+links_beside_ggml() {
+    gcc -I. tests/platforms/user/user.c -o "$scratch/beside" -lm -Wl,--no-as-needed "$INFER_TEST_GGML"/libggml-base.so \
+        "$INFER_TEST_GGML"/libggml-cpu.so -Wl,-rpath,"$INFER_TEST_GGML" && generates "$scratch/beside"
+}
+
+# ---- Packages ----
+
+model=$PWD/tests/fixtures/gemma3.gguf
+version=$(sed -n 's/^#define INFER_VERSION_[A-Z]* //p' infer.h | paste -sd .)
+
+generates() {
+    "$1" "$model" >"$scratch/text" && grep -a "^$version ." "$scratch/text"
+}
+
+# with_cmake NAME OPTION
+with_cmake() {
+    cmake -S "$user" -B "$scratch/$1" -DVERSION="$version" "$2" && cmake --build "$scratch/$1" && generates "$scratch/$1/user"
+}
+
+# Releases a copy of the working tree, and uses it in each way.
+packages() (
+    set -x
+    user=$PWD/tests/platforms/user copy=$scratch/copy prefix=$scratch/stage/opt/infer
+    unset MAKEFLAGS
+    export CFLAGS=-O0 GIT_AUTHOR_NAME=test GIT_AUTHOR_EMAIL=test@example.com
+    export GIT_COMMITTER_NAME=test GIT_COMMITTER_EMAIL=test@example.com
+    mkdir "$copy" && git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$copy" &&
+        cd "$copy" && git init -q && ! make release &&
+        sed -i "0,/^## .*/s//## $version (2000-01-01)/" CHANGELOG.md && git add . && git commit -qm Release &&
+        make release DRY_RUN=1 && [ -z "$(git tag)" ] && make release && ! make release &&
+        with_cmake fetched -DREPOSITORY="file://$copy" &&
+        tar -xzf "build/infer-$version.tar.gz" -C "$scratch" && cd "$scratch/infer-$version" &&
+        make shared && make install DESTDIR="$scratch/stage" PREFIX=/opt/infer && "$prefix/bin/infer" devices &&
+        python3 examples/binding.py "$prefix/lib/libinfer.so" "$model" a &&
+        python3 examples/binding.py "$prefix/lib/libinfer.so" missing.gguf a 2>&1 | grep 'cannot open' &&
+        with_cmake found -DCMAKE_PREFIX_PATH="$prefix" &&
+        flags=$(PKG_CONFIG_PATH=$prefix/share/pkgconfig pkg-config --cflags --libs "infer = $version") &&
+        cc "$user/user.c" $flags -o "$scratch/user" && generates "$scratch/user"
+)
+
 [ $# != 0 ] || set -- thread_sanitizer fast_math_gcc fast_math_clang musl wine_with_mingw windows_parses msvc_mode_parses \
-    macos_and_android_branches_parse parses_beside_others
-for name; do check "$name"; done
+    macos_and_android_branches_parse parses_beside_others links_beside_ggml packages
+for name; do
+    if [ "$name" = links_beside_ggml ] && [ -z "${INFER_TEST_GGML:-}" ]; then
+        echo "skip $name: set INFER_TEST_GGML to the folder of ggml's libraries"
+    else
+        check "$name"
+    fi
+done
 exit "$failed"

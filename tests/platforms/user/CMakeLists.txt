@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.14)
+project(user C)
+
+if(REPOSITORY)
+    include(FetchContent)
+    FetchContent_Declare(infer GIT_REPOSITORY "${REPOSITORY}" GIT_TAG "v${VERSION}")
+    FetchContent_MakeAvailable(infer)
+else()
+    find_package(infer 99 QUIET)
+    if(infer_FOUND)
+        message(FATAL_ERROR "A later version was accepted")
+    endif()
+    find_package(infer "${VERSION}" REQUIRED)
+endif()
+
+add_executable(user user.c)
+target_link_libraries(user PRIVATE infer::infer)
