@@ -55,6 +55,7 @@ static uint64_t infer__save_state(infer_context *context, infer__state_output *o
     infer__saved_layout layout;
     infer__text_buffer json = {NULL, 0, 0};
     infer__section sections[INFER__SECTION_COUNT];
+    infer__cache_hold(&context->engine.cache);
     int ok = infer__describe_state(context, &saved, &layout, &json, sections, err);
     const uint64_t size = ok ? infer__state_size(sections) : 0;
     if (ok && size <= capacity) {
@@ -63,6 +64,7 @@ static uint64_t infer__save_state(infer_context *context, infer__state_output *o
                                 err) &&
              infer__state_write_end(output, err);
     }
+    infer__cache_let_go(&context->engine.cache);
     infer__release(&context->heap, json.data);
     return ok ? size : 0;
 }
@@ -129,9 +131,12 @@ static int infer__load_sequence(infer_context *context, const infer__section *se
     infer__sequence *sequence = infer__stream_sequence(&context->stream);
     const infer__section tokens = sections[INFER__SECTION_TOKENS];
     infer_sequence_truncate(context, 0, 0);
-    if (!infer__read_pages(&context->engine.cache, sequence, layout, (uint32_t)(tokens.size / sizeof(int32_t)),
-                           (const char *)sections[INFER__SECTION_PAGES].data, err))
-        return 0;
+    infer__cache *cache = &context->engine.cache;
+    infer__cache_hold(cache);
+    const int ok = infer__read_pages(cache, sequence, layout, (uint32_t)(tokens.size / sizeof(int32_t)),
+                                     (const char *)sections[INFER__SECTION_PAGES].data, err);
+    infer__cache_let_go(cache);
+    if (!ok) return 0;
     if (tokens.size) memcpy(sequence->tokens, tokens.data, (size_t)tokens.size);
     return 1;
 }
