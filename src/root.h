@@ -69,5 +69,6 @@ extern "C" {
 #include "vulkan/modules.c"
 #endif
 
+INFER__RESTORE_SETTINGS
 #undef infer__fail
 #endif /* INFER_IMPLEMENTATION */

@@ -333,7 +333,7 @@ static uint64_t hold_conversations(const char *name, const char *device, uint64_
     const infer_context_options small = {.batch_rows = 16, .batch_outputs = 1};
     infer_options options = split_options(device, 0, 0);
     infer__heap heap;
-    options.host = (infer_host){NULL, watched_allocate, watched_release, NULL};
+    options.host = (infer_host){.allocate = watched_allocate, .release = watched_release};
     options.memory_limit = limit;
     talk.peak_bytes = 0;
     if (!CHECK(fixture_load(&talk.loaded, name, &options))) return 0;

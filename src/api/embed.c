@@ -113,7 +113,7 @@ static int infer__run_texts(infer__text_list *list, size_t count, float *results
     context->stats.prompt_tokens += list->tokens.count;
     context->stats.prompt_seconds += infer__seconds() - start;
     for (size_t i = 0; i < count * width; i++) {
-        if (isfinite(results[i])) continue;
+        if (infer__is_finite(results[i])) continue;
         return infer__fail(err, INFER_ERROR_NUMERIC, "the model's result for text %llu is not finite",
                            (unsigned long long)(i / width));
     }

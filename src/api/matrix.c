@@ -50,7 +50,7 @@ static int infer__matrix_plan(infer_matrix *matrix, const infer_tensor *stack, i
     plan->steps = INFER__NEW(&matrix->heap, infer__step, plan->step_count, "the steps", err);
     if (plan->steps) matrix->tensors = INFER__NEW(&matrix->heap, infer_tensor, plan->step_count, "the steps", err);
     if (matrix->tensors) matrix->step_seconds = INFER__NEW(&matrix->heap, double, plan->step_count, "the steps", err);
-    if (!matrix->step_seconds) return 0;
+    if (!plan->steps || !matrix->tensors || !matrix->step_seconds) return 0;
     for (uint32_t i = 0; i < plan->step_count; i++) {
         infer_tensor *tensor = &matrix->tensors[i];
         *tensor = *stack;

@@ -71,7 +71,8 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     engine->limits = infer__runner_limits(plan, options);
     const uint32_t rows = engine->limits.max_rows;
     engine->heap = heap;
-    if (infer__limit_of(heap) && !(engine->cache.lease = infer__lease_new(heap, err))) return 0;
+    infer__limit *limit = infer__limit_of(heap);
+    if (limit && !(engine->cache.lease = infer__lease_new(limit, heap, err))) return 0;
     infer__heap *runner_heap = engine->cache.lease ? &engine->cache.lease->heap : heap;
     infer__runner *runner = backend->new_runner(backend, runner_heap, &engine->limits, err);
 #ifdef INFER_CHECK_RESULTS

@@ -187,7 +187,8 @@ static int infer__compare_values(const infer__step *step, const char *place, uin
     for (const infer__columns *run = runs; run < end; run++) {
         for (size_t i = run->first; i < run->first + run->count; i++) {
             const double difference = (double)found[i] - expected[i];
-            const double relative = isfinite(difference) ? fabs(difference) / (size + fabsf(expected[i])) : DBL_MAX;
+            const double relative =
+                infer__is_finite(difference) ? fabs(difference) / (size + fabsf(expected[i])) : DBL_MAX;
             squares += difference * difference;
             if (relative <= worst) continue;
             worst = relative;

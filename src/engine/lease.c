@@ -19,11 +19,10 @@ static void infer__evict_slabs(infer__tenant *tenant) {
     }
 }
 
-/* The heap is under a limit. */
-static infer__lease *infer__lease_new(infer__heap *heap, infer_error *err) {
+static infer__lease *infer__lease_new(infer__limit *limit, infer__heap *heap, infer_error *err) {
     infer__lease *lease = INFER__NEW(heap, infer__lease, 1, "runner", err);
     if (!lease) return NULL;
-    infer__limit *limit = lease->limit = infer__limit_of(heap);
+    lease->limit = limit;
     infer__heap_init(&lease->heap, &heap->host, heap->owner);
     lease->tenant.evict = infer__evict_slabs;
     infer__mutex_lock(&limit->tenant_mutex);

@@ -56,7 +56,7 @@ static int infer__check_sampling(const infer_sampling *options, uint32_t vocabul
                    {"mirostat_tau", options->mirostat_tau},
                    {"mirostat_eta", options->mirostat_eta}};
     for (size_t i = 0; i < INFER__COUNT(numbers); i++) {
-        if (!isfinite(numbers[i].value))
+        if (!infer__is_finite(numbers[i].value))
             return infer__fail(err, INFER_ERROR_ARGUMENT, "%s must be finite", numbers[i].name);
     }
     if (options->min_p > 1) return infer__fail(err, INFER_ERROR_ARGUMENT, "min_p is at most 1");
@@ -74,7 +74,8 @@ static int infer__check_sampling(const infer_sampling *options, uint32_t vocabul
             return infer__fail(err, INFER_ERROR_ARGUMENT, "biased token %d is outside the vocabulary of %u", bias.token,
                                vocabulary);
         }
-        if (isnan(bias.bias)) return infer__fail(err, INFER_ERROR_ARGUMENT, "the bias of token %d is NaN", bias.token);
+        if (infer__is_nan(bias.bias))
+            return infer__fail(err, INFER_ERROR_ARGUMENT, "the bias of token %d is NaN", bias.token);
     }
     return 1;
 }

@@ -250,7 +250,8 @@ static void infer__vk_free_buffer(const infer__vk_device *device, infer__heap *h
     if (!buffer->handle) return;
     device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
     device->vk.FreeMemory(device->handle, buffer->memory, NULL);
-    if (infer__limit_of(heap)) infer__limit_refund(infer__limit_of(heap), buffer->size);
+    infer__limit *limit = infer__limit_of(heap);
+    if (limit) infer__limit_refund(limit, buffer->size);
     if (buffer->address)
         infer__heap_count(heap, buffer->kind == INFER__VK_ON_DEVICE, -(int64_t)buffer->size, buffer->purpose);
     INFER__ZERO(*buffer);
