@@ -47,6 +47,8 @@ vec2 maxima = vec2(NO_SCORE), totals = vec2(0); // of the lane's lines
 
 // Keys, then values, as loaded.
 const uint HELD = STAGED != 0 ? DIVIDE_UP(STAGE_RUNS, TEAMS) : RUNS;
+// A team that holds whole slices needs only one load of scales for each.
+#define HOLDS_SLICES (STAGED * (STAGE_RUNS % (4 * TEAMS)) == 0)
 uvec4 held_octets[2 * HELD], held_scales[2 * HELD];
 
 uint lane_line(uint side) {
@@ -56,6 +58,7 @@ uint lane_line(uint side) {
 // A held octet's run as a varying part and a constant one. Runs past the end repeat the last one.
 uvec2 run_of(uint held) {
     if (STAGED == 0) return uvec2(first_slice * 4, held);
+    if (HOLDS_SLICES) return uvec2(TEAM * HELD, held);
     return (held + 1) * TEAMS <= STAGE_RUNS ? uvec2(TEAM, held * TEAMS)
                                             : uvec2(min(held * TEAMS + TEAM, STAGE_RUNS - 1), 0);
 }
@@ -65,7 +68,7 @@ void fetch(uvec2 page, uint side, uint chunk) {
     [[unroll]] for (uint i = 0; i < HELD; i++) {
         const uvec2 run = run_of(i);
         held_octets[side * HELD + i] = load_octet(address, side, chunk, run.y, run.x * 32 + LANE);
-        held_scales[side * HELD + i] = STAGED == 0 && i % 4 != 0
+        held_scales[side * HELD + i] = HOLDS_SLICES && i % 4 != 0
                                            ? held_scales[side * HELD + i / 4 * 4]
                                            : load_octet_scales(address, side, chunk, (run.x + run.y) / 4, LANE);
     }
@@ -81,7 +84,7 @@ uvec4 unpack_held(uint side, uint held, uint chunk, bool masks) {
     }
     uvec4 words;
     [[unroll]] for (uint pair = 0; pair < 4; pair++) {
-        words[pair] = packFloat2x16(octet_pair(side, octet, scales, run, pair));
+        words[pair] = packFloat2x16(octet_pair(side, octet, scales, HOLDS_SLICES ? held : run, pair));
     }
     return words;
 }

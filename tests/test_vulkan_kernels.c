@@ -254,10 +254,40 @@ static void split_keys(void) {
     gpu_case_free(&test);
 }
 
+static size_t first_index_of(const int32_t *tokens, int32_t token) {
+    size_t index = 0;
+    while (tokens[index] != token) index++;
+    return index;
+}
+
+/* One late key that every query favours by far more than f16's range, in a prompt that is staged. */
+static void a_late_score_outgrows_the_old_maxima(void) {
+    static const uint32_t sizes[] = {160, 160, 0};
+    tiny_spec spec = for_attention("qwen2", 4, 1, 32);
+    spec.rope_dimensions = 8;
+    tiny_file file = tiny_build(&spec);
+    float *query_bias = (float *)tiny_tensor(&file, "blk.0.attn_q.bias", NULL);
+    uint16_t *keys = (uint16_t *)tiny_tensor(&file, "blk.0.attn_k.weight", NULL);
+    uint16_t *embedding = (uint16_t *)tiny_tensor(&file, "token_embd.weight", NULL);
+    int32_t tokens[320];
+    tiny_tokens(tokens, 320, spec.vocabulary, 7);
+    size_t late = 140;
+    while (first_index_of(tokens, tokens[late]) < late) late++;
+    for (size_t head = 0; head < 4; head++) query_bias[head * 32 + 31] = 8;
+    for (size_t i = 0; i < 32; i++) keys[31 * 32 + i] = infer__float_to_half(i ? 0 : 8);
+    for (int32_t token = 0; token < (int32_t)spec.vocabulary; token++) {
+        embedding[(size_t)token * 32] = infer__float_to_half(token == tokens[late] ? 100 : 0);
+    }
+    gpu_case test = gpu_case_of(file, spec.vocabulary, 320);
+    CHECK(late < 192);
+    gpu_expect_batches(&test, gpu_tier(INFER_TIER_FRAGMENT), sizes);
+    gpu_case_free(&test);
+}
+
 /* Rounding to 8 bits costs 0.5% and to 4 bits 9%, which sharp attention multiplies by a few. */
 static void quantised_caches(void) {
     static const uint32_t sizes[] = {67, 1, 1, 0};
-    const tiny_spec spec = for_attention("qwen3", 2, 1, 64);
+    const tiny_spec spec = for_attention("qwen3", 8, 1, 128);
     gpu_case test = gpu_case_new(&spec, 69);
     for (size_t i = 0; i < 2 * INFER__COUNT(families); i++) {
         infer_model *model = gpu_load(&test.file, gpu_tier(families[i / 2]));
@@ -282,6 +312,7 @@ int main(void) {
     RUN(matrix_tiles_suit_every_subgroup_size);
     RUN(head_shapes);
     RUN(split_keys);
+    RUN(a_late_score_outgrows_the_old_maxima);
     RUN(quantised_caches);
     RUN(gpu_was_validated);
     return check_summary();

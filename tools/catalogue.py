@@ -28,7 +28,7 @@ TYPES = (
     "iq2_xxs tq2_0 tq1_0 iq1_m iq1_s q1_0"
 ).split()
 # The fewest layers that have one of each kind.
-CHECKED_LAYERS = dict.fromkeys(FAMILIES + ENCODERS, 6) | dict.fromkeys(RECIPES, 4) | {"nemotron-h-9b": 15}
+CHECKED_LAYERS = dict.fromkeys(FAMILIES, 6) | dict.fromkeys(RECIPES, 4) | {"nemotron-h-9b": 15}
 TEXTS, MORE_CALLS = 512, 32
 
 
@@ -47,11 +47,10 @@ class Catalogue(Board):
 
     def prepare(self, model: str) -> str:
         """On a cut model, has the peer compile its shaders, and returns what checking our logits says."""
+        if model in ENCODERS:
+            return ""
         layers = CHECKED_LAYERS.get(model, 2)
         path = self.path(model, layers)
-        if model in ENCODERS:
-            self.embedding_seconds(path)
-            return ""
         if not model.startswith("tq"):
             self.peer_rates(path, 512, {})
         words = [*self.accuracy_command(model, layers), "-t", 2]
@@ -71,7 +70,10 @@ class Catalogue(Board):
             return run(["sh", "-c", '"$@" 2>&1 >/dev/null', "sh", *words, "-v", "-m", path, "-f", file])
 
         words = [self.options.infer, "embed", "--device", self.options.device]
-        short, long = (float(re.findall(r"tokens in (\S+) ms", log_of(words, n))[0]) for n in (4, 4 + MORE_CALLS))
+        short, long = (
+            min(float(re.findall(r"tokens in (\S+) ms", log_of(words, copies))[0]) for _ in range(2))
+            for copies in (4, 4 + MORE_CALLS)
+        )
         words = [self.options.peer / "llama-embedding", "-ngl", 99, "-t", 1, "-fa", "on", "-c", 4096, "-b", 4096]
         log = log_of([*words, "-ub", 4096, "--embd-output-format", "array"], 8)
         batches = re.findall(r"(\d+)\.(\d+)\.(\d+)\.(\d+) I batch_decode: .* n_seq = (\d+)", log)

@@ -79,8 +79,10 @@ uvec4 load_octet_scales(uvec2 address, uint side, uint chunk, uint slice, uint l
 real2 octet_pair(uint side, uvec4 octet, uvec4 scales, uint run, uint pair) {
     const uint bits = bits_of(side);
     if (bits == 16) return from_halves(octet[pair]);
-    const uint fields = octet[pair * bits / 16] >> pair * bits % 16 & ((1u << bits) - 1) * 0x10001u | HALVES_OF_1024;
-    const real2 integers = from_halves(fields) - real2(float(1024 + (1u << bits - 1)));
+    const uint to = pair * bits % 8; // odd nibbles stay where they are
+    const uint fields = move_bits(octet[pair * bits / 16], pair * bits % 16, to) & ((1u << bits) - 1) * 0x10001u << to;
+    const real2 integers = from_halves(fields | (to == 0 ? HALVES_OF_1024 : HALVES_OF_64)) -
+                           real2(float((1024u >> to) + (1u << bits - 1)));
     if (side == VALUES) return integers * from_scale_halves(scales[pair]);
     return integers * from_scale_halves((run % 4 < 2 ? scales.x : scales.y) >> run % 2 * 16).xx;
 }

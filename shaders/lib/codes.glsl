@@ -77,12 +77,14 @@ const uint POINT_PAIRS = IS_IQ3(TYPE) ? 2 : 4, COORDINATE_BITS = IS_IQ3(TYPE) ? 
 real2 coordinate_pair(uint held, uint side, uint pair, Block block) {
     const uint point = pair / POINT_PAIRS, in_byte = pair / 8 * 16;
     const uvec2 place = place_of_low_byte(side, point);
-    uint index = low_word(held, place.x) >> place.y & 0xffu;
-    if (TYPE == IQ2_XS) index |= held_high[held][point / 2] >> 20 + side * 2 + point % 2 & 0x100u;
-    if (TYPE == IQ2_S) index |= move_bits(block.bytes, in_byte + 4 + point % 2 * 2, 8) & 0x300u;
-    if (TYPE == IQ3_S) index |= move_bits(block.bytes, in_byte + 4 + point % 4, 8) & 0x100u;
-    if (IS_IQ1(TYPE)) index |= move_bits(block.bytes, in_byte + point % 2 * 4, 8) & 0x700u;
-    return tiny_integers(GRID[index] & ((1u << COORDINATE_BITS) - 1) * 0x10001u << pair % POINT_PAIRS * COORDINATE_BITS);
+    // In bytes, which spares the load a shift.
+    uint offset = move_bits(low_word(held, place.x), place.y, 2) & 0x3fcu;
+    if (TYPE == IQ2_XS) offset |= move_bits(held_high[held][point / 2], 28 + side * 2 + point % 2, 10) & 0x400u;
+    if (TYPE == IQ2_S) offset |= move_bits(block.bytes, in_byte + 4 + point % 2 * 2, 10) & 0xc00u;
+    if (TYPE == IQ3_S) offset |= move_bits(block.bytes, in_byte + 4 + point % 4, 10) & 0x400u;
+    if (IS_IQ1(TYPE)) offset |= move_bits(block.bytes, in_byte + point % 2 * 4, 10) & 0x1c00u;
+    const uint mask = ((1u << COORDINATE_BITS) - 1) * 0x10001u << pair % POINT_PAIRS * COORDINATE_BITS;
+    return tiny_integers(GRID[offset / 4] & mask);
 }
 
 float coordinate_unit(uint pair) {

@@ -212,6 +212,7 @@ static void infer__vk_lower_product(infer__vk_lowering *lowering) {
     infer__vk_feed_next_norm(lowering, &product);
 
     infer__vk_tiling large;
+    INFER__ZERO(large);
     uint32_t strips = 0; /* of all the matrices, which run side by side */
     int takes_large_tiles = product.kernel == infer__kernel_product_fragment && rows > INFER__FEW_ROWS &&
                             !product.stacking && !forced->threads;
