@@ -185,6 +185,30 @@ static void any_setting_may_have_an_extreme_value(void) {
     }
 }
 
+/* ---- Limits. The host has 64 MiB, and the refusal must come before that runs out. ---- */
+
+static void input_past_a_limit_is_refused(void) {
+    enum { LARGE = 17 << 20 };
+    infer_error errors[7];
+    char *text = calloc(LARGE, 1);
+    REQUIRE(text);
+    for (size_t field = 0; field < 2; field++) { /* tensors, then keys */
+        const uint64_t header[3] = {0x346554747, field ? 0 : 1 + (1 << 20), field ? 1 + (1 << 20) : 0};
+        infer_gguf_open_memory(memcpy(text, header, sizeof header), LARGE, &fuzz_host, &errors[field]);
+    }
+    memset(text, ' ', LARGE);
+    infer_template_render(text, LARGE, NULL, 1, NULL, 0, &fuzz_host, &errors[2]);
+    infer_constraint_from_grammar(text, LARGE, &fuzz_host, &errors[3]);
+    infer_constraint_from_schema(text, LARGE, &fuzz_host, &errors[4]);
+    infer_json_parse(memset(text, '[', LARGE), LARGE, &fuzz_host, &errors[5]);
+    const char greedy[] = "{{ 'a' * 2000000000 }}";
+    infer_template_render(greedy, sizeof greedy - 1, NULL, 1, NULL, 0, &fuzz_host, &errors[6]);
+    for (size_t i = 0; i < INFER__COUNT(errors); i++)
+        check_that(errors[i].code && errors[i].code != INFER_ERROR_OUT_OF_MEMORY, errors[i].message, __FILE__,
+                   __LINE__);
+    free(text);
+}
+
 /* ---- A small stack ---- */
 
 /* `start`, then `open` and `close` nested about `middle`, then `end`. */
@@ -278,6 +302,7 @@ int main(void) {
     RUN(any_setting_may_have_an_extreme_value);
     RUN(seeds_may_be_cut_and_patched);
     RUN(what_fuzzing_found_stays_mended);
+    RUN(input_past_a_limit_is_refused);
     RUN(a_stack_of_256_kB_is_enough);
     return check_summary();
 }

@@ -1,5 +1,5 @@
 /*
-infer.h 0.1.0-dev: run GGUF language models on any Vulkan GPU, or on the CPU. The licence is at the end.
+infer.h: run GGUF language models on any Vulkan GPU, or on the CPU. The licence is at the end.
 
 A WHOLE PROGRAM
 
@@ -50,15 +50,18 @@ MACROS
 
 WHAT IT RUNS
 
-  GGUF versions 2 and 3, with the architectures llama, qwen2 and qwen3, and weights in F32, F16, BF16, Q4_0, Q4_1, Q5_0,
-  Q5_1, Q8_0, Q4_K, Q5_K and Q6_K. Any other file gives an error that names what is missing.
+  GGUF versions 2 and 3, with any weights that infer_type names, of the families Llama, Mistral, Qwen, Gemma, gpt-oss,
+  Phi, Granite, SmolLM, GPT-2, LFM2, DeepSeek, Nemotron-H and BERT. Any other file gives an error that names what is
+  missing. It does not download or train models, or read images or sound.
 
-WHAT IT DOES NOT DO
+ITS PROMISE
 
-  It never exits, aborts or prints, and has no mutable globals and no environment variables of its own. A bad file, a
-  full heap or a lost GPU is an error that is returned.
+  Any file gives a model or an error. Any allocation or Vulkan call may fail. A NULL handle, a bad token id or a prompt
+  that is too long is an error too. It never leaks, exits, aborts or prints, and has no mutable globals and no
+  environment variables of its own. 256 KB of stack is enough.
 
-  It does not download or train models, read images or sound, or split a model between devices.
+  The one exception is a mapped file that is cut short or becomes unreadable while in use, for which the system ends the
+  program. Where that can happen, set `unmapped` in infer_files.
 
 The declarations below are the rest of the manual.
 */
