@@ -11,9 +11,10 @@
 #include <glob.h>
 
 static uint64_t seed = 1;
+static int is_thorough;
 
 static int is_sampled(uint64_t one_in) {
-    return getenv("INFER_TEST_THOROUGH") || check_random(&seed) % one_in == 0;
+    return is_thorough || check_random(&seed) % one_in == 0;
 }
 
 /* ---- Failing allocations ---- */
@@ -87,7 +88,7 @@ static void each_allocation_may_fail_under_a_memory_limit(void) {
 static void each_allocation_may_fail_in_each_architecture(void) {
     for (size_t i = 0; i < FIXTURE_COUNT && !check_state.failed_checks; i++) {
         tiny_file file = fixture_read(fixture_names[i]);
-        fail_each_allocation(&file, fuzz_options, 3, 16);
+        fail_each_allocation(&file, fuzz_options, 3, 4);
         if (check_state.failed_checks) printf("    in %s\n", fixture_names[i]);
         tiny_free(&file);
     }
@@ -95,12 +96,14 @@ static void each_allocation_may_fail_in_each_architecture(void) {
 
 static void failing_split_on(const char *device) {
     const infer_options options = {.device = device, .threads = 2, .placement.gpu_layers = 2};
-    if (strcmp(device, "cpu") != 0) fail_each_allocation(&fuzz_models[1].file, options, 3, 32);
+    if (strcmp(device, "cpu") != 0) fail_each_allocation(&fuzz_models[1].file, options, 3, 8);
 }
 
 static void each_allocation_may_fail_in_a_split_model(void) {
-    if (!getenv("INFER_TEST_THOROUGH")) SKIP("set INFER_TEST_THOROUGH");
+    if (!is_thorough) SKIP("set INFER_TEST_THOROUGH");
+    is_thorough = 0; /* each load compiles the shaders again */
     tiny_on_each_device(failing_split_on);
+    is_thorough = 1;
 }
 
 /* ---- Damaged input ---- */
@@ -286,6 +289,7 @@ static void a_stack_of_256_kB_is_enough(void) {
 }
 
 int main(void) {
+    is_thorough = getenv("INFER_TEST_THOROUGH") != NULL;
     fuzz_start();
     RUN(misuse_of_files_and_matrices);
     RUN(misuse_of_text);

@@ -64,15 +64,15 @@ static inline void fuzz_template_seeds(fuzz_sink *sink) {
     const char *const texts[] = {
         puppet_template,
         "{% macro f(a, b=2) %}{{ a * b ~ 'x' }}{% endmacro %}{{ f(3) }}{{ f('ab', b=3) }}{# note #}",
-        "{%- set n = namespace(v=0) -%}{% for i in range(1, 9, 2) if i > 1 %}{% set n.v = n.v + i ** 2 // 3 % 5 %}"
-        "{{ loop.index0 }}{% if loop.last %}{% break %}{% endif %}{% else %}-{% endfor %}{{ n.v / 1.5 }}",
+        ("{%- set n = namespace(v=0) -%}{% for i in range(1, 9, 2) if i > 1 %}{% set n.v = n.v + i ** 2 // 3 % 5 %}"
+         "{{ loop.index0 }}{% if loop.last %}{% break %}{% endif %}{% else %}-{% endfor %}{{ n.v / 1.5 }}"),
         "{{ messages[::-1] | selectattr('role', 'in', ['user']) | map(attribute='content') | join(',') | trim }}",
         "{{ ' a,b '.strip().split(',', 1)[-1].replace('b', 'c').upper()[0:1] }}{{ '%s %d' % ('a', 1) }}",
         "{{ {'a': [1, 2.5, none]} | tojson(indent=2) | indent(4) }}{{ tools[0] | dictsort | list | length }}",
-        "{{ strftime_now('%d %b %Y') }}{{ '1' | int + '2.5' | float | round(1) }}{{ '{} {}'.format(1, x | default(2)) "
-        "}}",
-        "{% set t %}a{% endset %}{% for k, v in tools[0].items() %}{{ k is string and v is not mapping }}{% endfor %}"
-        "{% filter upper %}{{ [3, 1] | sort | unique | reverse | first }}{% endfilter %}{{ raise_exception(t) }}",
+        ("{{ strftime_now('%d %b %Y') }}{{ '1' | int + '2.5' | float | round(1) }}{{ '{} {}'.format(1, x | default(2)) "
+         "}}"),
+        ("{% set t %}a{% endset %}{% for k, v in tools[0].items() %}{{ k is string and v is not mapping }}{% endfor %}"
+         "{% filter upper %}{{ [3, 1] | sort | unique | reverse | first }}{% endfilter %}{{ raise_exception(t) }}"),
         NULL};
     fuzz_seed_texts(sink, texts);
 }
@@ -111,8 +111,8 @@ static inline void fuzz_schema_seeds(fuzz_sink *sink) {
         "{\"anyOf\":[{\"enum\":[1,\"a\",[null]]},{\"const\":{\"a\":2.5}},{\"type\":\"string\",\"format\":\"date\"}]}",
         "{\"allOf\":[{\"type\":[\"integer\",\"null\"],\"exclusiveMinimum\":-15},{\"maximum\":1e3}]}",
         "{\"type\":\"string\",\"pattern\":\"^(?:\\\\d{2,4}|[^a-c\\\\s]?)+\\\\.x*$\"}",
-        "{\"oneOf\":[{\"type\":\"array\",\"prefixItems\":[{\"minLength\":2,\"maxLength\":9}]},{\"type\":\"object\","
-        "\"additionalProperties\":{\"type\":\"boolean\"}}]}",
+        ("{\"oneOf\":[{\"type\":\"array\",\"prefixItems\":[{\"minLength\":2,\"maxLength\":9}]},{\"type\":\"object\","
+         "\"additionalProperties\":{\"type\":\"boolean\"}}]}"),
         NULL};
     fuzz_seed_texts(sink, texts);
 }
@@ -170,8 +170,8 @@ static inline void fuzz_reply(const char *data, size_t size) {
 static inline void fuzz_reply_seeds(fuzz_sink *sink) {
     const char *const texts[] = {
         "03<think>a</think> b <tool_call>{\"name\": \"f\", \"arguments\": {\"n\": [1, \"\\u00e9\"]}}</tool_call>",
-        "13<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n<parameter=n>1</parameter></function></"
-        "tool_call>",
+        ("13<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n<parameter=n>1</parameter></function></"
+         "tool_call>"),
         "23{\"name\": \"f\", \"parameters\": {\"s\": \"a\"}}",
         "33\1[THINK]\1a\1[/THINK]\1\1[TOOL_CALLS]\1f\1[CALL_ID]\1i\1[ARGS]\1{\"n\": 1}",
         "43\1[TOOL_CALLS]\1[{\"name\": \"f\", \"arguments\": {}, \"id\": \"i\"}]",

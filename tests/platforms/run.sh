@@ -73,8 +73,8 @@ msvc_mode_parses() {
     {
         printf '#include <%s>\n' windows.h intrin.h errno.h float.h math.h stdarg.h stdint.h stdio.h stdlib.h string.h time.h
         echo 'LONG64 ReadAcquire64(const volatile LONG64 *); void WriteRelease64(volatile LONG64 *, LONG64);'
-        printf '#define __INTRIN_H\n#undef __GNUC__\n#undef __clang__\n#undef __MINGW32__\n#define _MSC_VER 1930\n#define _M_X64 100\n#include "infer.h"\n'
-    } | clang --target=$mingw -xc -std=c99 -fms-extensions -Wpedantic -Wgnu -Wvla $strict -Wno-unused-parameter -Wno-unused-function $vulkan -fsyntax-only -
+        printf '#define __INTRIN_H\n#undef __forceinline\n#undef __GNUC__\n#undef __clang__\n#undef __MINGW32__\n#define _MSC_VER 1930\n#define _M_X64 100\n#include "infer.h"\n'
+    } | clang --target=$mingw -xc -std=c99 -fms-extensions -Wpedantic -Wno-language-extension-token -Wgnu -Wvla $strict -Wno-unused-parameter -Wno-unused-function $vulkan -fsyntax-only -
 }
 
 # Neither SDK is at hand, so this system's C library stands in, with the declarations that it lacks.
@@ -146,6 +146,7 @@ for name; do
         echo "skip $name: set INFER_TEST_GGML to the folder of ggml's libraries"
     else
         check "$name"
+        sed -n "s/^skip /skip ${name}_/p; /^    vulkan/p" "$scratch/log"
     fi
 done
 exit "$failed"
