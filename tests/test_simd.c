@@ -8,6 +8,8 @@
     const infer__simd *simd;                                                                                           \
     for (uint32_t level = 0; ((simd) = infer__simd_level(level)) != NULL; level++)
 
+enum { WIDEST = 9 * INFER__SPAN };
+
 static void fill(float *values, size_t count, float size, uint64_t *random) {
     for (size_t i = 0; i < count; i++) values[i] = size * tiny_uniform(random);
 }
@@ -35,7 +37,7 @@ static void fill_exact_inputs(float *values, size_t count, size_t width, uint64_
 
 static int product_is_right(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs) {
     static infer__product_room room;
-    float found[12 * INFER__TILE_ROWS], weights[1024];
+    float found[12 * INFER__TILE_ROWS], weights[WIDEST];
     int is_right = 1;
     for (size_t j = 0; infer__takes_spans(simd, rows.type) && j < inputs->count; j++) {
         infer__round_input(inputs, infer__input_index(inputs, j), rows.width);
@@ -57,8 +59,8 @@ static int product_is_right(const infer__simd *simd, infer__rows rows, const inf
 /* The weights start at an odd address and end with their allocation. */
 static void check_products(infer_type type, uint32_t width, uint32_t row_count, uint64_t *random) {
     static const uint32_t chosen[] = {8, 3, 5, 0, 1, 7, 2, 4, 6}, counts[] = {1, 2, 3, 9};
-    static float values[9 * 1024];
-    static infer__input_span spans[9 * 4];
+    static float values[9 * WIDEST];
+    static infer__input_span spans[9 * WIDEST / INFER__SPAN];
     const size_t stride = (size_t)infer_row_size(type, width);
     uint8_t *data = (uint8_t *)malloc(1 + row_count * stride);
     const infer__rows rows = {type, data + 1, stride, row_count, width, 0};
@@ -76,7 +78,7 @@ static void check_products(infer_type type, uint32_t width, uint32_t row_count, 
 }
 
 static void products_match_the_scalar_decoders(void) {
-    static const uint32_t widths[] = {1, 32, 37, 128, 256, 320, 768};
+    static const uint32_t widths[] = {1, 32, 37, 128, 256, 320, WIDEST};
     uint64_t random = 1;
     for (uint32_t id = 0; id < 64; id++) {
         const infer__type *type = infer__type_info(id);

@@ -161,17 +161,23 @@ static infer__rows infer__whole_spans(infer__rows rows, size_t at, float *room) 
     return rows;
 }
 
-/* For rows that are no whole number of spans, and have too little after them to read on into. */
-static void infer__dot_last_rows(const infer__span_kernels *kernels, infer__rows rows, const infer__input_span *input,
-                                 size_t input_stride, float *sums, infer__product_room *room) {
-    const uint32_t whole = rows.width / INFER__SPAN * INFER__SPAN;
-    float tails[INFER__SPAN / 32];
-    const infer__walk tail = {infer__whole_spans(rows, whole, room->tile), tails, NULL, NULL};
-    infer__walk rest = {rows, sums, NULL, NULL};
-    rest.rows.width = whole;
-    kernels->dot(rest, input, input_stride);
-    kernels->dot(tail, input + whole / INFER__SPAN * input_stride, 0);
-    for (size_t i = 0; i < rows.count; i++) sums[i] += tails[i];
+/* For one lot of rows that are no whole number of spans, and have too little after them to read on into. */
+static void infer__dot_last_rows(const infer__span_kernels *kernels, infer__walk walk, infer__product_room *room) {
+    const uint32_t whole = walk.rows.width / INFER__SPAN * INFER__SPAN;
+    float tails[INFER__FEW_INPUTS * INFER__TILE_ROWS];
+    infer__walk tail = walk;
+    tail.rows = infer__whole_spans(walk.rows, whole, room->tile);
+    tail.data[0] = tail.rows.data;
+    tail.sums[0] = tails;
+    walk.rows.width = whole;
+    for (size_t j = 0; j < INFER__FEW_INPUTS && walk.inputs[j]; j++)
+        tail.inputs[j] += whole / INFER__SPAN * walk.input_stride;
+    kernels->dot(walk);
+    kernels->dot(tail);
+    for (size_t j = 0; j < INFER__FEW_INPUTS && walk.inputs[j]; j++) {
+        for (size_t i = 0; i < walk.rows.count; i++)
+            walk.sums[0][j * INFER__TILE_ROWS + i] += tails[j * INFER__TILE_ROWS + i];
+    }
 }
 
 /* Takes one lot of rows, or two that differ only in their data. */
@@ -179,19 +185,23 @@ static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__
                              size_t lot_stride, infer__product_room *room) {
     const infer__span_kernels *kernels = infer__span_kernels_for(rows->type);
     const uint32_t overrun = INFER__ROUND_UP(rows->width, INFER__SPAN) - rows->width;
-    const uint32_t last_count = INFER__MIN(rows->count, INFER__DIVIDE_UP(overrun, rows->width)),
-                   count = rows->count - last_count;
-    for (size_t j = 0; j < inputs->count; j++, sums += INFER__TILE_ROWS) {
-        const infer__input_span *input = inputs->spans + infer__input_index(inputs, j);
-        infer__walk walk = {rows[0], sums, lots == 2 ? rows[1].data : NULL, sums + lot_stride};
-        walk.rows.count = count * (uint32_t)lots;
-        kernels->dot(walk, input, inputs->span_stride);
-        for (size_t i = 0; last_count && i < lots; i++) {
-            infer__rows last = rows[i];
-            last.data += count * last.stride;
-            last.count = last_count;
-            infer__dot_last_rows(kernels, last, input, inputs->span_stride, sums + i * lot_stride + count, room);
-        }
+    const uint32_t last_count = INFER__MIN(rows->count, INFER__DIVIDE_UP(overrun, rows->width));
+    const size_t count = rows->count - last_count;
+    infer__walk walk = {rows[0],
+                        lots,
+                        {rows[0].data, rows[lots - 1].data},
+                        {sums, sums + lot_stride},
+                        {NULL, NULL},
+                        inputs->span_stride};
+    for (size_t j = 0; j < inputs->count; j++) walk.inputs[j] = inputs->spans + infer__input_index(inputs, j);
+    walk.rows.count = (uint32_t)count;
+    kernels->dot(walk);
+    walk.rows.count = last_count;
+    walk.lots = 1;
+    for (size_t i = 0; last_count && i < lots; i++) {
+        walk.data[0] = walk.rows.data = rows[i].data + count * rows[i].stride;
+        walk.sums[0] = sums + i * lot_stride + count;
+        infer__dot_last_rows(kernels, walk, room);
     }
 }
 

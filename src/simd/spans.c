@@ -50,24 +50,17 @@ INFER__V8 infer__v8_floats infer__dot_span(infer__span_reading reading, const in
     return sum;
 }
 
-/* Rows of one matrix, or of two in turn: a core fetches a fifth faster from two places than from one. */
+/* One lot of rows, or two of one shape that take turns: a core fetches a fifth faster from two places than from one. */
 typedef struct infer__walk {
     infer__rows rows;
-    float *sums;
-    const uint8_t *other_data; /* or NULL */
-    float *other_sums;
+    size_t lots;
+    const uint8_t *data[2];
+    float *sums[2];                     /* of each lot; the second input's are INFER__TILE_ROWS on */
+    const infer__input_span *inputs[2]; /* the second may be NULL */
+    size_t input_stride;                /* from one span to the next */
 } infer__walk;
 
-/* Moves on to the next row. `rows.count` counts those of both matrices. */
-INFER__INLINE void infer__walk_on(infer__walk *walk) {
-    const uint8_t *next = walk->rows.data + walk->rows.stride;
-    float *next_sum = walk->sums + 1;
-    walk->rows.count--;
-    walk->rows.data = walk->other_data ? walk->other_data : next;
-    walk->sums = walk->other_data ? walk->other_sums : next_sum;
-    walk->other_data = walk->other_data ? next : NULL;
-    walk->other_sums = next_sum;
-}
+enum { INFER__TURN_SPANS = 8 };
 
 /* Both kernels take whole spans: past a row's end they read the next row, which meets inputs of zero. */
 typedef struct infer__span_kernels {
@@ -75,8 +68,8 @@ typedef struct infer__span_kernels {
     infer__span_form form;
     /* One span of each row, from `rows.data` on. */
     void (*unpack)(infer__rows rows, infer__span *spans);
-    /* A sum for each row of the walk. The input's spans are `input_stride` apart. */
-    void (*dot)(infer__walk walk, const infer__input_span *input, size_t input_stride);
+    /* A sum for each row and input of the walk. */
+    void (*dot)(infer__walk walk);
 } infer__span_kernels;
 
 /* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the bytes of its grid. */
@@ -120,22 +113,31 @@ typedef struct infer__span_kernels {
             infer__store_span(reading, codes, signs, factors, &spans[row]); \
         } \
     } \
-    INFER__V8_TARGET static void infer__dot_spans_##name(infer__walk walk, const infer__input_span *input, \
-                                                         size_t input_stride) { \
+    INFER__V8_TARGET static void infer__dot_spans_##name(infer__walk walk) { \
         const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
         const size_t count = INFER__DIVIDE_UP(walk.rows.width, INFER__SPAN); \
         uint64_t grid[(grid_bytes) / 8 + 1]; \
         if (grid_bytes) infer__expand_grid(INFER_TYPE_##type, (uint8_t *)grid); \
-        for (; walk.rows.count; infer__walk_on(&walk)) { \
-            const uint8_t *blocks = walk.rows.data; \
-            infer__v8_floats sum = infer__v8_splat(0), factors[4]; \
+        for (size_t pass = 0; pass < (size_t)walk.rows.count << (walk.inputs[1] != NULL); pass++) { \
+            const size_t row = walk.inputs[1] ? pass / 2 : pass, which = walk.inputs[1] ? pass % 2 : 0; \
+            const infer__input_span *input = walk.inputs[which]; \
+            infer__v8_floats sums[2] = {infer__v8_splat(0), infer__v8_splat(0)}, factors[4]; \
             infer__bytes codes[8], signs[8]; \
-            for (size_t i = 0; i < count; i++, blocks += (span_bytes)) { \
-                infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
-                infer__read_##name(blocks, (const uint8_t *)grid, codes, signs, factors); \
-                sum = infer__dot_span(reading, codes, signs, factors, input + i * input_stride, sum); \
+            for (size_t first = 0; first < count; first += INFER__TURN_SPANS) { \
+                for (size_t lot = 0; lot < walk.lots; lot++) { \
+                    const uint8_t *blocks = walk.data[lot] + row * walk.rows.stride + first * (span_bytes); \
+                    infer__v8_floats sum = sums[lot]; \
+                    for (size_t i = first; i < INFER__MIN(first + INFER__TURN_SPANS, count); \
+                         i++, blocks += (span_bytes)) { \
+                        infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
+                        infer__read_##name(blocks, (const uint8_t *)grid, codes, signs, factors); \
+                        sum = infer__dot_span(reading, codes, signs, factors, input + i * walk.input_stride, sum); \
+                    } \
+                    sums[lot] = sum; \
+                } \
             } \
-            *walk.sums = infer__v8_sum(sum); \
+            for (size_t lot = 0; lot < walk.lots; lot++) \
+                walk.sums[lot][which * INFER__TILE_ROWS + row] = infer__v8_sum(sums[lot]); \
         } \
     }
 
