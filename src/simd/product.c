@@ -54,7 +54,8 @@ static infer__read_ahead infer__plan_read_ahead(infer__rows rows, size_t span, s
 
 static infer__fetch infer__next_fetch(infer__read_ahead *ahead) {
     ahead->fetch.at += 64 * ahead->fetch.lines;
-    ahead->fetch.lines = ahead->fetch.at < ahead->end ? ahead->lines_a_call : 0;
+    const size_t due = ahead->fetch.at < ahead->end ? (ahead->end - ahead->fetch.at) / 64 : 0;
+    ahead->fetch.lines = INFER__MIN(due / 16 * 16, ahead->lines_a_call);
     return ahead->fetch;
 }
 
@@ -205,6 +206,13 @@ static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__
     }
 }
 
+/* As many lines as a core can wait for while it unpacks. */
+static void infer__fetch_some(infer__read_ahead *ahead) {
+    if (ahead->fetch.at + 64 * ahead->fetch.lines >= ahead->end) return;
+    INFER__EACH (i, 16) INFER__PREFETCH(ahead->fetch.at + 64 * (ahead->fetch.lines + i));
+    ahead->fetch.at += (size_t)64 * 16;
+}
+
 static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                      float *sums, infer__product_room *room) {
     const infer__span_kernels *kernels = infer__span_kernels_for(rows.type);
@@ -213,10 +221,12 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
     const infer__input_span *spans = inputs->spans, *four[INFER__TILE_INPUTS];
     for (size_t at = 0; at < rows.width; at += INFER__SPAN, spans += inputs->span_stride) {
         const infer__rows part = infer__whole_spans(rows, at, room->tile);
+        ahead.end += rows.count * infer__bytes_before(infer__type_info(rows.type), part.width);
+        infer__fetch_some(&ahead);
         kernels->unpack(part, (infer__span *)(void *)room->rows);
+        infer__fetch_some(&ahead);
         simd->arithmetic->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
         if (simd->arrange_codes) simd->arrange_codes(kernels->form, room->tile);
-        ahead.end += rows.count * infer__bytes_before(infer__type_info(rows.type), part.width);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
             for (size_t j = 0; j < INFER__TILE_INPUTS; j++) four[j] = spans + infer__input_index(inputs, first + j);
             simd->multiply_codes(kernels->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS,
