@@ -94,15 +94,13 @@ static void each_allocation_may_fail_in_each_architecture(void) {
     }
 }
 
-static void failing_split_on(const char *device) {
-    const infer_options options = {.device = device, .threads = 2, .placement.gpu_layers = 2};
-    if (strcmp(device, "cpu") != 0) fail_each_allocation(&fuzz_models[1].file, options, 3, 8);
-}
-
 static void each_allocation_may_fail_in_a_split_model(void) {
     if (!is_thorough) SKIP("set INFER_TEST_THOROUGH");
+    infer_device_info first;
+    if (infer_devices(&first, 1, NULL) < 2 || first.problem[0]) SKIP("no Vulkan device");
     is_thorough = 0; /* each load compiles the shaders again */
-    tiny_on_each_device(failing_split_on);
+    const infer_options options = {.device = first.id, .threads = 2, .placement.gpu_layers = 2};
+    fail_each_allocation(&fuzz_models[1].file, options, 3, 8);
     is_thorough = 1;
 }
 
