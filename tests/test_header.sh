@@ -108,7 +108,7 @@ macros_are_prefixed() {
     awk '/^\/\*$/ { prose = 1 } /^\*\/$/ { prose = 0 } prose { next }
          sub(/^ *# *define +/, "") { sub(/[ (].*/, ""); defined[$0] = 1; next }
          sub(/^ *# *undef +/, "") { delete defined[$1] }
-         END { for (name in defined) if (name !~ /^INFER_/) print name }' infer.h | is_empty
+         END { for (name in defined) if (name !~ /^INFER_|^infer__/) print name }' infer.h | is_empty
 }
 
 declarations_need_two_headers() {
