@@ -19,6 +19,7 @@ lint_clang_tidy() {
         awk -f tests/split_header.awk infer.h >"$scratch/infer.h"
         flags="-iquote $scratch"
     fi
+    [ "$1" != examples/mpi.c ] || flags="$flags $(mpicc --showme:incdirs | sed 's/[^ ]*/-isystem &/g')"
     # With its default budget for each function, the analyser takes four minutes over the header.
     flags="$flags -Xclang -analyzer-config -Xclang max-nodes=75000"
     # shellcheck disable=SC2086 # a list of words

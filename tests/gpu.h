@@ -1,5 +1,6 @@
 /* Includes the header for the GPU tests: with the validation layer on, and with the fragment kernels emulated on
- * devices that lack them. With INFER_TEST_EVERYTHING set, a missing layer or tier is a failure and not a skip. */
+ * devices that lack them. With INFER_TEST_EVERYTHING set, a missing layer or tier is a failure and not a skip.
+ * INFER_TEST_NO_FRAGMENTS leaves the fragment tier out. */
 #ifndef GPU_H
 #define GPU_H
 
@@ -77,8 +78,15 @@ static inline void gpu_report(const infer_error *err) {
     }
 }
 
-/* Returns NULL after gpu_report. */
+static inline int gpu_leaves_out(infer_tier tier) {
+    if (tier != INFER_TIER_FRAGMENT || !getenv("INFER_TEST_NO_FRAGMENTS")) return 0;
+    check_state.skip_reason = "the fragment tier was left out; any others passed";
+    return 1;
+}
+
+/* Returns NULL after gpu_report, or if the tier is left out. */
 static inline infer_model *gpu_load(const tiny_file *file, infer_gpu_limits limits) {
+    if (gpu_leaves_out(limits.tier)) return NULL;
     const infer_options options = gpu_options(limits);
     infer_error err;
     infer_model *model = infer_load_memory(file->data, file->size, &options, &err);

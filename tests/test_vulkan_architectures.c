@@ -1,5 +1,5 @@
 /* Every architecture on the GPU, against Transformers. A software driver takes seconds to compile each kernel, so there
- * the fixtures share out the tiers, and only with INFER_TEST_EVERYTHING, or on hardware, does each meet them all.
+ * the fixtures share out the tiers, and only on hardware does each meet them all.
  * An argument names one fixture. */
 #include "gpu.h"
 
@@ -11,10 +11,10 @@ static const char *only_fixture;
 static const struct {
     const char *name;
     infer_tier tier;
-} sample[] = {{"qwen35moe", INFER_TIER_FLOAT},  {"gemma4-shared", INFER_TIER_FLOAT},
-              {"gpt-oss", INFER_TIER_FRAGMENT}, {"deepseek2-v3", INFER_TIER_FRAGMENT},
-              {"nemotron_h", INFER_TIER_FLOAT}, {"lfm2", INFER_TIER_FLOAT},
-              {"bert-rank", INFER_TIER_FLOAT},  {"nomic-bert", INFER_TIER_FRAGMENT}};
+} sample[] = {
+    {"qwen35moe", INFER_TIER_FLOAT},       {"gemma4-shared", INFER_TIER_FLOAT}, {"gpt-oss", INFER_TIER_FRAGMENT},
+    {"deepseek2-v3", INFER_TIER_FRAGMENT}, {"nemotron_h", INFER_TIER_FLOAT},    {"lfm2", INFER_TIER_FLOAT},
+    {"bert-rank", INFER_TIER_FLOAT},       {"nomic-bert", INFER_TIER_FRAGMENT}, {"deepseek2", INFER_TIER_MATRIX}};
 
 static int is_sampled(const char *name, infer_tier tier) {
     for (size_t i = 0; i < INFER__COUNT(sample); i++) {

@@ -117,6 +117,7 @@ static void expect_every_weight(infer_tier tier, size_t batch, double tolerance)
     static uint8_t blocks[MATRIX_WEIGHTS * 4];
     static float weights[MATRIX_WEIGHTS];
     const infer_options options = gpu_options(gpu_tier(tier));
+    if (gpu_leaves_out(tier)) return;
     for (uint32_t number = 0; number <= INFER_TYPE_Q1_0; number++) {
         const infer__type *type = infer__type_info(number);
         if (!type || !type->dequantize) continue;

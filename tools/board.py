@@ -117,7 +117,13 @@ class Board:
 
     def accuracy_command(self, model: str, layers: int) -> Words:
         """Any rounding can change which experts are chosen, so those models are held to the peer's divergence."""
-        words = [sys.executable, ROOT / "tests/peer/accuracy.py", self.path(model, layers), "--infer", self.options.infer]
+        words = [
+            sys.executable,
+            ROOT / "tests/peer/accuracy.py",
+            self.path(model, layers),
+            "--infer",
+            self.options.infer,
+        ]
         words += ["--paths", self.options.device, "-n", self.options.tokens]
         if self.options.peer and re.search(r"-a\d+b|oss|deepseek", model):
             return [*words, "--libllama", self.options.peer / "../lib/libllama.so.0"]

@@ -117,7 +117,8 @@ int command_embed(int argc, char **argv) {
     }
     const infer_stats stats = infer_context_stats(work.context);
     if (setup.verbose) {
-        fprintf(stderr, "%llu tokens in %.2f ms\n", (unsigned long long)stats.prompt_tokens, stats.prompt_seconds * 1e3);
+        fprintf(stderr, "%llu tokens in %.2f ms\n", (unsigned long long)stats.prompt_tokens,
+                stats.prompt_seconds * 1e3);
     }
     infer_context_free(work.context);
     infer_model_free(model);
