@@ -65,6 +65,37 @@ static void the_fragment_tier_matches_transformers(void) {
     check_tier(INFER_TIER_FRAGMENT);
 }
 
+static int embed_on(const infer_options *options, const char *const *texts, size_t count, uint32_t size,
+                    float *embeddings) {
+    infer_embed_options cut = {0};
+    cut.dimensions = size;
+    fixture loaded;
+    if (!fixture_load(&loaded, "nomic-bert", options)) return 0;
+    infer_context *context = infer_context_new(loaded.model, NULL, NULL);
+    const int ok = infer_embed(context, texts, count, &cut, embeddings, NULL);
+    infer_context_free(context);
+    infer_model_free(loaded.model);
+    return ok;
+}
+
+/* So many that attention gives each one team. */
+static void many_short_texts_match_the_reference(void) {
+    enum { TEXTS = 300, SIZE = 16 };
+    static char letters[TEXTS][16];
+    static float expected[TEXTS][SIZE], found[TEXTS][SIZE];
+    const char *texts[TEXTS];
+    uint64_t seed = 1;
+    for (size_t i = 0; i < TEXTS; i++) {
+        for (size_t k = 0; k <= 2 * (i % 5); k++) letters[i][k] = (char)(k % 2 ? ' ' : 'a' + check_random(&seed) % 26);
+        texts[i] = letters[i];
+    }
+    infer_options options = gpu_options(gpu_tier(INFER_TIER_FRAGMENT));
+    REQUIRE(embed_on(&options, texts, TEXTS, SIZE, found[0]));
+    options.device = "reference";
+    REQUIRE(embed_on(&options, texts, TEXTS, SIZE, expected[0]));
+    for (size_t i = 0; i < TEXTS; i++) CHECK(infer_similarity(found[i], expected[i], SIZE) > 0.9999f);
+}
+
 /* With all of them, and then with the control vector alone, which needs no new matrix. */
 static void check_adapters(tiny_file file, infer_tier tier) {
     tiny_adapters files = tiny_adapters_for(&file, NULL);
@@ -96,6 +127,7 @@ int main(int argc, char **argv) {
     RUN(the_float_tier_matches_transformers);
     RUN(the_matrix_tier_matches_transformers);
     RUN(the_fragment_tier_matches_transformers);
+    RUN(many_short_texts_match_the_reference);
     RUN(adapters_match_the_reference);
     return check_summary();
 }

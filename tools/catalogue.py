@@ -18,9 +18,17 @@ from typing import Any
 
 from board import RECIPES, ROOT, Board, Words, new_parser, replace_table, run
 
-FAMILIES = ["qwen3.5-35b-a3b", "gemma3-4b", "gemma4-e4b", "gemma4-26b-a4b", "gpt-oss-20b", "phi3-mini", "ministral3-8b", "granite3-8b", "smollm3-3b", "gpt2", "lfm2-1.2b", "lfm2-8b-a1b", "deepseek2-lite", "nemotron-h-9b"]
+# fmt: off
+FAMILIES = [
+    "qwen3.5-35b-a3b", "gemma3-4b", "gemma4-e4b", "gemma4-26b-a4b", "gpt-oss-20b", "phi3-mini", "ministral3-8b",
+    "granite3-8b", "smollm3-3b", "gpt2", "lfm2-1.2b", "lfm2-8b-a1b", "deepseek2-lite", "nemotron-h-9b",
+]
 ENCODERS = ["minilm-l6", "nomic-embed"]
-TYPES = ["f16", "bf16", "q8_0", "q6_k", "q5_k", "q5_1", "q5_0", "q4_k", "q4_1", "q4_0", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "q3_k", "iq3_s", "iq3_xxs", "q2_k", "iq2_s", "iq2_xs", "iq2_xxs", "tq2_0", "tq1_0", "iq1_m", "iq1_s", "q1_0"]
+TYPES = [
+    "f16", "bf16", "q8_0", "q6_k", "q5_k", "q5_1", "q5_0", "q4_k", "q4_1", "q4_0", "iq4_nl", "iq4_xs", "mxfp4", "nvfp4",
+    "q3_k", "iq3_s", "iq3_xxs", "q2_k", "iq2_s", "iq2_xs", "iq2_xxs", "tq2_0", "tq1_0", "iq1_m", "iq1_s", "q1_0",
+]
+# fmt: on
 # The fewest layers that have one of each kind.
 CHECKED_LAYERS = dict.fromkeys(FAMILIES, 6) | dict.fromkeys(RECIPES, 4) | {"nemotron-h-9b": 15}
 TEXTS, MORE_CALLS = 512, 32
@@ -115,7 +123,7 @@ def report(lines: list[str]) -> None:
             f"| {heading} | GB | tg128 | llama.cpp | Ratio | pp512 | llama.cpp | Ratio |",
             "|---" + "|---:" * 7 + "|",
         ]
-        for row in (rows[model] for model in models):
+        for row in (rows[model] for model in models if model in rows):
             label = row["model"].upper() if name == "types" else row["model"]
             table.append(f"| {label} | {row['bytes'] / 1e9:.1f} | {cells(row, 1)} | {cells(row, 0)} |")
         replace_table(name, "\n".join(table))

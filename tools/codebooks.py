@@ -38,7 +38,7 @@ def main() -> None:
         points = kind.grid.reshape(kind.grid_shape).tolist()
         print()
         print_array("int8_t", f"{name}_levels", levels)
-        entries = (sum(levels.index(value) << bits * axis for axis, value in enumerate(point)) for point in points)
+        entries = (sum(levels.index(int(value)) << bits * axis for axis, value in enumerate(point)) for point in points)
         print_array("uint16_t", f"{name}_grid", entries)
     print("/* clang-format on */")
 

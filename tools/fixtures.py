@@ -36,6 +36,7 @@ class Fixture:
     pooling: int = 0
     published: dict[str, Any] = field(default_factory=dict)  # what published configurations say, and saved ones do not
     options: dict[str, Any] = field(default_factory=dict)  # the converter's
+    seed: int = 0  # another one, if two experts' scores come so close that rounding chooses between them
 
 
 def rope(kind: str = "default", **rest: Any) -> dict[str, Any]:
@@ -95,6 +96,7 @@ FIXTURES = {
         "Qwen3_5MoeForCausalLM",
         QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 64},
         options={"fuse_gate_up_exps": True},
+        seed=14,
     ),
     "qwen3moe": Fixture("Qwen3MoeForCausalLM", DECODER | EXPERTS | {"norm_topk_prob": True}),
     "llama-experts": Fixture(
@@ -299,7 +301,7 @@ def old_deepseek_converter(base: Any) -> Any:
 
 def make(name: str, fixture: Fixture, path: Path) -> None:
     conversion, gguf = importlib.import_module("conversion"), importlib.import_module("gguf")
-    torch.manual_seed(zlib.crc32(name.encode()))
+    torch.manual_seed(zlib.crc32(name.encode()) + fixture.seed)
     model = build(name, fixture)
     tokens = torch.randint(4, VOCABULARY, (TOKENS,))
     lengths = TEXT_LENGTHS if fixture.pooling else list(range(1, TOKENS + 1))
