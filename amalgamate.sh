@@ -58,7 +58,7 @@ fi
 xxd -v 2>/dev/null || { echo 'amalgamate.sh needs xxd' >&2 && exit 1; }
 # Taken first, so that a source saved meanwhile leaves the header out of date.
 stamp=$(last_line)
-# Tabs for indentation save a tenth of the header.
+# Indenting the implementation with tabs saves a tenth of the header.
 tab=$(printf '\t')
-expand src/root.h | sed -e :more -e "s/^\($tab*\)    /\1$tab/" -e tmore
+expand src/root.h | sed -e :more -e "/^#define INFER__IMPLEMENTED/,\$s/^\($tab*\)    /\1$tab/" -e tmore
 printf '\n/*\n%s\n*/\n\n%s\n' "$(cat LICENSE)" "$stamp"

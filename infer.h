@@ -3,22 +3,22 @@ infer.h: run GGUF language models on any Vulkan GPU, or on the CPU. The licence 
 
 A WHOLE PROGRAM
 
-	#define INFER_IMPLEMENTATION
-	#include "infer.h"
-	#include <stdio.h>
+    #define INFER_IMPLEMENTATION
+    #include "infer.h"
+    #include <stdio.h>
 
-	int main(void) {
-		infer_error err;
-		infer_model *model = infer_load("model.gguf", NULL, &err); // on the best device
-		infer_context *chat = model ? infer_context_new(model, NULL, &err) : NULL;
-		const char *text;
-		if (chat && infer_say(chat, "Why is the sky blue?", &err))
-			while ((text = infer_next(chat, &err))) fputs(text, stdout); // whole UTF-8 characters
-		if (err.code) fprintf(stderr, "%s\n", err.message);
-		infer_context_free(chat);
-		infer_model_free(model);
-		return err.code != INFER_OK;
-	}
+    int main(void) {
+        infer_error err;
+        infer_model *model = infer_load("model.gguf", NULL, &err); // on the best device
+        infer_context *chat = model ? infer_context_new(model, NULL, &err) : NULL;
+        const char *text;
+        if (chat && infer_say(chat, "Why is the sky blue?", &err))
+            while ((text = infer_next(chat, &err))) fputs(text, stdout); // whole UTF-8 characters
+        if (err.code) fprintf(stderr, "%s\n", err.message);
+        infer_context_free(chat);
+        infer_model_free(model);
+        return err.code != INFER_OK;
+    }
 
   Build it with `cc -O2 app.c -lm`, as C99 or C++11 or later. The GPU needs Vulkan's headers (1.3 or later) to build,
   and a Vulkan 1.2 driver to run. Nothing of Vulkan is linked, and without either the program runs on the CPU.
@@ -28,25 +28,25 @@ IN A LARGER PROJECT
   Give the library a file of its own, infer.c, and build that with -O2 even in debug builds. It then compiles once, and
   stays fast. Everywhere else, include the header with no macro.
 
-	#define INFER_IMPLEMENTATION
-	#include "infer.h"
+    #define INFER_IMPLEMENTATION
+    #include "infer.h"
 
 MACROS
 
   Define them before the header is included. None changes a public struct.
 
-	INFER_IMPLEMENTATION   Compile the library in this file.
-	INFER_STATIC           Give every function internal linkage.
-	INFER_NO_VULKAN        Leave out the GPU back end and its shaders.
-	INFER_NO_THREADS       Start no threads.
-	INFER_NO_STDIO         Leave out the functions that take a path. Models load from memory.
-	INFER_NO_CHAT          Leave out conversations and the template engine.
+    INFER_IMPLEMENTATION   Compile the library in this file.
+    INFER_STATIC           Give every function internal linkage.
+    INFER_NO_VULKAN        Leave out the GPU back end and its shaders.
+    INFER_NO_THREADS       Start no threads.
+    INFER_NO_STDIO         Leave out the functions that take a path. Models load from memory.
+    INFER_NO_CHAT          Leave out conversations and the template engine.
 
   These three report through the `log` callback of infer_host, and cost nothing when left undefined.
 
-	INFER_DEBUG            Trace pipelines, dispatches and transfers. Use Vulkan's validation layer if it is there.
-	INFER_MEMORY_DEBUG     Log each allocation and release, with its purpose and the running totals. Report leaks.
-	INFER_CHECK_RESULTS    Compare each step with the scalar reference, and name the first that differs. Slow.
+    INFER_DEBUG            Trace pipelines, dispatches and transfers. Use Vulkan's validation layer if it is there.
+    INFER_MEMORY_DEBUG     Log each allocation and release, with its purpose and the running totals. Report leaks.
+    INFER_CHECK_RESULTS    Compare each step with the scalar reference, and name the first that differs. Slow.
 
 WHAT IT RUNS
 
@@ -99,23 +99,23 @@ extern "C" {
 INFER_API const char *infer_version(void);
 
 typedef enum infer_status {
-	INFER_OK = 0,
-	INFER_ERROR_ARGUMENT,      /* the caller passed something that the function cannot take */
-	INFER_ERROR_IO,            /* a file could not be opened, read or written */
-	INFER_ERROR_CORRUPT,       /* the data is damaged, cut off or not of this format */
-	INFER_ERROR_UNSUPPORTED,   /* the data is valid, and needs something that this version lacks */
-	INFER_ERROR_OUT_OF_MEMORY, /* on the host or on the device */
-	INFER_ERROR_DEVICE,        /* the GPU is missing, unfit or lost */
-	INFER_ERROR_CONTEXT_FULL,  /* a sequence would pass its greatest length */
-	INFER_ERROR_CANCELLED,     /* a callback asked to stop */
-	INFER_ERROR_NUMERIC        /* the model computed no usable numbers */
+    INFER_OK = 0,
+    INFER_ERROR_ARGUMENT,      /* the caller passed something that the function cannot take */
+    INFER_ERROR_IO,            /* a file could not be opened, read or written */
+    INFER_ERROR_CORRUPT,       /* the data is damaged, cut off or not of this format */
+    INFER_ERROR_UNSUPPORTED,   /* the data is valid, and needs something that this version lacks */
+    INFER_ERROR_OUT_OF_MEMORY, /* on the host or on the device */
+    INFER_ERROR_DEVICE,        /* the GPU is missing, unfit or lost */
+    INFER_ERROR_CONTEXT_FULL,  /* a sequence would pass its greatest length */
+    INFER_ERROR_CANCELLED,     /* a callback asked to stop */
+    INFER_ERROR_NUMERIC        /* the model computed no usable numbers */
 } infer_status;
 
 /* Every function that can fail takes one of these last, and accepts NULL. It sets `code` to INFER_OK on entry, so the
  * struct needs no initialising. Such a function returns NULL or 0 on failure, unless it says otherwise. */
 typedef struct infer_error {
-	infer_status code;
-	char message[256]; /* one line of UTF-8 that names the cause */
+    infer_status code;
+    char message[256]; /* one line of UTF-8 that names the cause */
 } infer_error;
 
 typedef enum infer_log_level { INFER_LOG_DEBUG, INFER_LOG_INFO, INFER_LOG_WARNING } infer_log_level;
@@ -123,22 +123,22 @@ typedef enum infer_log_level { INFER_LOG_DEBUG, INFER_LOG_INFO, INFER_LOG_WARNIN
 /* How the functions that take a path read it. By default they map the file, which must then not be shortened or become
  * unreadable while it is in use. Either way below reads all of it into memory from the host's allocator instead. */
 typedef struct infer_files {
-	int unmapped; /* from the file system */
-	/* From an archive, Android's assets or anywhere else. Give all three. */
-	void *user;
-	void *(*open)(void *user, const char *path, uint64_t *size);     /* NULL if there is no such file */
-	size_t (*read)(void *user, void *file, void *data, size_t size); /* the next bytes, or some; 0 is a failure */
-	void (*close)(void *user, void *file);
+    int unmapped; /* from the file system */
+    /* From an archive, Android's assets or anywhere else. Give all three. */
+    void *user;
+    void *(*open)(void *user, const char *path, uint64_t *size);     /* NULL if there is no such file */
+    size_t (*read)(void *user, void *file, void *data, size_t size); /* the next bytes, or some; 0 is a failure */
+    void (*close)(void *user, void *file);
 } infer_files;
 
 /* What the library borrows from the program. A zeroed struct, or NULL, means malloc, free and silence. Handles keep a
  * copy. The callbacks are called only on threads that call into the library. */
 typedef struct infer_host {
-	void *user;
-	void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL when there is no room */
-	void (*release)(void *user, void *memory, size_t size);
-	void (*log)(void *user, infer_log_level level, const char *line);
-	infer_files files;
+    void *user;
+    void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL when there is no room */
+    void (*release)(void *user, void *memory, size_t size);
+    void (*log)(void *user, infer_log_level level, const char *line);
+    infer_files files;
 } infer_host;
 
 
@@ -149,43 +149,43 @@ typedef struct infer_host {
 
 /* The numbers are GGUF's. */
 typedef enum infer_type {
-	INFER_TYPE_F32 = 0,
-	INFER_TYPE_F16 = 1,
-	INFER_TYPE_Q4_0 = 2,
-	INFER_TYPE_Q4_1 = 3,
-	INFER_TYPE_Q5_0 = 6,
-	INFER_TYPE_Q5_1 = 7,
-	INFER_TYPE_Q8_0 = 8,
-	INFER_TYPE_Q2_K = 10,
-	INFER_TYPE_Q3_K = 11,
-	INFER_TYPE_Q4_K = 12,
-	INFER_TYPE_Q5_K = 13,
-	INFER_TYPE_Q6_K = 14,
-	INFER_TYPE_IQ2_XXS = 16,
-	INFER_TYPE_IQ2_XS = 17,
-	INFER_TYPE_IQ3_XXS = 18,
-	INFER_TYPE_IQ1_S = 19,
-	INFER_TYPE_IQ4_NL = 20,
-	INFER_TYPE_IQ3_S = 21,
-	INFER_TYPE_IQ2_S = 22,
-	INFER_TYPE_IQ4_XS = 23,
-	INFER_TYPE_IQ1_M = 29,
-	INFER_TYPE_BF16 = 30,
-	INFER_TYPE_TQ1_0 = 34,
-	INFER_TYPE_TQ2_0 = 35,
-	INFER_TYPE_MXFP4 = 39,
-	INFER_TYPE_NVFP4 = 40,
-	INFER_TYPE_Q1_0 = 41,
-	INFER__TYPE_RANGE = 255 /* a file may hold types that have no name here, and C++ must allow their numbers */
+    INFER_TYPE_F32 = 0,
+    INFER_TYPE_F16 = 1,
+    INFER_TYPE_Q4_0 = 2,
+    INFER_TYPE_Q4_1 = 3,
+    INFER_TYPE_Q5_0 = 6,
+    INFER_TYPE_Q5_1 = 7,
+    INFER_TYPE_Q8_0 = 8,
+    INFER_TYPE_Q2_K = 10,
+    INFER_TYPE_Q3_K = 11,
+    INFER_TYPE_Q4_K = 12,
+    INFER_TYPE_Q5_K = 13,
+    INFER_TYPE_Q6_K = 14,
+    INFER_TYPE_IQ2_XXS = 16,
+    INFER_TYPE_IQ2_XS = 17,
+    INFER_TYPE_IQ3_XXS = 18,
+    INFER_TYPE_IQ1_S = 19,
+    INFER_TYPE_IQ4_NL = 20,
+    INFER_TYPE_IQ3_S = 21,
+    INFER_TYPE_IQ2_S = 22,
+    INFER_TYPE_IQ4_XS = 23,
+    INFER_TYPE_IQ1_M = 29,
+    INFER_TYPE_BF16 = 30,
+    INFER_TYPE_TQ1_0 = 34,
+    INFER_TYPE_TQ2_0 = 35,
+    INFER_TYPE_MXFP4 = 39,
+    INFER_TYPE_NVFP4 = 40,
+    INFER_TYPE_Q1_0 = 41,
+    INFER__TYPE_RANGE = 255 /* a file may hold types that have no name here, and C++ must allow their numbers */
 } infer_type;
 
 typedef struct infer_tensor {
-	const char *name;
-	infer_type type;
-	uint32_t dimension_count;
-	uint64_t dimensions[4]; /* the length of a row first; unused ones are 1 */
-	const void *data;       /* in the file's own blocks */
-	uint64_t size;          /* in bytes */
+    const char *name;
+    infer_type type;
+    uint32_t dimension_count;
+    uint64_t dimensions[4]; /* the length of a row first; unused ones are 1 */
+    const void *data;       /* in the file's own blocks */
+    uint64_t size;          /* in bytes */
 } infer_tensor;
 
 /* "Q4_K" and so on, also for types that this version cannot compute. NULL if GGUF has no such type. */
@@ -196,36 +196,36 @@ INFER_API uint64_t infer_row_size(infer_type type, uint64_t weight_count);
 
 /* The numbers are GGUF's. */
 typedef enum infer_value_type {
-	INFER_VALUE_U8 = 0,
-	INFER_VALUE_I8,
-	INFER_VALUE_U16,
-	INFER_VALUE_I16,
-	INFER_VALUE_U32,
-	INFER_VALUE_I32,
-	INFER_VALUE_F32,
-	INFER_VALUE_BOOL,
-	INFER_VALUE_STRING,
-	INFER_VALUE_ARRAY,
-	INFER_VALUE_U64,
-	INFER_VALUE_I64,
-	INFER_VALUE_F64
+    INFER_VALUE_U8 = 0,
+    INFER_VALUE_I8,
+    INFER_VALUE_U16,
+    INFER_VALUE_I16,
+    INFER_VALUE_U32,
+    INFER_VALUE_I32,
+    INFER_VALUE_F32,
+    INFER_VALUE_BOOL,
+    INFER_VALUE_STRING,
+    INFER_VALUE_ARRAY,
+    INFER_VALUE_U64,
+    INFER_VALUE_I64,
+    INFER_VALUE_F64
 } infer_value_type;
 
 typedef struct infer_string {
-	const char *data;
-	size_t length; /* in bytes */
+    const char *data;
+    size_t length; /* in bytes */
 } infer_string;
 
 /* One entry of a file's metadata, or one element of an array. Fields that its type does not use are zero. */
 typedef struct infer_value {
-	const char *key; /* an element has its array's */
-	infer_value_type type;
-	int64_t integer;     /* integers and booleans; cast a U64 to uint64_t */
-	double number;       /* floats, and integers again */
-	infer_string string; /* a NUL follows an entry's string, and does not follow an element's */
-	infer_value_type element_type;
-	size_t count;
-	const void *elements; /* an array of infer_string, or packed numbers that may be unaligned */
+    const char *key; /* an element has its array's */
+    infer_value_type type;
+    int64_t integer;     /* integers and booleans; cast a U64 to uint64_t */
+    double number;       /* floats, and integers again */
+    infer_string string; /* a NUL follows an entry's string, and does not follow an element's */
+    infer_value_type element_type;
+    size_t count;
+    const void *elements; /* an array of infer_string, or packed numbers that may be unaligned */
 } infer_value;
 
 /* An open file of version 2 or 3. It never changes, so threads may share it. Everything that it returns lasts until it
@@ -258,16 +258,16 @@ INFER_API infer_value infer_value_element(const infer_value *array, size_t index
  * bytes. Rows that are whole blocks may be passed together. Except for F32, a weight that is not finite or is too large
  * for the type is an error. */
 INFER_API int infer_quantize(infer_type type, const float *weights, void *blocks, size_t weight_count,
-							 infer_error *err);
+                             infer_error *err);
 
 /* The same, minimising the squared errors times `importance`: NULL, or one finite number for each weight, such as the
  * mean square of the input that it multiplies. Q8_0 and the floats just round. */
 INFER_API int infer_quantize_weighted(infer_type type, const float *weights, const float *importance, void *blocks,
-									  size_t weight_count, infer_error *err);
+                                      size_t weight_count, infer_error *err);
 
 /* The reverse, for every type that has a name in infer_type. */
 INFER_API int infer_dequantize(infer_type type, const void *blocks, float *weights, size_t weight_count,
-							   infer_error *err);
+                               infer_error *err);
 
 #ifndef INFER_NO_STDIO
 /* Writes a version 3 file under a temporary name beside `path`. Whatever `path` holds stays until infer_gguf_commit
@@ -277,8 +277,8 @@ typedef struct infer_gguf_writer infer_gguf_writer;
 /* Writes the metadata and the list of tensors, and keeps no pointer to them. Floats are taken from `number`, integers
  * and booleans from `integer`. The tensors' `data` and `size` are ignored. */
 INFER_API infer_gguf_writer *infer_gguf_writer_new(const char *path, const infer_value *values, size_t value_count,
-												   const infer_tensor *tensors, size_t tensor_count,
-												   const infer_host *host, infer_error *err);
+                                                   const infer_tensor *tensors, size_t tensor_count,
+                                                   const infer_host *host, infer_error *err);
 
 /* Takes the tensors' data in their order, in pieces of any size, and adds the padding. */
 INFER_API int infer_gguf_write(infer_gguf_writer *writer, const void *data, size_t size, infer_error *err);
@@ -302,7 +302,7 @@ struct infer_options;
 /* `tensor` has dimensions[1] rows of dimensions[0] weights, or is a stack of dimensions[2] such matrices. Its data is
  * borrowed, and must outlive the handle; its name and size are ignored. The options are those of infer_load. */
 INFER_API infer_matrix *infer_matrix_new(const infer_tensor *tensor, const struct infer_options *options,
-										 infer_error *err);
+                                         infer_error *err);
 
 /* Accepts NULL. */
 INFER_API void infer_matrix_free(infer_matrix *matrix);
@@ -310,12 +310,12 @@ INFER_API void infer_matrix_free(infer_matrix *matrix);
 /* Multiplies matrix `index` of the stack by `vector_count` vectors of dimensions[0] floats, and stores dimensions[1]
  * floats for each. As in a model, kernels may round the inputs to 8 or 16 bits. */
 INFER_API int infer_matrix_multiply(infer_matrix *matrix, uint32_t index, const float *inputs, size_t vector_count,
-									float *outputs, infer_error *err);
+                                    float *outputs, infer_error *err);
 
 /* Multiplies `count` matrices of the stack, from `first` on, by the same vectors, and keeps no results. Returns the
  * device's seconds for all those products, without the transfers; only `err` tells 0 from a failure. */
 INFER_API double infer_matrix_time(infer_matrix *matrix, uint32_t first, uint32_t count, const float *inputs,
-								   size_t vector_count, infer_error *err);
+                                   size_t vector_count, infer_error *err);
 
 
 /* >>>> src/public/tokenizer.h */
@@ -330,73 +330,73 @@ INFER_API infer_tokenizer *infer_tokenizer_new(const infer_gguf *gguf, const inf
 INFER_API void infer_tokenizer_free(infer_tokenizer *tokenizer);
 
 typedef struct infer_vocabulary {
-	int32_t size;     /* ids go from 0 to size - 1 */
-	int32_t bos, eos; /* the tokens that begin and end a text; -1 if there is none */
+    int32_t size;     /* ids go from 0 to size - 1 */
+    int32_t bos, eos; /* the tokens that begin and end a text; -1 if there is none */
 } infer_vocabulary;
 
 INFER_API infer_vocabulary infer_tokenizer_vocabulary(const infer_tokenizer *tokenizer);
 
 /* The numbers are GGUF's. */
 typedef enum infer_token_kind {
-	INFER_TOKEN_INVALID = 0, /* the id is out of range */
-	INFER_TOKEN_NORMAL,
-	INFER_TOKEN_UNKNOWN,      /* stands for text that no other token spells */
-	INFER_TOKEN_CONTROL,      /* such as <|im_start|> */
-	INFER_TOKEN_USER_DEFINED, /* such as <think>: matched whole wherever the text spells it */
-	INFER_TOKEN_UNUSED,
-	INFER_TOKEN_BYTE /* one byte of a character that has no token */
+    INFER_TOKEN_INVALID = 0, /* the id is out of range */
+    INFER_TOKEN_NORMAL,
+    INFER_TOKEN_UNKNOWN,      /* stands for text that no other token spells */
+    INFER_TOKEN_CONTROL,      /* such as <|im_start|> */
+    INFER_TOKEN_USER_DEFINED, /* such as <think>: matched whole wherever the text spells it */
+    INFER_TOKEN_UNUSED,
+    INFER_TOKEN_BYTE /* one byte of a character that has no token */
 } infer_token_kind;
 
 typedef struct infer_token_info {
-	infer_string
-		bytes; /* what it stands for, which may be part of a character. Owned by the tokenizer; a NUL follows */
-	infer_token_kind kind;
-	int ends_generation;
+    infer_string
+        bytes; /* what it stands for, which may be part of a character. Owned by the tokenizer; a NUL follows */
+    infer_token_kind kind;
+    int ends_generation;
 } infer_token_info;
 
 INFER_API infer_token_info infer_tokenizer_token(const infer_tokenizer *tokenizer, int32_t id);
 
 /* Flags for the two functions below. */
 enum {
-	/* Adds BOS and EOS if the file asks for them and the text does not already have them. */
-	INFER_TOKENIZE_ADD_BOS_EOS = 1,
-	/* Reads and writes control tokens by their names. Leave it off for text from users, which then stays text. */
-	INFER_TOKENIZE_CONTROL = 2
+    /* Adds BOS and EOS if the file asks for them and the text does not already have them. */
+    INFER_TOKENIZE_ADD_BOS_EOS = 1,
+    /* Reads and writes control tokens by their names. Leave it off for text from users, which then stays text. */
+    INFER_TOKENIZE_CONTROL = 2
 };
 
 /* Stores the first `capacity` ids and returns how many the whole text has, which is never above 2 * length + 2. The
  * text is any bytes, up to 1 GiB. Empty text may have no ids, so only `err` tells it from a failure. */
 INFER_API size_t infer_tokenize(const infer_tokenizer *tokenizer, const char *text, size_t length, unsigned flags,
-								int32_t *ids, size_t capacity, infer_error *err);
+                                int32_t *ids, size_t capacity, infer_error *err);
 
 /* As snprintf: stores what fits of the tokens' bytes and a NUL, and returns their whole length without the NUL. The
  * bytes are exact, so they are valid UTF-8 only if the tokens spell that. An id out of range is an error. */
 INFER_API size_t infer_detokenize(const infer_tokenizer *tokenizer, const int32_t *ids, size_t count, unsigned flags,
-								  char *text, size_t capacity, infer_error *err);
+                                  char *text, size_t capacity, infer_error *err);
 
 /* >>>> src/public/json.h */
 /* ======== JSON ======== */
 
 typedef enum infer_json_type {
-	INFER_JSON_NULL = 0,
-	INFER_JSON_BOOL,
-	INFER_JSON_INTEGER, /* written with no fraction or exponent, and within int64_t */
-	INFER_JSON_NUMBER,  /* any other number */
-	INFER_JSON_STRING,
-	INFER_JSON_ARRAY,
-	INFER_JSON_OBJECT
+    INFER_JSON_NULL = 0,
+    INFER_JSON_BOOL,
+    INFER_JSON_INTEGER, /* written with no fraction or exponent, and within int64_t */
+    INFER_JSON_NUMBER,  /* any other number */
+    INFER_JSON_STRING,
+    INFER_JSON_ARRAY,
+    INFER_JSON_OBJECT
 } infer_json_type;
 
 /* One value of a read-only tree. Fields that its type does not use are zero. Keys and strings are valid UTF-8 with a
  * NUL after them, and may hold NULs too. */
 typedef struct infer_json {
-	infer_json_type type;
-	infer_string key; /* of an object's member */
-	int64_t integer;  /* integers and booleans */
-	double number;    /* the nearest double, for integers too */
-	infer_string string;
-	const struct infer_json *items; /* elements or members, in the text's order */
-	size_t count;
+    infer_json_type type;
+    infer_string key; /* of an object's member */
+    int64_t integer;  /* integers and booleans */
+    double number;    /* the nearest double, for integers too */
+    infer_string string;
+    const struct infer_json *items; /* elements or members, in the text's order */
+    size_t count;
 } infer_json;
 
 /* Reads strict RFC 8259 JSON, nested at most 256 deep, and skips a leading byte order mark. Errors give the line and
@@ -421,7 +421,7 @@ INFER_API const infer_json *infer_json_get(const infer_json *object, const char 
  * As snprintf: stores the characters that fit and a NUL, and returns the whole length without the NUL. Only `err`
  * tells an empty text from a failure. Errors give the line and column, but for raise_exception's own message. */
 INFER_API size_t infer_template_render(const char *source, size_t size, const infer_json *variables, int64_t now,
-									   char *text, size_t capacity, const infer_host *host, infer_error *err);
+                                       char *text, size_t capacity, const infer_host *host, infer_error *err);
 
 #endif
 
@@ -433,19 +433,19 @@ typedef struct infer_constraint infer_constraint;
 
 /* Compiles a grammar in llama.cpp's GBNF, which starts at the rule `root`. Errors give the line and column. */
 INFER_API infer_constraint *infer_constraint_from_grammar(const char *text, size_t size, const infer_host *host,
-														  infer_error *err);
+                                                          infer_error *err);
 
 /* Compiles a JSON Schema. Every text that the result allows is valid under it. A keyword that cannot be enforced is
  * INFER_ERROR_UNSUPPORTED, and the message names it. "{}" allows any JSON value. */
 INFER_API infer_constraint *infer_constraint_from_schema(const char *text, size_t size, const infer_host *host,
-														 infer_error *err);
+                                                         infer_error *err);
 
 INFER_API void infer_constraint_free(infer_constraint *constraint);
 
 /* Whether `text` could be a finished reply. If not, the error is INFER_ERROR_CORRUPT and gives the line and column
  * where it goes astray. `tokenizer` may be NULL unless the grammar names tokens. */
 INFER_API int infer_constraint_check(const infer_constraint *constraint, const infer_tokenizer *tokenizer,
-									 const char *text, size_t size, infer_error *err);
+                                     const char *text, size_t size, infer_error *err);
 
 
 /* >>>> src/public/device.h */
@@ -453,30 +453,30 @@ INFER_API int infer_constraint_check(const infer_constraint *constraint, const i
 
 /* The kinds of product kernel on a GPU, slowest first. The best that the device offers is used. */
 typedef enum infer_tier {
-	INFER_TIER_BEST = 0,
-	INFER_TIER_FLOAT,       /* plain arithmetic: every device */
-	INFER_TIER_INTEGER_DOT, /* 8-bit dot products */
-	INFER_TIER_MATRIX,      /* cooperative matrices of any shape, filled through shared memory */
-	INFER_TIER_FRAGMENT     /* cooperative matrices filled in registers, where their layout is a known one */
+    INFER_TIER_BEST = 0,
+    INFER_TIER_FLOAT,       /* plain arithmetic: every device */
+    INFER_TIER_INTEGER_DOT, /* 8-bit dot products */
+    INFER_TIER_MATRIX,      /* cooperative matrices of any shape, filled through shared memory */
+    INFER_TIER_FRAGMENT     /* cooperative matrices filled in registers, where their layout is a known one */
 } infer_tier;
 
 typedef enum infer_device_kind {
-	INFER_DEVICE_CPU = 0,
-	INFER_DEVICE_DISCRETE_GPU,
-	INFER_DEVICE_INTEGRATED_GPU,
-	INFER_DEVICE_SOFTWARE /* a Vulkan driver that runs on the CPU: used only when asked for by id */
+    INFER_DEVICE_CPU = 0,
+    INFER_DEVICE_DISCRETE_GPU,
+    INFER_DEVICE_INTEGRATED_GPU,
+    INFER_DEVICE_SOFTWARE /* a Vulkan driver that runs on the CPU: used only when asked for by id */
 } infer_device_kind;
 
 typedef struct infer_device_info {
-	char id[16]; /* "cpu", "vulkan0", "vulkan1" ...: the value for infer_options.device */
-	char name[128];
-	char driver[128];
-	char problem[160]; /* why the device cannot be used; empty if it can */
-	infer_device_kind kind;
-	infer_tier tier;        /* the best that it advertises; INFER_TIER_BEST for the CPU */
-	uint32_t subgroup_size; /* 0 for the CPU */
-	uint64_t memory_bytes;  /* 0 if unknown */
-	int is_default;         /* "auto" picks this one */
+    char id[16]; /* "cpu", "vulkan0", "vulkan1" ...: the value for infer_options.device */
+    char name[128];
+    char driver[128];
+    char problem[160]; /* why the device cannot be used; empty if it can */
+    infer_device_kind kind;
+    infer_tier tier;        /* the best that it advertises; INFER_TIER_BEST for the CPU */
+    uint32_t subgroup_size; /* 0 for the CPU */
+    uint64_t memory_bytes;  /* 0 if unknown */
+    int is_default;         /* "auto" picks this one */
 } infer_device_info;
 
 /* Fills up to `capacity` entries and returns how many there are: each GPU once, best first, then the CPU. Where Vulkan
@@ -486,12 +486,12 @@ INFER_API size_t infer_devices(infer_device_info *devices, size_t capacity, cons
 /* Makes a GPU act as a lesser one, to test a program or to step around a driver's fault. Zero keeps the device's own
  * value, and no value raises it. */
 typedef struct infer_gpu_limits {
-	uint32_t shared_memory_bytes; /* 16,384 at least */
-	uint32_t invocations;         /* in a workgroup; 128 at least */
-	uint32_t workgroups;          /* along one axis */
-	infer_tier tier;              /* exactly this tier: loading fails if the device lacks it */
-	uint64_t allocation_bytes;    /* in one buffer */
-	uint64_t memory_bytes;        /* that fitting a model counts on */
+    uint32_t shared_memory_bytes; /* 16,384 at least */
+    uint32_t invocations;         /* in a workgroup; 128 at least */
+    uint32_t workgroups;          /* along one axis */
+    infer_tier tier;              /* exactly this tier: loading fails if the device lacks it */
+    uint64_t allocation_bytes;    /* in one buffer */
+    uint64_t memory_bytes;        /* that fitting a model counts on */
 } infer_gpu_limits;
 
 
@@ -505,36 +505,36 @@ struct infer_context_options;
 /* How a model is spread over its GPUs and the CPU. If both counts are 0, it is fitted to the GPUs' free memory: whole
  * if it can be, else with experts on the CPU, else with layers there too. */
 typedef struct infer_placement {
-	uint32_t gpu_layers;        /* this many of the last layers go to the GPUs. The head counts as one */
-	uint32_t cpu_expert_layers; /* the experts of this many of the first layers stay on the CPU */
-	/* Each listed device's share of the weights, in any unit. The default is its free memory. */
-	float shares[INFER_MAX_DEVICES];
-	/* The context to leave room for, with one sequence of `max_length`. Here that is 8192 by default. */
-	const struct infer_context_options *context;
-	uint64_t headroom_bytes; /* left free on each GPU: by default an eighth of its memory, and 1 GiB at most */
-	/* A batch of this many rows sends the CPU's weights through the GPU. UINT32_MAX: never. */
-	uint32_t stream_rows;
-	/* The CPU's layers keep their cache and attend there, even if the GPU has room for that. */
-	int cache_follows_layers;
+    uint32_t gpu_layers;        /* this many of the last layers go to the GPUs. The head counts as one */
+    uint32_t cpu_expert_layers; /* the experts of this many of the first layers stay on the CPU */
+    /* Each listed device's share of the weights, in any unit. The default is its free memory. */
+    float shares[INFER_MAX_DEVICES];
+    /* The context to leave room for, with one sequence of `max_length`. Here that is 8192 by default. */
+    const struct infer_context_options *context;
+    uint64_t headroom_bytes; /* left free on each GPU: by default an eighth of its memory, and 1 GiB at most */
+    /* A batch of this many rows sends the CPU's weights through the GPU. UINT32_MAX: never. */
+    uint32_t stream_rows;
+    /* The CPU's layers keep their cache and attend there, even if the GPU has room for that. */
+    int cache_follows_layers;
 } infer_placement;
 
 /* What one device holds. */
 typedef struct infer_share {
-	char id[16];
-	uint32_t layers;       /* the head counts as one */
-	uint64_t weight_bytes; /* as the file holds them. The CPU reads its own where they are mapped */
-	/* From infer_estimate alone: what is allocated for the model, for each context, and for its cache when full. */
-	uint64_t model_bytes, context_bytes, cache_bytes;
+    char id[16];
+    uint32_t layers;       /* the head counts as one */
+    uint64_t weight_bytes; /* as the file holds them. The CPU reads its own where they are mapped */
+    /* From infer_estimate alone: what is allocated for the model, for each context, and for its cache when full. */
+    uint64_t model_bytes, context_bytes, cache_bytes;
 } infer_share;
 
 /* The placement that was chosen. */
 typedef struct infer_layout {
-	uint32_t gpu_layers, cpu_expert_layers;
-	uint32_t context_length; /* that room was left for */
-	uint32_t stream_rows;    /* 0 if no weights are streamed */
-	int cache_follows_layers;
-	uint32_t share_count;
-	infer_share shares[INFER_MAX_DEVICES + 1]; /* the listed devices, then the host unless it is the only one */
+    uint32_t gpu_layers, cpu_expert_layers;
+    uint32_t context_length; /* that room was left for */
+    uint32_t stream_rows;    /* 0 if no weights are streamed */
+    int cache_follows_layers;
+    uint32_t share_count;
+    infer_share shares[INFER_MAX_DEVICES + 1]; /* the listed devices, then the host unless it is the only one */
 } infer_layout;
 
 
@@ -546,38 +546,38 @@ typedef struct infer_model infer_model;
 
 /* Where and how the CPU's work runs. The thread that calls the library takes part, and is left as it is. */
 typedef struct infer_workers {
-	uint64_t cpu_mask[16]; /* bit i % 64 of word i / 64 allows processor i; all zeros allows any. Linux and Windows */
-	int priority;          /* below 0: lower than the caller's; above 0: higher, if the system permits */
-	/* Your job system, in place of the library's threads. It calls work(job, i) once for each i below `count`, which is
-	 * at most `threads`, on any threads and in any order, and returns when all have returned. No call waits for
-	 * another. */
-	void (*run)(void *user, void (*work)(void *job, uint32_t i), void *job, uint32_t count);
-	void *user;
+    uint64_t cpu_mask[16]; /* bit i % 64 of word i / 64 allows processor i; all zeros allows any. Linux and Windows */
+    int priority;          /* below 0: lower than the caller's; above 0: higher, if the system permits */
+    /* Your job system, in place of the library's threads. It calls work(job, i) once for each i below `count`, which is
+     * at most `threads`, on any threads and in any order, and returns when all have returned. No call waits for
+     * another. */
+    void (*run)(void *user, void (*work)(void *job, uint32_t i), void *job, uint32_t count);
+    void *user;
 } infer_workers;
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_options {
-	/* "auto" (the default), "cpu", an id such as "vulkan0", one level of the CPU's kernels such as "cpu-avx2", or
-	 * "reference" (scalar C, for checking). A list such as "vulkan0,vulkan1" splits the layers over its devices */
-	const char *device;
-	uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
-	infer_host host;
-	/* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
-	int (*progress)(void *user, float fraction);
-	infer_placement placement;
-	/* In bytes, on all that the model and its contexts ever allocate, on the host and the GPUs together. A mapped file
-	 * is not counted. To keep to it, the contexts that have been idle longest give up their caches, and compute them
-	 * again when they are next used. Then the host's callbacks may free on one thread what they gave on another. */
-	uint64_t memory_limit;
-	/* Loads just the layers from `first_layer` up to `end_layer`, for infer_eval_hidden. Layer 0 comes with the
-	 * embedding. An `end_layer` of 0 takes all the rest, and the head. */
-	uint32_t first_layer, end_layer;
-	infer_gpu_limits gpu_limits;
-	infer_workers workers;
-	/* Numbers, booleans and strings that replace the file's metadata of the same keys, or join it. They are copied.
-	 * Floats are taken from `number`, integers and booleans from `integer`. */
-	const infer_value *overrides;
-	size_t override_count;
+    /* "auto" (the default), "cpu", an id such as "vulkan0", one level of the CPU's kernels such as "cpu-avx2", or
+     * "reference" (scalar C, for checking). A list such as "vulkan0,vulkan1" splits the layers over its devices */
+    const char *device;
+    uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
+    infer_host host;
+    /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
+    int (*progress)(void *user, float fraction);
+    infer_placement placement;
+    /* In bytes, on all that the model and its contexts ever allocate, on the host and the GPUs together. A mapped file
+     * is not counted. To keep to it, the contexts that have been idle longest give up their caches, and compute them
+     * again when they are next used. Then the host's callbacks may free on one thread what they gave on another. */
+    uint64_t memory_limit;
+    /* Loads just the layers from `first_layer` up to `end_layer`, for infer_eval_hidden. Layer 0 comes with the
+     * embedding. An `end_layer` of 0 takes all the rest, and the head. */
+    uint32_t first_layer, end_layer;
+    infer_gpu_limits gpu_limits;
+    infer_workers workers;
+    /* Numbers, booleans and strings that replace the file's metadata of the same keys, or join it. They are copied.
+     * Floats are taken from `number`, integers and booleans from `integer`. */
+    const infer_value *overrides;
+    size_t override_count;
 } infer_options;
 
 #ifndef INFER_NO_STDIO
@@ -603,20 +603,20 @@ INFER_API uint64_t infer_model_trim(const infer_model *model, uint64_t bytes);
 INFER_API void infer_model_free(infer_model *model);
 
 typedef struct infer_model_info {
-	const char *architecture; /* "llama", "qwen2" ... */
-	const char *name;         /* "" if the file gives none */
-	uint64_t parameters, weight_bytes;
-	uint32_t layers, width;
-	uint32_t hidden_in, hidden_out; /* floats in a token's hidden state at each end of a range of layers, or 0 */
-	uint32_t vocabulary_size;       /* the length of a row of logits */
-	uint32_t context_length;        /* that it was trained for */
-	infer_device_info device;       /* the first in use, with the tier in use */
-	infer_layout layout;
-	uint32_t threads;                  /* that each context uses on the CPU */
-	uint64_t host_bytes, device_bytes; /* allocated for the model; a mapped file is not counted */
-	double load_seconds;
-	const infer_gguf *gguf; /* for the file's metadata */
-	const infer_tokenizer *tokenizer;
+    const char *architecture; /* "llama", "qwen2" ... */
+    const char *name;         /* "" if the file gives none */
+    uint64_t parameters, weight_bytes;
+    uint32_t layers, width;
+    uint32_t hidden_in, hidden_out; /* floats in a token's hidden state at each end of a range of layers, or 0 */
+    uint32_t vocabulary_size;       /* the length of a row of logits */
+    uint32_t context_length;        /* that it was trained for */
+    infer_device_info device;       /* the first in use, with the tier in use */
+    infer_layout layout;
+    uint32_t threads;                  /* that each context uses on the CPU */
+    uint64_t host_bytes, device_bytes; /* allocated for the model; a mapped file is not counted */
+    double load_seconds;
+    const infer_gguf *gguf; /* for the file's metadata */
+    const infer_tokenizer *tokenizer;
 } infer_model_info;
 
 /* The result, and all that it points at, lasts as long as the model. */
@@ -629,44 +629,44 @@ INFER_API const infer_model_info *infer_model_describe(const infer_model *model)
 enum { INFER_OFF = -1, INFER_MAX_ALTERNATIVES = 128 };
 
 typedef struct infer_bias {
-	int32_t token;
-	float bias; /* added to its logit; -INFINITY bans it */
+    int32_t token;
+    float bias; /* added to its logit; -INFINITY bans it */
 } infer_bias;
 
 /* How tokens are chosen, and when a reply ends. Meanings and defaults are llama.cpp's. Zero means the default, and
  * INFER_OFF turns a stage off. Equal logits rank by id, lowest first. Lists and strings are copied. */
 typedef struct infer_sampling {
-	int32_t top_k;     /* keep this many of the likeliest tokens; 40. Up to 128, a GPU picks them out itself */
-	float top_p;       /* keep the fewest whose probabilities add up to this; 0.95 */
-	float min_p;       /* keep those at least this fraction as likely as the best; 0.05 */
-	float temperature; /* divides the logits; 0.8. INFER_OFF always takes the likeliest token */
-	uint64_t seed;     /* the default differs each time */
+    int32_t top_k;     /* keep this many of the likeliest tokens; 40. Up to 128, a GPU picks them out itself */
+    float top_p;       /* keep the fewest whose probabilities add up to this; 0.95 */
+    float min_p;       /* keep those at least this fraction as likely as the best; 0.05 */
+    float temperature; /* divides the logits; 0.8. INFER_OFF always takes the likeliest token */
+    uint64_t seed;     /* the default differs each time */
 
-	/* The stages, after the biases. The default is "penalties;dry;top_k;tfs_z;typ_p;top_p;min_p;xtc;temperature", and
-	 * "infill" is one more. Those below are off by default. */
-	const char *order;
-	float typical_p, tail_free_z;
-	float xtc_probability, xtc_threshold;  /* how often to drop all but the last of the tokens above this; 0.1 */
-	float dynamic_range, dynamic_exponent; /* the temperature moves this far with the entropy, to this power; 1 */
-	float repeat_penalty, frequency_penalty, presence_penalty;
-	uint32_t penalty_last_n;                 /* the tokens that those three look back on, the prompt's too; 64 */
-	float dry_multiplier, dry_base;          /* DRY penalises a token that would extend a repeat; base 1.75 */
-	uint32_t dry_allowed_length, dry_last_n; /* 2, and the whole sequence */
-	const char *const *dry_breakers;         /* no repeat spans one. Ends with NULL; "\n", ":", "\"" and "*" */
-	int mirostat;                     /* 1 or 2: runs after the biases and the temperature, in place of `order` */
-	float mirostat_tau, mirostat_eta; /* 5 and 0.1 */
-	const infer_bias *biases;
-	size_t bias_count;
-	int ignore_end; /* bans the tokens that end generation */
+    /* The stages, after the biases. The default is "penalties;dry;top_k;tfs_z;typ_p;top_p;min_p;xtc;temperature", and
+     * "infill" is one more. Those below are off by default. */
+    const char *order;
+    float typical_p, tail_free_z;
+    float xtc_probability, xtc_threshold;  /* how often to drop all but the last of the tokens above this; 0.1 */
+    float dynamic_range, dynamic_exponent; /* the temperature moves this far with the entropy, to this power; 1 */
+    float repeat_penalty, frequency_penalty, presence_penalty;
+    uint32_t penalty_last_n;                 /* the tokens that those three look back on, the prompt's too; 64 */
+    float dry_multiplier, dry_base;          /* DRY penalises a token that would extend a repeat; base 1.75 */
+    uint32_t dry_allowed_length, dry_last_n; /* 2, and the whole sequence */
+    const char *const *dry_breakers;         /* no repeat spans one. Ends with NULL; "\n", ":", "\"" and "*" */
+    int mirostat;                     /* 1 or 2: runs after the biases and the temperature, in place of `order` */
+    float mirostat_tau, mirostat_eta; /* 5 and 0.1 */
+    const infer_bias *biases;
+    size_t bias_count;
+    int ignore_end; /* bans the tokens that end generation */
 
-	/* These are for infer_next alone. */
-	uint32_t max_tokens;     /* in one reply, with its reasoning; no limit by default */
-	const char *const *stop; /* the content ends before the first of these. The list ends with NULL */
-	uint32_t alternatives;   /* report each token's log probability, and those of this many of the likeliest */
-	/* The content, after any reasoning, keeps to this. It alone then decides where the reply may end, so `stop` and
-	 * `ignore_end` do not apply, and only checked calls of tools are made. It is borrowed until the sampling is set
-	 * again. */
-	const struct infer_constraint *constraint;
+    /* These are for infer_next alone. */
+    uint32_t max_tokens;     /* in one reply, with its reasoning; no limit by default */
+    const char *const *stop; /* the content ends before the first of these. The list ends with NULL */
+    uint32_t alternatives;   /* report each token's log probability, and those of this many of the likeliest */
+    /* The content, after any reasoning, keeps to this. It alone then decides where the reply may end, so `stop` and
+     * `ignore_end` do not apply, and only checked calls of tools are made. It is borrowed until the sampling is set
+     * again. */
+    const struct infer_constraint *constraint;
 } infer_sampling;
 
 
@@ -682,39 +682,39 @@ typedef enum infer_cache_type { INFER_CACHE_F16 = 0, INFER_CACHE_Q8_0, INFER_CAC
 
 /* What infer_next and infer_say do when sequence 0 reaches its greatest length. */
 typedef enum infer_when_full {
-	INFER_FULL_STOP = 0,   /* report it, and forget nothing */
-	INFER_FULL_DROP_TURNS, /* hide the oldest turns from the model, never a system message, and read the rest again */
-	/* The same, but move the rest down in the cache, which is quicker and not exact. With no turn left to hide, forget
-	 * the older half of the reply; outside a chat, of all that follows `keep_tokens`. */
-	INFER_FULL_SHIFT
+    INFER_FULL_STOP = 0,   /* report it, and forget nothing */
+    INFER_FULL_DROP_TURNS, /* hide the oldest turns from the model, never a system message, and read the rest again */
+    /* The same, but move the rest down in the cache, which is quicker and not exact. With no turn left to hide, forget
+     * the older half of the reply; outside a chat, of all that follows `keep_tokens`. */
+    INFER_FULL_SHIFT
 } infer_when_full;
 
 enum { INFER_MAX_SEQUENCES = 65536, INFER_MAX_LENGTH = 1 << 24, INFER_MAX_BATCH_ROWS = 65536, INFER_MAX_DRAFT = 31 };
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_context_options {
-	uint32_t max_length;    /* of each sequence, in tokens. The default is the trained length, which this may exceed */
-	uint32_t batch_rows;    /* tokens computed at once; longer input is read in pieces. The default suits the device */
-	uint32_t batch_outputs; /* how many of those may be outputs, each with room for its logits; 64 */
-	infer_cache_type key_type, value_type;
-	infer_sampling sampling;
-	int control_tokens; /* infer_prompt reads names such as <|im_start|> as control tokens. Not for text from users */
-	int profile;        /* time each step for infer_profile, at some cost in speed */
-	infer_when_full when_full;
-	uint32_t keep_tokens; /* at the start, that shifting never forgets. A BOS token is always kept */
-	/* Runs of at least this many cached tokens that a new prompt has earlier on are moved there, not computed again.
-	 * They keep traces of the text that went before them, so this is off by default. */
-	uint32_t cache_reuse;
-	/* infer_next can guess tokens ahead and check them in one batch. The replies are drawn just as they are without. */
-	int draft_from_context; /* guess that text which came before comes again */
-	const infer_model
-		*draft_model;   /* guess with a small model of the same vocabulary, which must outlive the context */
-	uint32_t max_draft; /* tokens guessed at once; 7 */
+    uint32_t max_length;    /* of each sequence, in tokens. The default is the trained length, which this may exceed */
+    uint32_t batch_rows;    /* tokens computed at once; longer input is read in pieces. The default suits the device */
+    uint32_t batch_outputs; /* how many of those may be outputs, each with room for its logits; 64 */
+    infer_cache_type key_type, value_type;
+    infer_sampling sampling;
+    int control_tokens; /* infer_prompt reads names such as <|im_start|> as control tokens. Not for text from users */
+    int profile;        /* time each step for infer_profile, at some cost in speed */
+    infer_when_full when_full;
+    uint32_t keep_tokens; /* at the start, that shifting never forgets. A BOS token is always kept */
+    /* Runs of at least this many cached tokens that a new prompt has earlier on are moved there, not computed again.
+     * They keep traces of the text that went before them, so this is off by default. */
+    uint32_t cache_reuse;
+    /* infer_next can guess tokens ahead and check them in one batch. The replies are drawn just as they are without. */
+    int draft_from_context; /* guess that text which came before comes again */
+    const infer_model
+        *draft_model;   /* guess with a small model of the same vocabulary, which must outlive the context */
+    uint32_t max_draft; /* tokens guessed at once; 7 */
 } infer_context_options;
 
 /* The model must outlive the context, which allocates and logs through the model's infer_host. */
 INFER_API infer_context *infer_context_new(const infer_model *model, const infer_context_options *options,
-										   infer_error *err);
+                                           infer_error *err);
 
 /* Accepts NULL. */
 INFER_API void infer_context_free(infer_context *context);
@@ -722,15 +722,15 @@ INFER_API void infer_context_free(infer_context *context);
 /* ---- Tokens, logits and many sequences ---- */
 
 typedef enum infer_want {
-	INFER_WANT_NOTHING = 0,
-	INFER_WANT_TOKEN, /* the next token, for infer_sample: the fastest way to generate */
-	INFER_WANT_LOGITS /* every token's score, for infer_logits or infer_sample */
+    INFER_WANT_NOTHING = 0,
+    INFER_WANT_TOKEN, /* the next token, for infer_sample: the fastest way to generate */
+    INFER_WANT_LOGITS /* every token's score, for infer_logits or infer_sample */
 } infer_want;
 
 typedef struct infer_row {
-	uint32_t sequence; /* any number below INFER_MAX_SEQUENCES; each starts empty */
-	int32_t token;
-	infer_want want;
+    uint32_t sequence; /* any number below INFER_MAX_SEQUENCES; each starts empty */
+    int32_t token;
+    infer_want want;
 } infer_row;
 
 /* Appends each row's token to its sequence, in order. There may be any number of rows, from any mix of sequences. Those
@@ -756,37 +756,37 @@ INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t 
 
 /* A stretch with no page, as behind a sliding window or in a recurrent model, has the id UINT32_MAX and no sharers. */
 typedef struct infer_page_info {
-	uint32_t id;      /* the same in each sequence that shares the page */
-	uint32_t sharers; /* sequences that hold it, this one too */
-	uint32_t token_count;
-	const int32_t *tokens; /* those of the sequence's next pages follow them; they last until it changes */
+    uint32_t id;      /* the same in each sequence that shares the page */
+    uint32_t sharers; /* sequences that hold it, this one too */
+    uint32_t token_count;
+    const int32_t *tokens; /* those of the sequence's next pages follow them; they last until it changes */
 } infer_page_info;
 
 /* Fills up to `capacity` entries with the sequence's cache pages, in order, and returns how many it has. */
 INFER_API size_t infer_sequence_pages(const infer_context *context, uint32_t sequence, infer_page_info *pages,
-									  size_t capacity);
+                                      size_t capacity);
 
 /* ---- Timings ---- */
 
 /* Totals since the context was made. Generating is infer_next, or a call in which every row wants a token. */
 typedef struct infer_stats {
-	uint64_t prompt_tokens, generated_tokens;
-	double prompt_seconds, generated_seconds;
-	uint64_t drafted_tokens, accepted_tokens;
-	uint64_t cache_bytes, cache_bytes_used;
-	uint64_t host_bytes, device_bytes; /* allocated for the context, with its cache */
-	uint32_t max_length, batch_rows;   /* the values in use */
+    uint64_t prompt_tokens, generated_tokens;
+    double prompt_seconds, generated_seconds;
+    uint64_t drafted_tokens, accepted_tokens;
+    uint64_t cache_bytes, cache_bytes_used;
+    uint64_t host_bytes, device_bytes; /* allocated for the context, with its cache */
+    uint32_t max_length, batch_rows;   /* the values in use */
 } infer_stats;
 
 INFER_API infer_stats infer_context_stats(const infer_context *context);
 
 /* The steps of one name, over all layers. */
 typedef struct infer_profile_entry {
-	const char *name; /* "qkv", "attention" ...; never freed */
-	uint64_t calls;
-	double seconds;    /* on the device */
-	double bytes;      /* of weights as the file holds them, or of cache, that the steps had to read */
-	double operations; /* two for each multiply-add */
+    const char *name; /* "qkv", "attention" ...; never freed */
+    uint64_t calls;
+    double seconds;    /* on the device */
+    double bytes;      /* of weights as the file holds them, or of cache, that the steps had to read */
+    double operations; /* two for each multiply-add */
 } infer_profile_entry;
 
 /* Fills up to `capacity` entries with the work done since the last call, and returns how many it filled: none unless
@@ -804,7 +804,7 @@ INFER_API void infer_context_trim(infer_context *context);
  * for each unless it is NULL. One range's `out` is the next one's `in`, and starts with the residual stream's `width`
  * floats. Rows can want something only of the range that has the head. */
 INFER_API int infer_eval_hidden(infer_context *context, const infer_row *rows, size_t count, const float *in,
-								float *out, infer_error *err);
+                                float *out, infer_error *err);
 
 
 /* >>>> src/public/generate.h */
@@ -836,39 +836,39 @@ INFER_API const char *infer_next(infer_context *context, infer_error *err);
 INFER_API int infer_set_sampling(infer_context *context, const infer_sampling *sampling, infer_error *err);
 
 typedef enum infer_finish {
-	INFER_FINISH_NONE = 0,   /* the reply goes on */
-	INFER_FINISH_END,        /* the model ended it. Under a constraint, only this means that the content is whole */
-	INFER_FINISH_TOOL_CALLS, /* the same, and it waits for the results of its calls */
-	INFER_FINISH_STOP,       /* at a stop string */
-	INFER_FINISH_MAX_TOKENS,
-	INFER_FINISH_CONTEXT_FULL,
-	INFER_FINISH_CANCELLED /* the caller changed what it stood on, or it could not be stored */
+    INFER_FINISH_NONE = 0,   /* the reply goes on */
+    INFER_FINISH_END,        /* the model ended it. Under a constraint, only this means that the content is whole */
+    INFER_FINISH_TOOL_CALLS, /* the same, and it waits for the results of its calls */
+    INFER_FINISH_STOP,       /* at a stop string */
+    INFER_FINISH_MAX_TOKENS,
+    INFER_FINISH_CONTEXT_FULL,
+    INFER_FINISH_CANCELLED /* the caller changed what it stood on, or it could not be stored */
 } infer_finish;
 
 typedef struct infer_tool_call {
-	const char *name;
-	const char *arguments; /* a JSON object. It keeps to the tool's schema only if `tool_use` asked for that */
-	const char *id;
+    const char *name;
+    const char *arguments; /* a JSON object. It keeps to the tool's schema only if `tool_use` asked for that */
+    const char *id;
 } infer_tool_call;
 
 /* By the model's own distribution, before any sampling stage. */
 typedef struct infer_token_chance {
-	int32_t token;
-	float log_probability;
+    int32_t token;
+    float log_probability;
 } infer_token_chance;
 
 typedef struct infer_reply {
-	infer_finish finish;
-	const char *content, *reasoning; /* so far; never NULL */
-	const char *new_reasoning;       /* what the last infer_next added */
-	const infer_tool_call *calls;    /* each appears once it is whole */
-	size_t call_count;
-	uint32_t prompt_tokens, reused_tokens;      /* in the whole prompt, and how many of them the cache had already */
-	uint32_t hidden_messages, forgotten_tokens; /* that the model no longer sees, as `when_full` allowed */
-	uint32_t tokens;                            /* generated so far */
-	infer_token_chance last;                /* the latest token. Its probability is 0 unless there are alternatives */
-	const infer_token_chance *alternatives; /* the likeliest in its place, best first */
-	size_t alternative_count;
+    infer_finish finish;
+    const char *content, *reasoning; /* so far; never NULL */
+    const char *new_reasoning;       /* what the last infer_next added */
+    const infer_tool_call *calls;    /* each appears once it is whole */
+    size_t call_count;
+    uint32_t prompt_tokens, reused_tokens;      /* in the whole prompt, and how many of them the cache had already */
+    uint32_t hidden_messages, forgotten_tokens; /* that the model no longer sees, as `when_full` allowed */
+    uint32_t tokens;                            /* generated so far */
+    infer_token_chance last;                /* the latest token. Its probability is 0 unless there are alternatives */
+    const infer_token_chance *alternatives; /* the likeliest in its place, best first */
+    size_t alternative_count;
 } infer_reply;
 
 /* The reply being written, or the last one. The struct lasts as long as the context and keeps up to date; what it
@@ -912,20 +912,20 @@ INFER_API int infer_say(infer_context *context, const char *text, infer_error *e
 INFER_API int infer_add_message(infer_context *context, const char *role, const char *content, infer_error *err);
 
 typedef enum infer_tool_use {
-	INFER_TOOLS_FREE = 0, /* the model may call tools, and its calls are as it wrote them */
-	INFER_TOOLS_CHECKED,  /* it may, and is held to the tools' names and to the schemas of their parameters */
-	INFER_TOOLS_REQUIRED  /* the same, and after any reasoning it must */
+    INFER_TOOLS_FREE = 0, /* the model may call tools, and its calls are as it wrote them */
+    INFER_TOOLS_CHECKED,  /* it may, and is held to the tools' names and to the schemas of their parameters */
+    INFER_TOOLS_REQUIRED  /* the same, and after any reasoning it must */
 } infer_tool_use;
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_chat_options {
-	const char *tools;         /* a JSON array of {"type": "function", "function": {name, description, parameters}} */
-	int thinking;              /* 1 asks for reasoning and INFER_OFF for none; the default is the template's */
-	const char *chat_template; /* Jinja, in place of the model's own */
-	const char *variables;     /* a JSON object of further variables for the template */
-	infer_tool_use tool_use;
-	const char *only_tool; /* the name of the one that checked or required calls may use */
-	int single_call;       /* a reply ends with its first call */
+    const char *tools;         /* a JSON array of {"type": "function", "function": {name, description, parameters}} */
+    int thinking;              /* 1 asks for reasoning and INFER_OFF for none; the default is the template's */
+    const char *chat_template; /* Jinja, in place of the model's own */
+    const char *variables;     /* a JSON object of further variables for the template */
+    infer_tool_use tool_use;
+    const char *only_tool; /* the name of the one that checked or required calls may use */
+    int single_call;       /* a reply ends with its first call */
 } infer_chat_options;
 
 /* Copies the options for the turns to come, and cancels a reply in progress. A failure leaves the old ones. */
@@ -933,11 +933,11 @@ INFER_API int infer_set_chat(infer_context *context, const infer_chat_options *o
 
 /* All but `role` may be NULL or 0. Text that is not UTF-8 is read with U+FFFD in its place. */
 typedef struct infer_message {
-	const char *role, *content, *reasoning;
-	const infer_tool_call *calls;
-	size_t call_count;
-	const char *call_id; /* of the call that a tool's message answers */
-	const char *name;    /* of the speaker or the tool */
+    const char *role, *content, *reasoning;
+    const infer_tool_call *calls;
+    size_t call_count;
+    const char *call_id; /* of the call that a tool's message answers */
+    const char *name;    /* of the speaker or the tool */
 } infer_message;
 
 /* The conversation, with no NULL `content`. It lasts until the next call that takes the context without const. */
@@ -971,18 +971,18 @@ typedef struct infer_request infer_request;
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_scheduler_options {
-	uint32_t parallel; /* requests that run at once while others wait. The most, and the default, is `batch_outputs` */
-	int32_t kept;      /* finished requests whose cache stays for later ones; as many as `parallel`, or INFER_OFF */
-	/* The most that the context's cache may take. The default is half of what the weights leave of a GPU's memory, and
-	 * 4 GiB on the CPU. To stay within it, finished requests are dropped, least recently used first. Then the newest
-	 * that runs waits, and later goes on where it was. */
-	uint64_t cache_bytes;
+    uint32_t parallel; /* requests that run at once while others wait. The most, and the default, is `batch_outputs` */
+    int32_t kept;      /* finished requests whose cache stays for later ones; as many as `parallel`, or INFER_OFF */
+    /* The most that the context's cache may take. The default is half of what the weights leave of a GPU's memory, and
+     * 4 GiB on the CPU. To stay within it, finished requests are dropped, least recently used first. Then the newest
+     * that runs waits, and later goes on where it was. */
+    uint64_t cache_bytes;
 } infer_scheduler_options;
 
 /* Takes every sequence of the context but 0. The context must outlive it. Its sampling, drafts and `when_full` do not
  * apply to requests. */
 INFER_API infer_scheduler *infer_scheduler_new(infer_context *context, const infer_scheduler_options *options,
-											   infer_error *err);
+                                               infer_error *err);
 
 /* Cancels its requests, which remain to be freed. Accepts NULL. */
 INFER_API void infer_scheduler_free(infer_scheduler *scheduler);
@@ -990,21 +990,21 @@ INFER_API void infer_scheduler_free(infer_scheduler *scheduler);
 /* Give `messages`, `prompt` or `tokens`. All is copied but the sampling's constraint, which must outlive the request.
  */
 typedef struct infer_request_options {
-	const char *messages; /* as for infer_messages_from_json */
-	const struct infer_chat_options *chat;
-	const char *prompt; /* as for infer_set_prompt */
-	const char *suffix; /* with `prompt`, asks for what goes between them, as infer_infill does */
-	const int32_t *tokens;
-	size_t token_count;
-	infer_sampling sampling;
-	int ignore_cache; /* compute all of the prompt */
-	void *user;
+    const char *messages; /* as for infer_messages_from_json */
+    const struct infer_chat_options *chat;
+    const char *prompt; /* as for infer_set_prompt */
+    const char *suffix; /* with `prompt`, asks for what goes between them, as infer_infill does */
+    const int32_t *tokens;
+    size_t token_count;
+    infer_sampling sampling;
+    int ignore_cache; /* compute all of the prompt */
+    void *user;
 } infer_request_options;
 
 /* Checks, lays out and tokenizes the prompt. Any thread may call it, even during a step, so that this work holds up no
  * other request. */
 INFER_API infer_request *infer_request_new(const infer_scheduler *scheduler, const infer_request_options *options,
-										   infer_error *err);
+                                           infer_error *err);
 
 /* Cancels it if it has not finished. Accepts NULL. */
 INFER_API void infer_request_free(infer_request *request);
@@ -1014,18 +1014,18 @@ INFER_API int infer_scheduler_add(infer_scheduler *scheduler, infer_request *req
 
 /* What a step did for one request: as a rule, it added a token. */
 typedef struct infer_update {
-	infer_request *request;
-	void *user;
-	const infer_reply *reply; /* lasts as long as the request. Once it has a `finish`, this was the last update */
-	const char *text;         /* the whole characters added to the content, which may be "" */
-	infer_error error;        /* why the request failed, if it did; it then finishes as cancelled */
+    infer_request *request;
+    void *user;
+    const infer_reply *reply; /* lasts as long as the request. Once it has a `finish`, this was the last update */
+    const char *text;         /* the whole characters added to the content, which may be "" */
+    infer_error error;        /* why the request failed, if it did; it then finishes as cancelled */
 } infer_update;
 
 typedef struct infer_step {
-	const infer_update *updates;
-	size_t update_count;
-	size_t running, waiting; /* after the step. While there are any, more steps are needed */
-	uint64_t pauses;         /* how often a request has had to give up its cache, since the scheduler was made */
+    const infer_update *updates;
+    size_t update_count;
+    size_t running, waiting; /* after the step. While there are any, more steps are needed */
+    uint64_t pauses;         /* how often a request has had to give up its cache, since the scheduler was made */
 } infer_step;
 
 /* Runs one batch. The result lasts until the next step, and each update as long as its request too. A failure is
@@ -1044,13 +1044,13 @@ typedef enum infer_text_role { INFER_TEXT_PLAIN = 0, INFER_TEXT_QUERY, INFER_TEX
 
 /* Zero in any field, or a NULL pointer to the whole, means the default. */
 typedef struct infer_embed_options {
-	/* Drop the end of a text that is longer than the context's `max_length`. Otherwise that text is an error,
-	 * INFER_ERROR_CONTEXT_FULL, and nothing is computed. The rest of the fields are for infer_embed alone. */
-	int cut;
-	infer_text_role role; /* picks the prefix, for the well-known models that have one */
-	const char *prefix;   /* goes before each text in that one's place */
-	int unnormalised;     /* leave each embedding's length as it is, and not 1 */
-	uint32_t dimensions;  /* keep only this many, of a model trained for that (Matryoshka); all */
+    /* Drop the end of a text that is longer than the context's `max_length`. Otherwise that text is an error,
+     * INFER_ERROR_CONTEXT_FULL, and nothing is computed. The rest of the fields are for infer_embed alone. */
+    int cut;
+    infer_text_role role; /* picks the prefix, for the well-known models that have one */
+    const char *prefix;   /* goes before each text in that one's place */
+    int unnormalised;     /* leave each embedding's length as it is, and not 1 */
+    uint32_t dimensions;  /* keep only this many, of a model trained for that (Matryoshka); all */
 } infer_embed_options;
 
 /* The floats in one of the model's embeddings, or 0 if it makes none. */
@@ -1059,7 +1059,7 @@ INFER_API uint32_t infer_embedding_size(const infer_model *model);
 /* Stores the texts' embeddings one after another, pooled as the model's file says. After a failure, `embeddings` may
  * hold anything. */
 INFER_API int infer_embed(infer_context *context, const char *const *texts, size_t count,
-						  const infer_embed_options *options, float *embeddings, infer_error *err);
+                          const infer_embed_options *options, float *embeddings, infer_error *err);
 
 /* The cosine of the angle between two embeddings: from -1 to 1, and 0 if either is all zeros. */
 INFER_API float infer_similarity(const float *a, const float *b, size_t size);
@@ -1067,7 +1067,7 @@ INFER_API float infer_similarity(const float *a, const float *b, size_t size);
 /* Stores how well each document answers the query; more is better. A score is the classifier's logit, or a probability
  * from a model that answers yes or no. With a `count` of 0, it only tells whether the model ranks. */
 INFER_API int infer_rank(infer_context *context, const char *query, const char *const *documents, size_t count,
-						 const infer_embed_options *options, float *scores, infer_error *err);
+                         const infer_embed_options *options, float *scores, infer_error *err);
 
 
 /* >>>> src/public/adapter.h */
@@ -1085,17 +1085,17 @@ INFER_API infer_adapter *infer_adapter_load(const infer_model *model, const char
 
 /* The same from memory. Borrows `data`, which must outlive the adapter. */
 INFER_API infer_adapter *infer_adapter_load_memory(const infer_model *model, const void *data, size_t size,
-												   infer_error *err);
+                                                   infer_error *err);
 
 /* Contexts that were given the adapter keep its effect. Accepts NULL. */
 INFER_API void infer_adapter_free(infer_adapter *adapter);
 
 typedef struct infer_adapter_use {
-	const infer_adapter *adapter;
-	float scale; /* 1 is as it was made, 0 is off, and a negative scale turns it round */
-	/* A control vector applies after these layers and those between, counted from 0. A `last_layer` of 0 is the last.
-	 */
-	uint32_t first_layer, last_layer;
+    const infer_adapter *adapter;
+    float scale; /* 1 is as it was made, 0 is off, and a negative scale turns it round */
+    /* A control vector applies after these layers and those between, counted from 0. A `last_layer` of 0 is the last.
+     */
+    uint32_t first_layer, last_layer;
 } infer_adapter_use;
 
 /* Replaces all of the context's adapters, whose effects add up; a `count` of 0 leaves the plain model. Sequences keep
@@ -1673,8 +1673,8 @@ static int infer__copy_file(infer__mapping *mapping, size_t (*read_some)(void *,
 	return data != NULL;
 }
 
-static int infer__copy_host_file(infer__mapping *mapping, const infer_host *host, const char *path, infer_error *err) {
-	const infer_files files = host->files;
+static int infer__copy_host_file(infer__mapping *mapping, const char *path, infer_error *err) {
+	const infer_files files = mapping->heap.host.files;
 	if (!files.open || !files.read || !files.close)
 		return infer__fail(err, INFER_ERROR_ARGUMENT, "infer_files needs all of its three callbacks, or none");
 	uint64_t size = 0;
@@ -1690,7 +1690,7 @@ static int infer__whole_file(infer__mapping *mapping, const char *path, const in
 	INFER__ZERO(*mapping);
 	infer__heap_init(&mapping->heap, host, "file");
 	const infer_files files = mapping->heap.host.files;
-	if (files.open || files.read || files.close) return infer__copy_host_file(mapping, host, path, err);
+	if (files.open || files.read || files.close) return infer__copy_host_file(mapping, path, err);
 	infer__file file;
 	uint64_t size = 0;
 	if (!infer__file_open(&file, path, err)) return 0;
@@ -37421,6 +37421,12 @@ SOFTWARE.
 
 -------------------------------------------------------------------------------
 
+The codebooks in src/formats/codebooks.h, which are part of infer.h, are
+generated from the gguf package: Copyright (c) 2023-2026 The ggml authors, under
+the MIT License above.
+
+-------------------------------------------------------------------------------
+
 The character tables in src/text/unicode_data.h, which are part of infer.h, are
 generated from the Unicode Character Database, under this notice:
 
@@ -37465,4 +37471,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 3446293953. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 4244526993. Edit those, not this file. */

@@ -275,7 +275,7 @@ static void a_late_score_outgrows_the_old_maxima(void) {
     size_t late = 140;
     while (first_index_of(tokens, tokens[late]) < late) late++;
     for (size_t head = 0; head < 4; head++) query_bias[head * 32 + 31] = 8;
-    for (size_t i = 0; i < 32; i++) keys[31 * 32 + i] = infer__float_to_half(i ? 0 : 8);
+    for (size_t i = 0; i < 32; i++) keys[(size_t)31 * 32 + i] = infer__float_to_half(i ? 0 : 8);
     for (int32_t token = 0; token < (int32_t)spec.vocabulary; token++) {
         embedding[(size_t)token * 32] = infer__float_to_half(token == tokens[late] ? 100 : 0);
     }

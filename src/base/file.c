@@ -154,8 +154,8 @@ static int infer__copy_file(infer__mapping *mapping, size_t (*read_some)(void *,
     return data != NULL;
 }
 
-static int infer__copy_host_file(infer__mapping *mapping, const infer_host *host, const char *path, infer_error *err) {
-    const infer_files files = host->files;
+static int infer__copy_host_file(infer__mapping *mapping, const char *path, infer_error *err) {
+    const infer_files files = mapping->heap.host.files;
     if (!files.open || !files.read || !files.close)
         return infer__fail(err, INFER_ERROR_ARGUMENT, "infer_files needs all of its three callbacks, or none");
     uint64_t size = 0;
@@ -171,7 +171,7 @@ static int infer__whole_file(infer__mapping *mapping, const char *path, const in
     INFER__ZERO(*mapping);
     infer__heap_init(&mapping->heap, host, "file");
     const infer_files files = mapping->heap.host.files;
-    if (files.open || files.read || files.close) return infer__copy_host_file(mapping, host, path, err);
+    if (files.open || files.read || files.close) return infer__copy_host_file(mapping, path, err);
     infer__file file;
     uint64_t size = 0;
     if (!infer__file_open(&file, path, err)) return 0;

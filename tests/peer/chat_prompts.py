@@ -13,7 +13,7 @@ import transformers
 from conversion import INFER, run
 from support.report import passes
 
-HEADER_BYTES, TOKENS_TAG = 32, 1
+HEADER_BYTES, TOKENS_TAG = 40, 1
 
 
 def talk(*turns, system=None):

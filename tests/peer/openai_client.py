@@ -42,6 +42,7 @@ def raises(kind, call):
 
 
 def chat_streams_what_it_answers(client, _):
+    client.chat.completions.create(**GREEDY)  # so that both replies are computed in the same batches
     whole = client.chat.completions.create(**GREEDY)
     assert "Paris" in whole.choices[0].message.content, whole
     *chunks, last = client.chat.completions.create(**GREEDY, stream=True, stream_options={"include_usage": True})

@@ -28,7 +28,9 @@ class Server:
     def __init__(self, *arguments, environment=None):
         self.log_file = tempfile.NamedTemporaryFile()  # noqa: SIM115
         command = [SERVER, "--port", "0", "--device", "cpu", "-t", "1", *map(str, arguments)]
-        self.process = subprocess.Popen(command, stderr=self.log_file, env=os.environ | (environment or {}))
+        settings = os.environ | (environment or {})
+        settings.pop("LOCPATH", None)  # with it, glibc's newlocale leaks, and GnuTLS's libraries call that
+        self.process = subprocess.Popen(command, stderr=self.log_file, env=settings)
 
     def log(self):
         return Path(self.log_file.name).read_text(errors="replace")
