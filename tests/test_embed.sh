@@ -20,7 +20,7 @@ refuses() {
 }
 
 files_give_a_line_for_each_line() {
-    printf '\357\273\277one\r\n\r\ntwo\r\n' >"$scratch/texts"
+    printf '\357\273\277one\r\n\r\ntwo\r\n \r\n\r\n' >"$scratch/texts"
     same "$(embed bert-mean -p one -p '' -p two)" "$(embed bert-mean -f "$scratch/texts")" &&
         same '3 32' "$(embed bert-mean -f "$scratch/texts" | awk -F, 'END { print NR, NF }')"
 }

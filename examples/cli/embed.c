@@ -11,7 +11,7 @@ typedef struct job {
     size_t count, size; /* of each embedding; 0 for a model that makes none */
 } job;
 
-/* Cuts `contents` into its lines. Empty ones stay, so that line N of the output is always that of line N. */
+/* Cuts `contents` into its lines. Blank ones stay but at the end, so that line N of the output is that of line N. */
 static const char **split_lines(char *contents, size_t *count) {
     *count = 1;
     for (const char *at = contents; (at = strchr(at, '\n')); at++) ++*count;
@@ -21,6 +21,7 @@ static const char **split_lines(char *contents, size_t *count) {
         contents += strcspn(contents, "\n");
         *contents++ = '\0';
     }
+    while (*count && !lines[*count - 1][strspn(lines[*count - 1], " \t")]) --*count;
     return lines;
 }
 
@@ -102,9 +103,9 @@ int command_embed(int argc, char **argv) {
     if (!prompts.count == !path) cli_fail("give the texts with either -p or -f");
     work.options.role = (infer_text_role)cli_choice("--role", role, roles);
     char *contents = path ? cli_read_text(path) : NULL;
-    if (contents && !*contents) cli_fail("'%s' is empty", path);
     work.count = prompts.count;
     work.texts = contents ? split_lines(contents, &work.count) : prompts.items;
+    if (!work.count) cli_fail("'%s' is empty", path);
 
     infer_model *model = cli_load(&setup);
     work.context = cli_context(&setup, model);
