@@ -24843,10 +24843,9 @@ static uint32_t infer__vk_run_length(const infer__batch *batch, uint32_t first) 
 	return end - first;
 }
 
-/* The first page of the table for a run that starts at `position`. */
-static uint32_t infer__vk_first_page(const infer__plan *plan, int kind, uint32_t position) {
-	if (kind == INFER__PAGE_FULL || position < plan->window) return 0;
-	return (position + 1 - plan->window) / INFER__PAGE_TOKENS;
+/* Where the device's table of a kind starts. */
+static uint32_t infer__vk_first_page(const infer__page_table *table, int kind) {
+	return kind == INFER__PAGE_WINDOW ? table->first_window_page : 0;
 }
 
 static void infer__vk_count_tiles(infer__vk_division *division, const infer__batch *batch) {
@@ -24891,12 +24890,12 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
 
 	uint32_t longest = 0, keys[2] = {0, 0};
 	for (uint32_t first = 0, length = 0; first < batch->row_count; first += length, shape.runs++) {
-		const uint32_t position = batch->rows[batch->order[first]].position;
+		const infer__row *row = &batch->rows[batch->order[first]];
 		length = infer__vk_run_length(batch, first);
 		longest = INFER__MAX(longest, length);
 		for (int kind = 0; kind < 2; kind++) {
-			const uint32_t start = infer__vk_first_page(backend->plan, kind, position) * INFER__PAGE_TOKENS;
-			keys[kind] = INFER__MAX(keys[kind], position + length - start);
+			const uint32_t start = infer__vk_first_page(&batch->sequences[row->sequence], kind) * INFER__PAGE_TOKENS;
+			keys[kind] = INFER__MAX(keys[kind], row->position + length - start);
 		}
 	}
 	for (int kind = 0; kind < 2; kind++) {
@@ -24923,7 +24922,6 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
 
 typedef struct infer__vk_table_writer {
 	uint32_t *words;
-	const infer__plan *plan;
 	const infer__batch *batch;
 	const infer__vk_shape *shape;
 	infer__vk_table_layout layout;
@@ -24951,7 +24949,7 @@ static void infer__vk_write_run(infer__vk_table_writer *writer, uint32_t run, ui
 	for (int kind = 0; kind < 2; kind++) {
 		const uint32_t stride = shape->page_strides[kind];
 		if (!stride) continue;
-		start = infer__vk_first_page(writer->plan, kind, position);
+		start = infer__vk_first_page(table, kind);
 		infer__vk_write_pages(writer->words + writer->layout.pages_at[kind] + (size_t)run * stride * 2,
 							  table->pages[kind] + start, table->page_count - start, stride);
 	}
@@ -24981,9 +24979,8 @@ static void infer__vk_write_run(infer__vk_table_writer *writer, uint32_t run, ui
 	}
 }
 
-static void infer__vk_write_table(uint32_t *words, const infer__plan *plan, const infer__batch *batch,
-								  const infer__vk_shape *shape) {
-	infer__vk_table_writer writer = {words, plan, batch, shape, infer__vk_lay_out_table(shape), {0}};
+static void infer__vk_write_table(uint32_t *words, const infer__batch *batch, const infer__vk_shape *shape) {
+	infer__vk_table_writer writer = {words, batch, shape, infer__vk_lay_out_table(shape), {0}};
 	for (int i = 0; i < INFER__VK_DIVISIONS; i++) writer.tiles_left[i] = shape->divisions[i].tiles;
 	for (uint32_t first = 0, length = 0, index = 0; first < batch->row_count; first += length, index++) {
 		length = infer__vk_run_length(batch, first);
@@ -26139,7 +26136,7 @@ static int infer__vk_run_with(infer__vk_runner *runner, const infer__batch *batc
 	if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
 	const infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, err);
 	if (!recording) return 0;
-	infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, runner->backend->plan, batch, &shape);
+	infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape);
 	if (!infer__vk_play(runner, recording, err)) return 0;
 	if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;
 	return batch->end_step < runner->backend->plan->step_count ||
@@ -26776,7 +26773,6 @@ static int infer__cache_grow(infer__cache *cache, infer__page_kind kind, uint32_
 /* Gives back the slabs of a kind that have no page in use, so that another kind can have their room. */
 static void infer__free_idle_slabs(infer__cache *cache, infer__page_kind kind) {
 	infer__page_pool *pool = &cache->pools[kind], listed = *pool;
-	if (!cache->runner->free_slab) return;
 	pool->free_count = 0;
 	while (listed.free_count) {
 		const uint32_t index = infer__pool_pop(cache, &listed);
@@ -28599,7 +28595,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
 	memcpy(checker->base.page_bytes, device->page_bytes, sizeof device->page_bytes);
 	checker->base.max_slab_bytes = device->max_slab_bytes;
 	checker->base.add_slab = infer__checker_add_slab;
-	checker->base.free_slab = device->free_slab ? infer__checker_free_slab : NULL;
+	checker->base.free_slab = infer__checker_free_slab;
 	checker->base.copy_page = infer__checker_copy_page;
 	memcpy(checker->base.cell_types, device->cell_types, sizeof device->cell_types);
 	checker->base.read_page = infer__checker_read_page;
@@ -37471,4 +37467,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4244526993. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 830610141. Edit those, not this file. */

@@ -290,7 +290,7 @@ static infer__runner *infer__checker_new(infer__heap *heap, const infer__plan *p
     memcpy(checker->base.page_bytes, device->page_bytes, sizeof device->page_bytes);
     checker->base.max_slab_bytes = device->max_slab_bytes;
     checker->base.add_slab = infer__checker_add_slab;
-    checker->base.free_slab = device->free_slab ? infer__checker_free_slab : NULL;
+    checker->base.free_slab = infer__checker_free_slab;
     checker->base.copy_page = infer__checker_copy_page;
     memcpy(checker->base.cell_types, device->cell_types, sizeof device->cell_types);
     checker->base.read_page = infer__checker_read_page;

@@ -121,7 +121,6 @@ static int infer__cache_grow(infer__cache *cache, infer__page_kind kind, uint32_
 /* Gives back the slabs of a kind that have no page in use, so that another kind can have their room. */
 static void infer__free_idle_slabs(infer__cache *cache, infer__page_kind kind) {
     infer__page_pool *pool = &cache->pools[kind], listed = *pool;
-    if (!cache->runner->free_slab) return;
     pool->free_count = 0;
     while (listed.free_count) {
         const uint32_t index = infer__pool_pop(cache, &listed);

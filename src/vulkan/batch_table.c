@@ -47,10 +47,9 @@ static uint32_t infer__vk_run_length(const infer__batch *batch, uint32_t first) 
     return end - first;
 }
 
-/* The first page of the table for a run that starts at `position`. */
-static uint32_t infer__vk_first_page(const infer__plan *plan, int kind, uint32_t position) {
-    if (kind == INFER__PAGE_FULL || position < plan->window) return 0;
-    return (position + 1 - plan->window) / INFER__PAGE_TOKENS;
+/* Where the device's table of a kind starts. */
+static uint32_t infer__vk_first_page(const infer__page_table *table, int kind) {
+    return kind == INFER__PAGE_WINDOW ? table->first_window_page : 0;
 }
 
 static void infer__vk_count_tiles(infer__vk_division *division, const infer__batch *batch) {
@@ -95,12 +94,12 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
 
     uint32_t longest = 0, keys[2] = {0, 0};
     for (uint32_t first = 0, length = 0; first < batch->row_count; first += length, shape.runs++) {
-        const uint32_t position = batch->rows[batch->order[first]].position;
+        const infer__row *row = &batch->rows[batch->order[first]];
         length = infer__vk_run_length(batch, first);
         longest = INFER__MAX(longest, length);
         for (int kind = 0; kind < 2; kind++) {
-            const uint32_t start = infer__vk_first_page(backend->plan, kind, position) * INFER__PAGE_TOKENS;
-            keys[kind] = INFER__MAX(keys[kind], position + length - start);
+            const uint32_t start = infer__vk_first_page(&batch->sequences[row->sequence], kind) * INFER__PAGE_TOKENS;
+            keys[kind] = INFER__MAX(keys[kind], row->position + length - start);
         }
     }
     for (int kind = 0; kind < 2; kind++) {
@@ -127,7 +126,6 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
 
 typedef struct infer__vk_table_writer {
     uint32_t *words;
-    const infer__plan *plan;
     const infer__batch *batch;
     const infer__vk_shape *shape;
     infer__vk_table_layout layout;
@@ -155,7 +153,7 @@ static void infer__vk_write_run(infer__vk_table_writer *writer, uint32_t run, ui
     for (int kind = 0; kind < 2; kind++) {
         const uint32_t stride = shape->page_strides[kind];
         if (!stride) continue;
-        start = infer__vk_first_page(writer->plan, kind, position);
+        start = infer__vk_first_page(table, kind);
         infer__vk_write_pages(writer->words + writer->layout.pages_at[kind] + (size_t)run * stride * 2,
                               table->pages[kind] + start, table->page_count - start, stride);
     }
@@ -185,9 +183,8 @@ static void infer__vk_write_run(infer__vk_table_writer *writer, uint32_t run, ui
     }
 }
 
-static void infer__vk_write_table(uint32_t *words, const infer__plan *plan, const infer__batch *batch,
-                                  const infer__vk_shape *shape) {
-    infer__vk_table_writer writer = {words, plan, batch, shape, infer__vk_lay_out_table(shape), {0}};
+static void infer__vk_write_table(uint32_t *words, const infer__batch *batch, const infer__vk_shape *shape) {
+    infer__vk_table_writer writer = {words, batch, shape, infer__vk_lay_out_table(shape), {0}};
     for (int i = 0; i < INFER__VK_DIVISIONS; i++) writer.tiles_left[i] = shape->divisions[i].tiles;
     for (uint32_t first = 0, length = 0, index = 0; first < batch->row_count; first += length, index++) {
         length = infer__vk_run_length(batch, first);

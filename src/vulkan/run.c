@@ -98,7 +98,7 @@ static int infer__vk_run_with(infer__vk_runner *runner, const infer__batch *batc
     if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
     const infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, err);
     if (!recording) return 0;
-    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, runner->backend->plan, batch, &shape);
+    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape);
     if (!infer__vk_play(runner, recording, err)) return 0;
     if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;
     return batch->end_step < runner->backend->plan->step_count ||
