@@ -7,6 +7,7 @@
 
 CFLAGS ?= -O2
 TEST_CFLAGS ?= -O1
+TRAIN_CFLAGS ?= -O3 -march=native
 WARNINGS = -Wall -Wextra
 BUILD = build
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
@@ -31,6 +32,7 @@ export MODEL PROMPT CC CPPFLAGS JOBS
 LIBRARY = $(BUILD)/cli/infer.o
 CLI_OBJECTS = $(LIBRARY) $(patsubst examples/%.c,$(BUILD)/%.o,$(filter-out %/infer.c,$(wildcard examples/cli/*.c)))
 SERVER_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/server/*.c)) $(BUILD)/server/page.o
+TRAIN_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/train/*.c))
 SERVER_LIBS = -lmicrohttpd -ljansson -pthread
 EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(filter-out examples/mpi.c,$(wildcard examples/*.c)))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
@@ -130,12 +132,12 @@ infer.h: $(shell ./amalgamate.sh --is-current || echo FORCE)
 # Changes when the compiler or the flags do, and when Vulkan's headers arrive.
 $(BUILD)/settings: export SETTINGS = $(COMPILE) $(CFLAGS) $(TEST_CFLAGS) $(LDFLAGS) $(LDLIBS)
 $(BUILD)/settings: FORCE
-	@mkdir -p $(BUILD)/cli $(BUILD)/server $(BUILD)/tests
+	@mkdir -p $(BUILD)/cli $(BUILD)/server $(BUILD)/train $(BUILD)/tests
 	@{ echo "$$SETTINGS"; $(CC) $(CPPFLAGS) -E -include vulkan/vulkan_core.h -xc /dev/null 2>&1 | cksum; } >$@.part
 	@if cmp -s $@.part $@; then rm $@.part; else mv $@.part $@; fi
 
 $(BUILD)/%.o: examples/%.c infer.h $(BUILD)/settings
-	$(COMPILE) $(CFLAGS) -c $< -o $@
+	$(COMPILE) $(CFLAGS) $(TUNING) -c $< -o $@
 
 $(BUILD)/infer: $(CLI_OBJECTS)
 $(EXAMPLES): %: %.o
@@ -145,6 +147,12 @@ $(BUILD)/infer $(EXAMPLES):
 $(BUILD)/mpi: examples/mpi.c infer.h $(BUILD)/settings
 	@$(SETUP) libopenmpi-dev openmpi-bin
 	$(COMPILE) $(CFLAGS) $$(mpicc --showme:compile) $(LDFLAGS) $< -o $@ $$(mpicc --showme:link) -lm $(LDLIBS)
+
+# Sums vectorise only if the compiler may reorder them. The other files must still see infinities.
+$(TRAIN_OBJECTS): TUNING = $(TRAIN_CFLAGS) -fno-math-errno
+$(BUILD)/train/matrix.o $(BUILD)/train/operations.o: TUNING += -ffast-math
+$(BUILD)/infer-train: $(TRAIN_OBJECTS) $(LIBRARY)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm -pthread $(LDLIBS)
 
 # It shares the command line's options, and so its downloading and converting too.
 $(BUILD)/infer-server: $(SERVER_OBJECTS) $(filter-out $(BUILD)/cli/main.o,$(CLI_OBJECTS))
@@ -164,7 +172,10 @@ $(BUILD)/tests/library.c $(BUILD)/tests/infer.h: infer.h tests/split_header.awk 
 $(BUILD)/tests/library.o: $(BUILD)/tests/library.c $(BUILD)/settings
 	$(CC) -std=c99 -w $(CPPFLAGS) -DINFER_IMPLEMENTATION $(TEST_CFLAGS) -c $< -o $@
 
-$(filter-out $(WHOLE_TESTS),$(TEST_PROGRAMS)): $(BUILD)/%: tests/%.c $(BUILD)/tests/infer.h $(BUILD)/tests/library.o
+$(BUILD)/test_train: tests/test_train.c $(filter-out %/main.o,$(TRAIN_OBJECTS)) $(LIBRARY)
+	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) $(filter %.c %.o,$^) -o $@ -lm -pthread $(LDLIBS)
+
+$(filter-out $(WHOLE_TESTS) %/test_train,$(TEST_PROGRAMS)): $(BUILD)/%: tests/%.c $(BUILD)/tests/infer.h $(BUILD)/tests/library.o
 	$(COMPILE) -iquote $(BUILD)/tests $(TEST_CFLAGS) $(LDFLAGS) $< $(BUILD)/tests/library.o -o $@ -lm $(LDLIBS)
 
 # With internal linkage, each compiles only the part of the header that it calls.
