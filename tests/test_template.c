@@ -89,6 +89,21 @@ static void adding_in_a_loop_stays_within_the_bounds(void) {
           "500000 50000");
 }
 
+static void many_keys_and_variables_stay_within_the_bounds(void) {
+    GIVES("{% set d = dict(range(100000)|batch(2)) %}{% set n = namespace(t=0) %}{% for k in d %}"
+          "{% set n.t = n.t + d[k] - k %}{% endfor %}{{ n.t }} {{ d[2.0] }} {{ d[false] }} {{ 3 in d }} {{ d == d }}",
+          "50000 3 1 False True");
+    GIVES("{{ (range(30000)|map('string')|list * 2)|unique|list|length }}", "30000");
+    GIVES("{% set d = dict(range(200)|batch(2)) %}{{ d[4] }}{{ (d|items|list)[-1] + (7, 8) }}{{ d[6] }}{{ 7 in d }}",
+          "5(198, 199, 7, 8)7False");
+
+    static char source[1 << 20];
+    char *out = source + sprintf(source, "{%% for i in 'ab' %%}{{ v9 }}{%% set v0 = i %%}");
+    for (int i = 0; i < 30000; i++) out += sprintf(out, "{%% set v%d = v%d %%}", i + 1, i);
+    sprintf(out, "{{ v30000 }}{%% endfor %%}");
+    GIVES(source, "ab");
+}
+
 static void each_allocation_may_fail(void) {
     counted_host counts;
     size_t fail_at = 1;
@@ -126,6 +141,7 @@ int main(void) {
     RUN(steps_and_memory_are_bounded);
     RUN(depth_is_bounded);
     RUN(adding_in_a_loop_stays_within_the_bounds);
+    RUN(many_keys_and_variables_stay_within_the_bounds);
     RUN(each_allocation_may_fail);
     RUN(damaged_templates_give_text_or_an_error);
     return check_summary();

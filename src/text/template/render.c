@@ -5,7 +5,13 @@ typedef struct infer__jinja_scope {
     struct infer__jinja_scope *outer;    /* where names are sought next */
     struct infer__jinja_scope *previous; /* the one that was open before */
     uint32_t number, start, end;
+    infer__py_index *index;
 } infer__jinja_scope;
+
+static void infer__jinja_clear(infer__jinja_scope *scope) {
+    scope->end = scope->start;
+    scope->index = NULL;
+}
 
 /* `outer` is a scope's number. A macro that has outlived its scope sees the outermost. */
 static void infer__jinja_enter(infer__jinja *j, infer__jinja_scope *scope, uint32_t outer) {
@@ -13,17 +19,14 @@ static void infer__jinja_enter(infer__jinja *j, infer__jinja_scope *scope, uint3
     while (scope->outer && scope->outer->number != outer && scope->outer->previous)
         scope->outer = scope->outer->previous;
     scope->number = j->scope_count++;
-    scope->start = scope->end = j->scope ? j->scope->end : 0;
+    scope->start = j->scope ? j->scope->end : 0;
+    infer__jinja_clear(scope);
     j->scope = scope;
 }
 
-static infer__py *infer__jinja_variable(infer__jinja *j, const infer__jinja_scope *scope, infer__py name) {
-    j->work_left -= scope->end - scope->start;
-    for (uint32_t i = scope->start; i < scope->end; i += 2) {
-        const infer__py known = j->variables[i];
-        if (known.size == name.size && infer__py_shared(j, known, name) == name.size) return &j->variables[i + 1];
-    }
-    return NULL;
+static infer__py *infer__jinja_variable(infer__jinja *j, infer__jinja_scope *scope, infer__py name) {
+    if (scope->end == scope->start) return NULL;
+    return infer__py_search_pairs(j, j->variables + scope->start, scope->end - scope->start, &scope->index, name);
 }
 
 static void infer__jinja_define(infer__jinja *j, infer__py name, infer__py value) {
@@ -42,7 +45,7 @@ static void infer__jinja_define(infer__jinja *j, infer__py name, infer__py value
 }
 
 static infer__py infer__jinja_resolve(infer__jinja *j, infer__py name) {
-    for (const infer__jinja_scope *scope = j->scope; scope; scope = scope->outer) {
+    for (infer__jinja_scope *scope = j->scope; scope; scope = scope->outer) {
         const infer__py *variable = infer__jinja_variable(j, scope, name);
         if (variable) return *variable;
     }
@@ -108,13 +111,13 @@ static int infer__jinja_run_loop(infer__jinja *j, const infer__jinja_node *node,
     int control = 0, completed_a_turn = 0;
     for (uint32_t i = 0; i < loop->items.size && control != INFER__JINJA_BREAK && !j->error.code; i++) {
         loop->index = i;
-        scope.end = scope.start;
+        infer__jinja_clear(&scope);
         infer__jinja_define(j, name, value);
         infer__jinja_assign(j, node->a, loop->items.as.items[i]);
         control = infer__jinja_run(j, node->c);
         completed_a_turn |= !control;
     }
-    scope.end = scope.start;
+    infer__jinja_clear(&scope);
     control = completed_a_turn ? 0 : infer__jinja_run(j, node->d);
     j->scope = scope.previous;
     return control;
@@ -236,7 +239,7 @@ static void infer__jinja_gather(infer__jinja *j, const infer__jinja_node *argume
 /* A call, a filter or a test. The usual few arguments stay on the stack, so that long loops need no memory. */
 static infer__py infer__jinja_call(infer__jinja *j, const infer__jinja_node *node) {
     infer__py storage[3];
-    storage[0].type = INFER__PY_ROOM;
+    storage[0] = infer__py_new(INFER__PY_ROOM);
     storage[0].size = INFER__COUNT(storage) - 1;
     infer__py_call call;
     call.positional = infer__py_new(INFER__PY_TUPLE);

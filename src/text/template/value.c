@@ -18,7 +18,7 @@ typedef enum infer__py_type {
     INFER__PY_LOOP,
     INFER__PY_MACRO,   /* `size` is the number of the scope that defined it */
     INFER__PY_BUILTIN, /* `size` is its row, and `items` points at a method's object */
-    INFER__PY_ROOM     /* follows the last of `items`: `size` more fit */
+    INFER__PY_ROOM     /* follows the last of `items`: `size` more fit, and a large dict's `index` is here */
 } infer__py_type;
 
 /* A string is code points, each with a bit that says whether it came from outside the template, so provenance
@@ -39,6 +39,7 @@ typedef struct infer__py {
         struct infer__py *items;
         struct infer__jinja_loop *loop;
         const struct infer__jinja_node *node;
+        struct infer__py_index *index;
     } as;
 } infer__py;
 
@@ -291,17 +292,19 @@ static int infer__py_is_space(uint32_t unit) {
 static void infer__py_push(infer__jinja *j, infer__py *list, infer__py item) {
     if (!infer__jinja_step(j)) return;
     infer__py *items = list->as.items;
-    uint32_t room = items && items[list->size].type == INFER__PY_ROOM ? items[list->size].size : 0;
-    if (!room) {
-        room = list->size / 2 + 4;
-        infer__py *grown = (infer__py *)infer__jinja_take(j, (size_t)list->size + room + 1, sizeof *grown);
+    infer__py room =
+        items && items[list->size].type == INFER__PY_ROOM ? items[list->size] : infer__py_new(INFER__PY_ROOM);
+    if (!room.size) {
+        room = infer__py_new(INFER__PY_ROOM); /* an index stays with the items that it was made for */
+        room.size = list->size / 2 + 4;
+        infer__py *grown = (infer__py *)infer__jinja_take(j, (size_t)list->size + room.size + 1, sizeof *grown);
         if (!grown) return;
         if (items) memcpy(grown, items, list->size * sizeof *grown);
         list->as.items = items = grown;
     }
     items[list->size++] = item;
-    items[list->size].type = INFER__PY_ROOM;
-    items[list->size].size = room - 1;
+    room.size--;
+    items[list->size] = room;
 }
 
 static void infer__py_push_two(infer__jinja *j, infer__py *list, infer__py first, infer__py second) {
@@ -326,11 +329,61 @@ static infer__py infer__py_box(infer__jinja *j, infer__py_type type, infer__py c
 
 static int infer__py_equal(infer__jinja *j, infer__py a, infer__py b);
 
-static infer__py *infer__py_lookup(infer__jinja *j, infer__py dict, infer__py key) {
-    for (uint32_t i = dict.size; i && infer__jinja_spend(j, 2); i -= 2) {
-        if (infer__py_equal(j, dict.as.items[i - 2], key)) return &dict.as.items[i - 1];
+/* A hash table over the first `size` of some keys and values, which only grow. It is at most half full. */
+typedef struct infer__py_index {
+    uint32_t size, slot_count;
+    uint32_t *slots; /* the place of a key's value, or 0 */
+} infer__py_index;
+
+enum { INFER__PY_UNINDEXED_SIZE = 64 };
+
+/* The slot that has `key`, or else the empty one where it belongs. NULL after a failure. */
+static uint32_t *infer__py_slot(infer__jinja *j, const infer__py_index *index, const infer__py *pairs, infer__py key) {
+    const double number = INFER__PY_IN(key, BOOL, FLOAT) ? infer__py_number(key) : 0;
+    uint64_t hash = number != 0 ? infer__hash_bytes((const char *)&number, sizeof number) : 0;
+    for (uint32_t i = 0; key.type == INFER__PY_STR && i < key.size; i++, j->work_left--)
+        hash = (hash ^ hash >> 32 ^ INFER__CODE(key.as.chars[i])) * 0x9e3779b97f4a7c15u;
+    for (uint32_t at = (uint32_t)(hash >> 32); infer__jinja_spend(j, 2); at++) {
+        uint32_t *slot = &index->slots[at & (index->slot_count - 1)];
+        if (!*slot || infer__py_equal(j, pairs[*slot - 1], key)) return slot;
     }
     return NULL;
+}
+
+/* The value of `key` among `size` keys and values. Many are indexed in `*kept`, which starts as NULL. */
+static infer__py *infer__py_search_pairs(infer__jinja *j, infer__py *pairs, uint32_t size, infer__py_index **kept,
+                                         infer__py key) {
+    if (size <= INFER__PY_UNINDEXED_SIZE || !kept) {
+        for (uint32_t i = size; i && infer__jinja_spend(j, 2); i -= 2) {
+            if (infer__py_equal(j, pairs[i - 2], key)) return &pairs[i - 1];
+        }
+        return NULL;
+    }
+    if (!*kept || (*kept)->slot_count < size) {
+        uint32_t count = INFER__PY_UNINDEXED_SIZE;
+        while (count < size) count *= 2;
+        const size_t bytes = sizeof **kept + count * sizeof(uint32_t);
+        void *larger = infer__jinja_take(j, 1, bytes);
+        if (!larger) return NULL;
+        *kept = (infer__py_index *)memset(larger, 0, bytes);
+        (*kept)->slot_count = count;
+        (*kept)->slots = (uint32_t *)(*kept + 1);
+    }
+    infer__py_index *index = *kept;
+    for (; index->size < size; index->size += 2) {
+        uint32_t *slot = infer__py_slot(j, index, pairs, pairs[index->size]);
+        if (!slot) return NULL;
+        *slot = index->size + 1;
+    }
+    const uint32_t *found = infer__py_slot(j, index, pairs, key);
+    return found && *found ? &pairs[*found] : NULL;
+}
+
+static infer__py *infer__py_lookup(infer__jinja *j, infer__py dict, infer__py key) {
+    if (!dict.size) return NULL;
+    infer__py *end = &dict.as.items[dict.size];
+    return infer__py_search_pairs(j, dict.as.items, dict.size, end->type == INFER__PY_ROOM ? &end->as.index : NULL,
+                                  key);
 }
 
 /* For a dict that nothing else refers to. */
@@ -420,7 +473,6 @@ static infer__py infer__py_input(infer__jinja *j, infer_string text) {
 }
 
 static infer__py infer__py_from_json(infer__jinja *j, const infer_json *json) {
-    enum { MERGED_KEYS = 256 }; /* later keys are not searched for an earlier twin, which lookups pass over anyway */
     infer__jinja_allow_input(j, 1);
     if (!json || json->type == INFER_JSON_NULL) return infer__py_new(INFER__PY_NONE);
     if (json->type == INFER_JSON_BOOL) return infer__py_bool(json->integer != 0);
@@ -434,8 +486,7 @@ static infer__py infer__py_from_json(infer__jinja *j, const infer_json *json) {
         if (value.type == INFER__PY_LIST) {
             infer__py_push(j, &value, item);
         } else {
-            (i < MERGED_KEYS ? infer__py_store : infer__py_push_two)(j, &value, infer__py_input(j, json->items[i].key),
-                                                                     item);
+            infer__py_store(j, &value, infer__py_input(j, json->items[i].key), item);
         }
     }
     j->depth--;
