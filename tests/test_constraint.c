@@ -153,6 +153,37 @@ static void numbers(void) {
     check_texts("{'type':'number'}", "+-1.5e-07`+1E3`-1e999`-1.`-.5`");
 }
 
+static void cases_of_one_of_exclude_each_other(void) {
+    check_texts("{'oneOf':[{'const':1},{'const':2},{'enum':[1.0]},{'const':'a'},{'const':'b'},{'enum':['b','c']}]}",
+                "+2`+'a'`+'c'`-1`-'b'`-3`");
+    check_texts("{'not':{'oneOf':[{'const':1},{'const':2},{'const':2}]}}", "+2`+3`+'a'`-1`");
+    check_texts("{'type':'object','oneOf':[{'properties':{'t':{'const':1}},'required':['t']},"
+                "{'properties':{'t':{'const':2}}},{'properties':{'t':{'const':3}}}]}",
+                "+{'t':1}`+{'t':2}`-{}`-{'t':4}`");
+}
+
+/* `item` is a format for its own number and the next. */
+static void check_large_schema(const char *start, const char *item, const char *end, const char *good,
+                               const char *bad) {
+    char *out = buffer + sprintf(buffer, "%s", with_quotes(start));
+    for (int i = 0; i < 7000; i++) out += sprintf(out, with_quotes(item), i, i + 1);
+    out += sprintf(out, "%s", with_quotes(end));
+    infer_constraint *constraint = infer_constraint_from_schema(buffer, (size_t)(out - buffer), NULL, &err);
+    check_that(constraint && matches(constraint, with_quotes(good)), err.message, __FILE__, __LINE__);
+    CHECK(!matches(constraint, with_quotes(bad)));
+    infer_constraint_free(constraint);
+}
+
+static void large_schemas_stay_within_the_bounds(void) {
+    check_large_schema("{'additionalProperties':false,'properties':{", "'k%d':{},", "'z':{}}}", "{'k6999':1}",
+                       "{'k':1}");
+    check_large_schema("{'oneOf':[", "{'const':'k%d'},", "{'const':'k5'}]}", "'k6'", "'k5'");
+    check_large_schema("{'type':'object','required':['t'],'oneOf':[", "{'properties':{'t':{'const':'%d'}}},", "false]}",
+                       "{'t':'5'}", "{'t':'a'}");
+    check_large_schema("{'$ref':'#/$defs/a6998','$defs':{", "'a%d':{'type':'array','items':{'$ref':'#/$defs/a%d'}},",
+                       "'a7000':{'$ref':'#end'},'z':{'$anchor':'end','const':1}}}", "[[1]]", "[[2]]");
+}
+
 static void refusals_name_the_keyword(void) {
     check_refusal("{\r\n  'items': {'contains': {}}}", "line 2, column 13: cannot enforce 'contains'");
     check_refusal("{'items':{'type':'string','maxLength':1},'uniqueItems':true}", "cannot enforce 'uniqueItems'");
@@ -350,6 +381,8 @@ int main(void) {
     RUN(arrays);
     RUN(strings);
     RUN(numbers);
+    RUN(cases_of_one_of_exclude_each_other);
+    RUN(large_schemas_stay_within_the_bounds);
     RUN(refusals_name_the_keyword);
     RUN(matcher_follows_tokens);
     RUN(memory_stays_bounded);

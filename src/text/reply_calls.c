@@ -91,7 +91,7 @@ static int infer__schema_allows(const infer_json *schema, const infer_json *root
     }
     const infer_json *reference = infer_json_get(schema, "$ref");
     if (root && reference && reference->type == INFER_JSON_STRING)
-        return infer__schema_allows(infer__resolve_reference(root, reference->string), NULL, type);
+        return infer__schema_allows(infer__resolve_reference(NULL, root, reference->string), NULL, type);
     return infer__is_of_type(constant, type);
 }
 

@@ -108,15 +108,28 @@ static infer__term infer__derive(infer__derivation *derivation, infer__term term
     return term;
 }
 
+/* Many names meet the same list of all names, so the derivatives of lists are kept. */
+static infer__term infer__derive_noted(infer__derivation *derivation, infer__term pattern) {
+    infer__terms *terms = derivation->compiler->logic;
+    const uint8_t kind = infer__node_of(terms, pattern).kind;
+    if (kind < INFER__ANY_OF || kind > INFER__NOT)
+        return infer__derive(derivation, pattern, INFER__EMPTY, INFER__NOTHING);
+    const infer__term note =
+        infer__make(terms, INFER__NOTE_DERIVATIVE, pattern, derivation->character, (uint32_t)derivation->at_start);
+    const uint32_t known = infer__node_of(terms, note).link;
+    if (known) return known - 1;
+    return infer__link(terms, note, infer__derive(derivation, pattern, INFER__EMPTY, INFER__NOTHING) + 1) - 1;
+}
+
 static int infer__pattern_matches(infer__compiler *compiler, infer__term pattern, infer__term literal) {
     infer__derivation derivation = {compiler, 0, 0, 1, 0};
-    for (; literal > INFER__EMPTY; derivation.at_start = 0) {
+    for (; literal > INFER__EMPTY && infer__compile_step(compiler); derivation.at_start = 0) {
         const infer__term next = infer__take_operand(compiler->logic, INFER__SEQUENCE, &literal);
         derivation.character = infer__node_of(compiler->logic, next).a;
-        pattern = infer__derive(&derivation, pattern, INFER__EMPTY, INFER__NOTHING);
+        pattern = infer__derive_noted(&derivation, pattern);
     }
     derivation.character = INFER__END_OF_TEXT;
-    return infer__derive(&derivation, pattern, INFER__EMPTY, INFER__NOTHING) == INFER__ANYTHING;
+    return infer__derive_noted(&derivation, pattern) == INFER__ANYTHING;
 }
 
 typedef struct infer__transition {

@@ -98,7 +98,7 @@ static infer__term infer__too_complex(infer__compiler *compiler, const char *pro
 /* Counts work that a short input could make endless, and says whether to go on. */
 static int infer__compile_step(infer__compiler *compiler) {
     if (++compiler->steps > INFER__COMPILE_STEPS_MAX) {
-        infer__too_complex(compiler, "its properties, 'pattern', 'multipleOf', 'oneOf' or '$ref' take too much work");
+        infer__too_complex(compiler, "its 'pattern', 'multipleOf', 'oneOf' or '$ref' take too much work");
     }
     return !compiler->err->code;
 }

@@ -1,4 +1,37 @@
-/* Finds what a "$ref" names within its own schema. */
+/* Finds what a "$ref" names within its own schema. `notes` is a pool in which to index what is searched, or NULL. */
+
+/* A term whose a and b are an address. */
+static infer__term infer__address_term(infer__terms *terms, infer__term_kind kind, const infer_json *value,
+                                       uint32_t c) {
+    uint32_t address[2] = {0, 0};
+    memcpy(address, (const void *)&value, sizeof(void *));
+    return infer__make(terms, kind, address[0], address[1], c);
+}
+
+static const infer_json *infer__address_in(infer__node node) {
+    const uint32_t address[2] = {node.a, node.b};
+    const infer_json *value;
+    memcpy((void *)&value, address, sizeof(void *));
+    return value;
+}
+
+/* Whether the note is new. */
+static int infer__note_once(infer__terms *notes, infer__term note) {
+    return !infer__node_of(notes, note).link && infer__link(notes, note, 1);
+}
+
+static const infer_json *infer__find_member(infer__terms *notes, const infer_json *object, const char *key) {
+    if (!notes || object->count < 32) return infer_json_get(object, key);
+    if (infer__note_once(notes, infer__address_term(notes, INFER__NOTE_KEY, object, INFER__NOTHING))) {
+        for (uint32_t i = 0; i < object->count; i++) {
+            const infer__term name = infer__literal(notes, object->items[i].key.data, object->items[i].key.length);
+            infer__link(notes, infer__address_term(notes, INFER__NOTE_KEY, object, name), i + 1);
+        }
+    }
+    const uint32_t place =
+        infer__node_of(notes, infer__address_term(notes, INFER__NOTE_KEY, object, infer__word(notes, key))).link;
+    return place ? &object->items[place - 1] : NULL;
+}
 
 /* The first object under `value`, itself included, whose member `key` is a string: `text`, unless that is NULL. */
 static const infer_json *infer__find_labelled(const infer_json *value, const char *key, const char *text) {
@@ -12,6 +45,24 @@ static const infer_json *infer__find_labelled(const infer_json *value, const cha
     return NULL;
 }
 
+/* Backwards, so that the first of two with one name is kept. */
+static void infer__note_anchors(infer__terms *notes, const infer_json *root, const infer_json *value) {
+    for (size_t i = value->count; i-- > 0;) infer__note_anchors(notes, root, &value->items[i]);
+    const infer_json *anchor = infer_json_get(value, "$anchor");
+    if (!anchor || anchor->type != INFER_JSON_STRING) return;
+    const infer__term note =
+        infer__address_term(notes, INFER__NOTE_ANCHOR, root, infer__word(notes, anchor->string.data));
+    infer__link(notes, note, infer__address_term(notes, INFER__REFERENCE, value, 0));
+}
+
+static const infer_json *infer__find_anchor(infer__terms *notes, const infer_json *root, const char *name) {
+    if (!notes) return infer__find_labelled(root, "$anchor", name);
+    if (infer__note_once(notes, infer__address_term(notes, INFER__NOTE_ANCHOR, root, INFER__NOTHING)))
+        infer__note_anchors(notes, root, root);
+    const infer__term note = infer__address_term(notes, INFER__NOTE_ANCHOR, root, infer__word(notes, name));
+    return infer__address_in(infer__node_of(notes, infer__node_of(notes, note).link));
+}
+
 /* An inner "$id" changes what the references under it mean. */
 static int infer__has_inner_id(const infer_json *root) {
     for (size_t i = 0; i < root->count; i++) {
@@ -21,7 +72,7 @@ static int infer__has_inner_id(const infer_json *root) {
 }
 
 /* Follows one step of a JSON pointer in a URI, which ends at a '/'. */
-static const infer_json *infer__follow_pointer(const infer_json *value, infer__scanner *scanner) {
+static const infer_json *infer__follow_pointer(infer__terms *notes, const infer_json *value, infer__scanner *scanner) {
     if (value->type == INFER_JSON_ARRAY) {
         uint32_t index;
         return infer__scan_count(scanner, &index) && index < value->count ? &value->items[index] : NULL;
@@ -40,16 +91,16 @@ static const infer_json *infer__follow_pointer(const infer_json *value, infer__s
         }
     }
     key[size] = '\0';
-    return infer_json_get(value, key);
+    return infer__find_member(notes, value, key);
 }
 
 /* NULL if it names nothing, or something elsewhere. */
-static const infer_json *infer__resolve_reference(const infer_json *root, infer_string reference) {
+static const infer_json *infer__resolve_reference(infer__terms *notes, const infer_json *root, infer_string reference) {
     infer__scanner scanner = {NULL, reference.data, reference.data + reference.length, NULL, NULL, 0};
-    const infer_json *id = infer_json_get(root, "$id"), *target = root;
+    const infer_json *id = infer__find_member(notes, root, "$id"), *target = root;
     if (id && id->type == INFER_JSON_STRING) infer__scan_word(&scanner, id->string.data);
     if (!infer__scan_word(&scanner, "#") && scanner.at < scanner.end) return NULL;
-    if (scanner.at < scanner.end && *scanner.at != '/') return infer__find_labelled(root, "$anchor", scanner.at);
-    while (target && infer__scan_word(&scanner, "/")) target = infer__follow_pointer(target, &scanner);
+    if (scanner.at < scanner.end && *scanner.at != '/') return infer__find_anchor(notes, root, scanner.at);
+    while (target && infer__scan_word(&scanner, "/")) target = infer__follow_pointer(notes, target, &scanner);
     return scanner.at == scanner.end && !scanner.problem ? target : NULL;
 }

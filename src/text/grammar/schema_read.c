@@ -98,13 +98,19 @@ static infer__term infer__equal_to(infer__schema *schema, const infer_json *keyw
     const size_t first = terms->operand_count;
     const uint32_t type = infer__type_of_json(value), count = (uint32_t)value->count;
     infer__gather(terms, infer__of_types(schema, type));
-    if (type == INFER__TYPE_STRING)
-        infer__gather(terms, infer__string_in(schema, infer__name_of(schema, value->string)));
+    if (type == INFER__TYPE_STRING) {
+        const infer__term text = infer__name_of(schema, value->string);
+        infer__gather(terms, infer__string_in(schema, text));
+        infer__gather(terms, infer__make(terms, INFER__CONSTANT, text, type, 0));
+    }
     if (type == INFER__TYPE_NUMBER) {
         if (infer__number_is_rounded(value)) infer__refuse(schema, keyword, ": a number is beyond 64 bits");
         const infer__term above = infer__numbers_beyond(schema->compiler, value, 1, 1);
         const infer__term others = infer__either(terms, above, infer__numbers_beyond(schema->compiler, value, -1, 1));
-        infer__gather(terms, infer__number_in(schema, infer__numbers_equal(schema->compiler, value), others));
+        const infer__term text = infer__numbers_equal(schema->compiler, value);
+        infer__gather(terms, infer__number_in(schema, text, others));
+        /* Larger integers may differ, and yet be one double. */
+        if (fabs(value->number) < 9e15) infer__gather(terms, infer__make(terms, INFER__CONSTANT, text, type, 0));
     }
     if (type >= INFER__TYPE_ARRAY) infer__gather(terms, infer__make(terms, INFER__SIZE, count, count, type));
     for (uint32_t i = 0; i < count; i++) {
@@ -361,11 +367,9 @@ static infer__term infer__read_if(const infer__keyword_use *use) {
 static infer__term infer__read_reference(const infer__keyword_use *use) {
     infer__schema *schema = use->schema;
     if (schema->has_inner_id) return infer__refuse(schema, use->keyword, " in a schema with an inner '$id'");
-    const infer_json *target = infer__resolve_reference(schema->root, use->keyword->string);
+    const infer_json *target = infer__resolve_reference(schema->logic, schema->root, use->keyword->string);
     if (!target) return infer__refuse(schema, use->keyword, ": it names nothing in this schema");
-    uint32_t address[2] = {0, 0};
-    memcpy(address, (const void *)&target, sizeof(void *));
-    return infer__make(schema->logic, INFER__REFERENCE, address[0], address[1], 0);
+    return infer__address_term(schema->logic, INFER__REFERENCE, target, 0);
 }
 
 /* `variant` says that a `true` here asks for nothing. */

@@ -166,6 +166,13 @@ static infer__term infer__write_others(infer__schema *schema, infer__term facts,
     return infer__write_member(schema, key, formula, INFER__ROLE_UNLISTED);
 }
 
+/* Whether a MEMBER fact stands for a name that is not required. Of several with one name, just one does. */
+static int infer__introduces_optional(infer__schema *schema, infer__term facts, infer__term member) {
+    const infer__term name = infer__node_of(schema->logic, member).a;
+    if (infer__facts_about(schema, facts, INFER__HAS, name)) return 0;
+    return infer__node_of(schema->logic, infer__facts_about(schema, facts, INFER__MEMBER, name)).a == member;
+}
+
 static infer__term infer__write_members(infer__schema *schema, const infer__case *object) {
     infer__terms *terms = schema->logic, *grammar = schema->compiler->grammar;
     if (object->key_patterns > INFER__KEY_PATTERNS_MAX) {
@@ -176,13 +183,12 @@ static infer__term infer__write_members(infer__schema *schema, const infer__case
     const size_t first = grammar->operand_count, first_name = terms->operand_count;
     for (int optional = 0; optional < 2; optional++) {
         for (infer__term facts = object->facts; facts;) {
-            const infer__node fact = infer__node_of(terms, infer__take_operand(terms, INFER__ALL_OF, &facts));
-            size_t i = first_name;
+            const infer__term term = infer__take_operand(terms, INFER__ALL_OF, &facts);
+            const infer__node fact = infer__node_of(terms, term);
             if (fact.kind != (optional ? INFER__MEMBER : INFER__HAS)) continue;
-            while (i < terms->operand_count && terms->operands[i] != fact.a) i++;
-            if (i < terms->operand_count) continue;
+            if (optional && !infer__introduces_optional(schema, object->facts, term)) continue;
             infer__gather(terms, fact.a);
-            const infer__term formula = infer__member_formula(schema, object->facts, fact.a);
+            const infer__term formula = infer__part_formula(schema, object->facts, INFER__MEMBER, fact.a);
             infer__gather(grammar,
                           infer__write_member(schema, infer__write_name(schema, fact.a), formula, INFER__ROLE_VALUE));
             set.required += !optional;
@@ -199,18 +205,6 @@ static infer__term infer__write_members(infer__schema *schema, const infer__case
         infer__too_complex(schema->compiler, "cannot enforce 'minProperties' where two or more names are left open");
     }
     return infer__write_set(schema, set, first);
-}
-
-static infer__term infer__item_formula(infer__schema *schema, infer__term facts, uint32_t index) {
-    infer__terms *terms = schema->logic;
-    const size_t first = terms->operand_count;
-    while (facts && infer__compile_step(schema->compiler)) {
-        const infer__node fact = infer__node_of(terms, infer__take_operand(terms, INFER__ALL_OF, &facts));
-        if ((fact.kind == INFER__ITEM && fact.a == index) || (fact.kind == INFER__LATER_ITEMS && fact.a <= index)) {
-            infer__gather(terms, fact.b);
-        }
-    }
-    return infer__combine(terms, INFER__ALL_OF, first);
 }
 
 static int infer__is_only_string(infer__schema *schema, infer__term formula) {
@@ -236,7 +230,7 @@ static infer__term infer__write_unique_strings(infer__schema *schema, const infe
 
 static infer__term infer__write_unique_items(infer__schema *schema, const infer__case *array) {
     infer__terms *grammar = schema->compiler->grammar;
-    const infer__term item = infer__item_formula(schema, array->facts, 0);
+    const infer__term item = infer__part_formula(schema, array->facts, INFER__ITEM, 0);
     infer__term texts = infer__project(schema, item, INFER__TYPE_STRING, 0);
     int is_enforced = !array->fixed_items && infer__is_only_string(schema, item);
     const infer__node size = infer__node_of(schema->logic, texts);
@@ -264,12 +258,14 @@ static infer__term infer__write_items(infer__schema *schema, const infer__case *
     const infer__term comma = schema->comma;
     if (array->unique_offset && array->most > 1) return infer__write_unique_items(schema, array);
     const uint32_t fixed = INFER__MIN(INFER__MAX(array->fixed_items, 1u), array->most);
-    const infer__term later = infer__spaced_value(schema, infer__item_formula(schema, array->facts, fixed));
+    const infer__term later =
+        infer__spaced_value(schema, infer__part_formula(schema, array->facts, INFER__ITEM, fixed));
     infer__term items =
         infer__repeat(grammar, infer__then(grammar, comma, later), INFER__MAX(array->least, fixed) - fixed,
                       array->most - (array->most == INFER__UNBOUNDED ? 0 : fixed));
     for (uint32_t i = fixed; i-- > 0;) {
-        items = infer__then(grammar, infer__spaced_value(schema, infer__item_formula(schema, array->facts, i)), items);
+        items = infer__then(
+            grammar, infer__spaced_value(schema, infer__part_formula(schema, array->facts, INFER__ITEM, i)), items);
         if (i) items = infer__then(grammar, comma, items);
         if (i >= array->least) items = infer__choice(grammar, items, INFER__EMPTY);
     }

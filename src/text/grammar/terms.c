@@ -37,10 +37,15 @@ typedef enum infer__term_kind {
     INFER__NOTE_SPELLING,
     INFER__NOTE_AUTOMATON,
     INFER__NOTE_STATE,
+    INFER__NOTE_DERIVATIVE,
+    INFER__NOTE_FACTS,
+    INFER__NOTE_KEY,
+    INFER__NOTE_ANCHOR,
 
     /* What schemas say. Most hold for any value of a type that they are not about. An offset locates the keyword. */
     INFER__TYPES,       /* the value's type is in the mask a */
     INFER__TEXT,        /* a value of type c has a text in pattern a; those in pattern b surely fail */
+    INFER__CONSTANT,    /* a name for the one value that the facts beside it allow: the text a, of type b */
     INFER__SIZE,        /* a value of type c has from a to b characters, items or members */
     INFER__ITEM,        /* item a is a b */
     INFER__LATER_ITEMS, /* each item from a on is a b; offset c */
