@@ -1,5 +1,6 @@
 /* The promise of docs/safety.md: any input gives a result or an error, and any allocation may fail.
  * INFER_TEST_THOROUGH makes the sweeps whole, where they otherwise take a seeded sample. */
+#define _POSIX_C_SOURCE 200809L /* NOLINT: for the targets */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 

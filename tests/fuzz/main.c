@@ -1,4 +1,5 @@
 /* libFuzzer's entry points. FUZZ_TARGET names the target, and its seeds are written to the folder FUZZ_CORPUS. */
+#define _POSIX_C_SOURCE 200809L /* NOLINT: for the targets */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 

@@ -1,4 +1,4 @@
-/* One target for each of the header's parsers, with its seeds. A target takes any bytes, uses whatever they parse as,
+/* One target for each of the project's parsers, with its seeds. A target takes any bytes, uses whatever they parse as,
  * and aborts if the library breaks a promise. tests/fuzz/main.c gives them to libFuzzer, and test_safety.c replays
  * them. */
 #ifndef FUZZ_TARGETS_H
@@ -13,12 +13,13 @@
 
 enum { FUZZ_MEMORY_CAP = 64 << 20, FUZZ_MODELS = 3 };
 
-static size_t fuzz_live_bytes;
+static size_t fuzz_live_bytes, fuzz_peak_bytes, fuzz_memory_cap = FUZZ_MEMORY_CAP;
 
 static inline void *fuzz_allocate(void *user, size_t size) {
     (void)user;
-    if (size > FUZZ_MEMORY_CAP - fuzz_live_bytes) return NULL;
+    if (size > fuzz_memory_cap - fuzz_live_bytes) return NULL;
     fuzz_live_bytes += size;
+    fuzz_peak_bytes = INFER__MAX(fuzz_peak_bytes, fuzz_live_bytes);
     return malloc(size);
 }
 
@@ -204,6 +205,7 @@ static inline void fuzz_state_seeds(fuzz_sink *sink) {
     }
 }
 
+#include "convert_target.h"
 #include "text_targets.h"
 
 typedef struct fuzz_target {
@@ -214,9 +216,9 @@ typedef struct fuzz_target {
 
 #define FUZZ_TARGET(name)                                                                                              \
     { #name, fuzz_##name, fuzz_##name##_seeds }
-static const fuzz_target fuzz_targets[] = {FUZZ_TARGET(model),  FUZZ_TARGET(state),   FUZZ_TARGET(template),
-                                           FUZZ_TARGET(schema), FUZZ_TARGET(grammar), FUZZ_TARGET(tokenizer),
-                                           FUZZ_TARGET(json),   FUZZ_TARGET(reply),   FUZZ_TARGET(adapter)};
+static const fuzz_target fuzz_targets[] = {
+    FUZZ_TARGET(model),     FUZZ_TARGET(state), FUZZ_TARGET(template), FUZZ_TARGET(schema),  FUZZ_TARGET(grammar),
+    FUZZ_TARGET(tokenizer), FUZZ_TARGET(json),  FUZZ_TARGET(reply),    FUZZ_TARGET(adapter), FUZZ_TARGET(convert)};
 
 static inline void fuzz_run(const fuzz_target *target, const char *data, size_t size) {
     const size_t live_bytes = fuzz_live_bytes;

@@ -71,6 +71,8 @@ static inline void fuzz_template_seeds(fuzz_sink *sink) {
         "{{ {'a': [1, 2.5, none]} | tojson(indent=2) | indent(4) }}{{ tools[0] | dictsort | list | length }}",
         ("{{ strftime_now('%d %b %Y') }}{{ '1' | int + '2.5' | float | round(1) }}{{ '{} {}'.format(1, x | default(2)) "
          "}}"),
+        ("{% set d = dict(range(80) | batch(2)) %}{% set n = namespace(d, a=1) %}{% set n.b = d[2.0] %}{{ d == d }}"
+         "{{ (d.items() | list)[-1] + (1,) }}{{ d[78] ~ n.a }}{{ range(70) | map('string') | unique | list }}"),
         ("{% set t %}a{% endset %}{% for k, v in tools[0].items() %}{{ k is string and v is not mapping }}{% endfor %}"
          "{% filter upper %}{{ [3, 1] | sort | unique | reverse | first }}{% endfilter %}{{ raise_exception(t) }}"),
         NULL};
@@ -110,6 +112,8 @@ static inline void fuzz_schema_seeds(fuzz_sink *sink) {
         "{\"$defs\":{\"a\":{\"items\":{\"$ref\":\"#/$defs/a\"},\"maxItems\":3,\"minItems\":0}},\"$ref\":\"#/$defs/a\"}",
         "{\"anyOf\":[{\"enum\":[1,\"a\",[null]]},{\"const\":{\"a\":2.5}},{\"type\":\"string\",\"format\":\"date\"}]}",
         "{\"allOf\":[{\"type\":[\"integer\",\"null\"],\"exclusiveMinimum\":-15},{\"maximum\":1e3}]}",
+        ("{\"oneOf\":[{\"const\":1},{\"const\":\"a\"},{\"$ref\":\"#b\"},{\"required\":[\"t\"],\"properties\":{\"t\":"
+         "{\"const\":2}}}],\"b\":{\"$anchor\":\"b\",\"required\":[\"t\"],\"properties\":{\"t\":{\"enum\":[3]}}}}"),
         "{\"type\":\"string\",\"pattern\":\"^(?:\\\\d{2,4}|[^a-c\\\\s]?)+\\\\.x*$\"}",
         ("{\"oneOf\":[{\"type\":\"array\",\"prefixItems\":[{\"minLength\":2,\"maxLength\":9}]},{\"type\":\"object\","
          "\"additionalProperties\":{\"type\":\"boolean\"}}]}"),
