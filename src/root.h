@@ -23,6 +23,8 @@ extern "C" {
 
 #include "public/device.h"
 
+#include "public/vulkan.h"
+
 #include "public/placement.h"
 
 #include "public/model.h"

@@ -57,6 +57,7 @@ static int infer__check_adapter_use(const infer_model *model, const infer_adapte
  * number that their outputs are gone. */
 static void infer__replace_engine(infer__engine *engine, infer__engine *fresh) {
     infer__cache *cache = &engine->cache;
+    infer__engine_settle(engine);
     for (uint32_t id = 0; id < cache->sequence_capacity; id++) {
         if (infer__cache_find(cache, id)) infer__sequence_rewind(cache, &cache->sequences[id], 0);
     }

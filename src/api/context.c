@@ -49,6 +49,12 @@ static int infer__check_context_options(const infer_context_options *options, in
         return infer__fail(err, INFER_ERROR_ARGUMENT, "a draft has at most %d tokens, not %u", INFER_MAX_DRAFT,
                            options->max_draft);
     }
+    if (options->time_budget != 0 && !(options->time_budget >= 1e-4 && options->time_budget <= 1)) {
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "time_budget is from a ten-thousandth of a second to one second");
+    }
+    if (options->nonblocking && (options->draft_from_context || options->draft_model)) {
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "a nonblocking context cannot use drafts");
+    }
     return 1;
 }
 
@@ -76,6 +82,9 @@ static int infer__context_init(infer_context *context, infer_context_options opt
     INFER__ZERO(context->options.sampling);
     context->stats.max_length = options.max_length;
     context->stats.batch_rows = options.batch_rows;
+    context->stream.defers = options.nonblocking;
+    if (options.nonblocking && (model->info.hidden_in || model->info.hidden_out || model->plan.pooling))
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "a nonblocking context needs a whole model that generates text");
     return infer__engine_init(&context->engine, &context->heap, &model->plan, model->backend, &options,
                               model->info.threads, err) &&
            infer__stream_init(&context->stream, &context->heap, model->tokenizer, err) &&
@@ -108,6 +117,7 @@ INFER_API infer_context *infer_context_new(const infer_model *model, const infer
 
 INFER_API void infer_context_free(infer_context *context) {
     if (!context) return;
+    infer__engine_settle(&context->engine);
     infer__stream_release(&context->stream);
 #ifndef INFER_NO_CHAT
     infer__conversation_free(&context->conversation, &context->heap);
@@ -144,6 +154,7 @@ static int infer__read_last_token(infer_context *context, infer_error *err) {
 
 INFER_API int infer_eval(infer_context *context, const infer_row *rows, size_t count, infer_error *err) {
     if (!infer__is_given(context, "context", err) || (count && !infer__is_given(rows, "list of rows", err))) return 0;
+    infer__engine_settle(&context->engine);
     int is_generating = 1, changes_first = 0;
     for (size_t i = 0; i < count; i++) {
         is_generating &= rows[i].want == INFER_WANT_TOKEN;
@@ -154,9 +165,7 @@ INFER_API int infer_eval(infer_context *context, const infer_row *rows, size_t c
     infer__sampler *sampler = &context->stream.sampler;
     if (!infer__engine_eval(&context->engine, rows, count, sampler, sampler->top_k, err)) return 0;
     if (changes_first) infer__stream_detach(&context->stream);
-    infer_stats *stats = &context->stats;
-    *(is_generating ? &stats->generated_tokens : &stats->prompt_tokens) += count;
-    *(is_generating ? &stats->generated_seconds : &stats->prompt_seconds) += infer__seconds() - start;
+    infer__count_work(&context->stats, is_generating, count, start);
     return 1;
 }
 
@@ -193,12 +202,14 @@ INFER_API uint32_t infer_sequence_length(const infer_context *context, uint32_t 
 INFER_API void infer_sequence_truncate(infer_context *context, uint32_t sequence, uint32_t length) {
     infer__sequence *found = context ? infer__cache_find(&context->engine.cache, sequence) : NULL;
     if (!found || length > found->length) return;
+    infer__engine_settle(&context->engine);
     if (sequence == 0) infer__stream_detach(&context->stream); /* a token just past the end is forgotten too */
     infer__sequence_truncate(&context->engine.cache, found, length);
 }
 
 INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t from, infer_error *err) {
     if (!infer__is_given(context, "context", err)) return 0;
+    infer__engine_settle(&context->engine);
     infer__cache *cache = &context->engine.cache;
     if (!infer__cache_open(cache, to, err) || !infer__cache_open(cache, from, err)) return 0;
     if (to == from) return 1;

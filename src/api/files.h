@@ -5,6 +5,7 @@
 #include "api/conversation.c"
 #include "api/conversation_json.c"
 #include "api/context.c"
+#include "api/vulkan.c"
 #include "api/prompt.c"
 #include "api/chat.c"
 #include "api/generate.c"

@@ -19,6 +19,18 @@ static int infer__make_room(infer_context *context, infer_error *err) {
     return 1;
 }
 
+/* Adds a token if its output is ready within the time budget. What is left of that goes to the next one, so that a GPU
+ * has work between calls; the next call reports a failure there, if it recurs. */
+static int infer__generate_without_waiting(infer_context *context, infer_error *err) {
+    infer__stream *stream = &context->stream;
+    const double deadline = infer__seconds() + context->options.time_budget;
+    if (!infer__stream_work(stream, deadline, err)) return 0;
+    if (!infer__stream_has_output(stream)) return 1;
+    if (!infer__stream_step(stream, err)) return 0;
+    if (!stream->writer.view.finish && !infer__stream_is_full(stream)) infer__stream_work(stream, deadline, NULL);
+    return 1;
+}
+
 static int infer__generate(infer_context *context, infer_error *err) {
     infer__stream *stream = &context->stream;
     const int is_at_limit = infer__writer_is_at_limit(&stream->writer); /* which was lowered in mid-reply */
@@ -29,6 +41,7 @@ static int infer__generate(infer_context *context, infer_error *err) {
         infer__stream_cancel(stream);
         return 0;
     }
+    if (stream->defers) return infer__generate_without_waiting(context, err);
     return infer__stream_prepare(stream, err) && infer__stream_step(stream, err);
 }
 
@@ -56,12 +69,9 @@ INFER_API const char *infer_next(infer_context *context, infer_error *err) {
         if (!ok) return NULL;
         const char *text = infer__writer_news(writer, mark);
         const int has_token = reply->tokens > tokens && !infer__ends_generation(writer->tokenizer, reply->last.token);
-        if (has_token || text[0] || reply->new_reasoning[0] || reply->call_count > calls) return text;
+        if (!reply->finish || has_token || text[0] || reply->new_reasoning[0] || reply->call_count > calls) return text;
     }
-    if (reply->finish == INFER_FINISH_CONTEXT_FULL) {
-        infer__fail(err, INFER_ERROR_CONTEXT_FULL, "the context is full: its greatest length is %u tokens",
-                    context->options.max_length);
-    }
+    if (reply->finish == INFER_FINISH_CONTEXT_FULL) infer__fail_full(&context->engine.cache, err);
     return NULL;
 }
 

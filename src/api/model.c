@@ -69,7 +69,9 @@ static int infer__plan_loaded(infer_model *model, const infer_options *options, 
 }
 
 static int infer__model_init(infer_model *model, const infer_options *options, infer_error *err) {
-    if (!infer__report_progress(options, 0, err) || !infer__plan_loaded(model, options, err)) return 0;
+    if (!infer__report_progress(options, 0, err) || !infer__plan_loaded(model, options, err) ||
+        !infer__report_progress(options, 0, err))
+        return 0;
     model->backend = infer__place(&model->placement, &model->heap, &model->plan, *options, &model->info.layout, err);
     return model->backend != NULL;
 }

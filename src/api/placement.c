@@ -18,6 +18,7 @@ INFER_API int infer_eval_hidden(infer_context *context, const infer_row *rows, s
 
 INFER_API void infer_context_trim(infer_context *context) {
     if (!context) return;
+    infer__engine_settle(&context->engine);
     infer__cache *const caches[] = {&context->engine.cache, &context->draft_engine.cache};
     for (size_t i = 0; i < INFER__COUNT(caches) && caches[i]->runner; i++) {
         infer__cache_hold(caches[i]);

@@ -34,6 +34,7 @@ static int infer__replace_tokens(infer_context *context, const infer__token_list
                                  uint32_t *reused, infer_error *err) {
     infer__cache *cache = &context->engine.cache;
     infer__stream *stream = &context->stream;
+    infer__engine_settle(&context->engine);
     infer__sequence *own = infer__stream_sequence(stream);
     const infer__sequence *best = own;
     const size_t reusable = tokens->count - 1; /* the last is read for its output */
@@ -103,6 +104,7 @@ static int infer__append_prompt(infer_context *context, const infer__token_list 
     const uint32_t length = infer__stream_sequence(stream)->length, kept = infer__tokens_to_keep(context);
     const size_t total = length + tokens->count, most = context->options.max_length;
     uint32_t forgotten = 0;
+    infer__engine_settle(&context->engine);
     if (context->options.when_full == INFER_FULL_SHIFT && total > most && total - most <= length - kept) {
         forgotten = INFER__MAX((uint32_t)(total - most), (length - kept) / 2);
     }

@@ -389,6 +389,10 @@ INFER_API infer_scheduler *infer_scheduler_new(infer_context *context, const inf
     if (!infer__is_given(context, "context", err) ||
         (context->model->plan.pooling && !infer__fail_other_work(&context->model->plan, "generate", err)))
         return NULL;
+    if (context->options.nonblocking) {
+        infer__fail(err, INFER_ERROR_ARGUMENT, "a nonblocking context cannot have a scheduler");
+        return NULL;
+    }
     infer_scheduler *scheduler =
         (infer_scheduler *)infer__handle_new(&context->heap.host, sizeof(infer_scheduler), "scheduler", err);
     if (!scheduler) return NULL;

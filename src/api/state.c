@@ -55,6 +55,7 @@ static uint64_t infer__save_state(infer_context *context, infer__state_output *o
     infer__saved_layout layout;
     infer__text_buffer json = {NULL, 0, 0};
     infer__section sections[INFER__SECTION_COUNT];
+    infer__engine_settle(&context->engine);
     infer__cache_hold(&context->engine.cache);
     int ok = infer__describe_state(context, &saved, &layout, &json, sections, err);
     const uint64_t size = ok ? infer__state_size(sections) : 0;

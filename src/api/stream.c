@@ -13,12 +13,19 @@ typedef struct infer__stream {
     infer__drafter drafter;
     infer__writer writer;
     infer_token_chance alternatives[INFER_MAX_ALTERNATIVES];
+    int defers;     /* tokens are appended at once, and computed by infer__stream_work */
     int has_reply;  /* the writer's reply follows from the sequence as it is */
     int32_t unread; /* the token after the sequence's last, or INFER__NO_TOKEN */
     /* The output that follows the sequence's last token, if the engine has made no call since this one; or 0. */
     uint64_t call_number;
     uint32_t output;
+    double batch_start; /* of the one that is under way */
 } infer__stream;
+
+static void infer__count_work(infer_stats *stats, int is_generating, size_t tokens, double start) {
+    *(is_generating ? &stats->generated_tokens : &stats->prompt_tokens) += tokens;
+    *(is_generating ? &stats->generated_seconds : &stats->prompt_seconds) += infer__seconds() - start;
+}
 
 static infer__sequence *infer__stream_sequence(const infer__stream *stream) {
     return &stream->engine->cache.sequences[stream->sequence];
@@ -103,14 +110,25 @@ static void infer__stream_note_output(infer__stream *stream) {
     stream->output = 0;
 }
 
+static int infer__stream_has_output(const infer__stream *stream) {
+    return stream->call_number && stream->call_number == stream->engine->call_number;
+}
+
+static int infer__stream_append(infer__stream *stream, const int32_t *tokens, size_t count, infer_error *err) {
+    if (!infer__engine_append(stream->engine, stream->sequence, tokens, count, err)) return 0;
+    stream->unread = INFER__NO_TOKEN;
+    stream->call_number = 0;
+    return 1;
+}
+
 /* Appends tokens, which take the place of any that is unread. A failure leaves the sequence as it was. */
 static int infer__stream_read(infer__stream *stream, const int32_t *tokens, size_t count, infer_error *err) {
+    if (stream->defers) return infer__stream_append(stream, tokens, count, err);
     const double start = infer__seconds();
     if (!infer__engine_read(stream->engine, stream->sequence, tokens, count, 1, stream->sampler.top_k, err)) return 0;
     infer__stream_note_output(stream);
     infer__drafter_forget(&stream->drafter);
-    stream->stats->prompt_tokens += count;
-    stream->stats->prompt_seconds += infer__seconds() - start;
+    infer__count_work(stream->stats, 0, count, start);
     return 1;
 }
 
@@ -132,9 +150,8 @@ static int infer__stream_read_ahead(infer__stream *stream, infer_error *err) {
     if (!infer__engine_read(engine, stream->sequence, tokens, count, count, stream->sampler.top_k, err)) return 0;
     sequence->length = length;
     infer__stream_note_output(stream);
-    stream->stats->generated_tokens++;
     stream->stats->drafted_tokens += drafter->draft_count;
-    stream->stats->generated_seconds += infer__seconds() - start;
+    infer__count_work(stream->stats, 1, 1, start);
     return 1;
 }
 
@@ -146,11 +163,27 @@ static int infer__stream_is_full(const infer__stream *stream) {
 /* Gets the output from which the next token is chosen. The stream must not be full. */
 static int infer__stream_prepare(infer__stream *stream, infer_error *err) {
     if (stream->unread != INFER__NO_TOKEN) return infer__stream_read_ahead(stream, err);
-    if (stream->call_number && stream->call_number == stream->engine->call_number) return 1;
+    if (infer__stream_has_output(stream)) return 1;
     infer__sequence *sequence = infer__stream_sequence(stream);
     stream->unread = sequence->tokens[--sequence->length];
     const int32_t last = stream->unread;
     return infer__stream_read(stream, &last, 1, err);
+}
+
+/* The same without waiting, and only until `deadline`, so there may be no output yet. */
+static int infer__stream_work(infer__stream *stream, double deadline, infer_error *err) {
+    const infer__engine *engine = stream->engine;
+    const int32_t unread = stream->unread;
+    if (unread != INFER__NO_TOKEN && !infer__stream_append(stream, &unread, 1, err)) return 0;
+    for (double now = infer__seconds(); !infer__stream_has_output(stream); now = infer__seconds()) {
+        if (!engine->pace.is_paused) stream->batch_start = now;
+        if (!infer__engine_step(stream->engine, stream->sequence, stream->sampler.top_k, deadline, err)) return 0;
+        if (engine->pace.is_paused) break;
+        infer__count_work(stream->stats, stream->writer.view.tokens && engine->batch.row_count == 1,
+                          engine->batch.row_count, stream->batch_start);
+        if (engine->batch.output_count) infer__stream_note_output(stream);
+    }
+    return 1;
 }
 
 /* ---- Choosing ---- */

@@ -33,6 +33,9 @@ static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uin
     for (uint32_t i = 0; i < count; i++) task(user, i, 0);
 }
 
+#define infer__pool_start infer__pool_run
+#define infer__pool_finish_by(pool, deadline) ((void)(pool), (void)(deadline), 1)
+
 #else
 
 /* All but INFER__PUBLISH, which releases, are sequentially consistent. */
@@ -198,13 +201,11 @@ static infer__pool *infer__pool_new_for(infer__heap *heap, uint32_t threads, con
     return pool;
 }
 
-/* Calls `task` once for each index below `count`, and returns when all are done. No two calls at one time have the same
- * `thread`. */
-static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uint32_t count) {
-    const uint32_t threads = INFER__MIN(pool->thread_count, count);
+/* Shares the tasks out among the first `threads`. Returns 0 if there are no others, and the caller has run them. */
+static int infer__pool_deal(infer__pool *pool, infer__task task, void *user, uint32_t count, uint32_t threads) {
     if (threads <= 1) {
         for (uint32_t i = 0; i < count; i++) task(user, i, 0);
-        return;
+        return 0;
     }
     pool->task = task;
     pool->user = user;
@@ -213,6 +214,14 @@ static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uin
         INFER__PUBLISH(&pool->workers[i].ticket.value,
                        (int64_t)((i + 1) * count / threads << 32 | i * count / threads));
     }
+    return 1;
+}
+
+/* Calls `task` once for each index below `count`, and returns when all are done. No two calls at one time have the same
+ * `thread`. */
+static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uint32_t count) {
+    const uint32_t threads = INFER__MIN(pool->thread_count, count);
+    if (!infer__pool_deal(pool, task, user, count, threads)) return;
     if (pool->options.run) {
         pool->options.run(pool->options.user, infer__pool_drain, pool, threads);
         return;
@@ -222,6 +231,20 @@ static void infer__pool_run(infer__pool *pool, infer__task task, void *user, uin
     for (const double start = infer__seconds(); INFER__LOAD(&pool->unfinished.value);) {
         infer__relax(infer__seconds() - start > INFER__CALLER_SPIN);
     }
+}
+
+/* The same without the caller, for a pool with threads of its own. */
+INFER__MAYBE_UNUSED static void infer__pool_start(infer__pool *pool, infer__task task, void *user, uint32_t count) {
+    if (infer__pool_deal(pool, task, user, count, pool->thread_count)) infer__pool_announce(pool);
+}
+
+/* Returns whether what was started is done. It sleeps until then, or until the clock passes `deadline`. */
+INFER__MAYBE_UNUSED static int infer__pool_finish_by(infer__pool *pool, double deadline) {
+    while (INFER__LOAD(&pool->unfinished.value)) {
+        if (infer__seconds() >= deadline) return 0;
+        INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
+    }
+    return 1;
 }
 
 #endif

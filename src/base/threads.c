@@ -7,6 +7,7 @@
 #include <unistd.h>
 #ifndef INFER_NO_THREADS
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/resource.h>

@@ -239,12 +239,12 @@ static void infer__cpu_attention(infer__cpu_runner *cpu) {
     for (int side = INFER__KEYS; side <= INFER__VALUES; side++) {
         cpu->cell_bytes[side] = infer__cell_bytes(cpu->base.cell_types[side], attention->head_size);
     }
-    infer__pool_run(cpu->pool, infer__cpu_cache_task, cpu, cpu->batch->row_count);
+    infer__cpu_phase(cpu, infer__cpu_cache_task, cpu->batch->row_count);
     if (!cpu->simd) {
-        infer__pool_run(cpu->pool, infer__reference_attend_task, cpu, queries);
+        infer__cpu_phase(cpu, infer__reference_attend_task, queries);
         return;
     }
     infer__cpu_cut_blocks(cpu);
-    infer__pool_run(cpu->pool, infer__cpu_attend_task, cpu, cpu->span_count * attention->kv_heads * cpu->part_count);
-    if (cpu->part_count > 1) infer__pool_run(cpu->pool, infer__cpu_merge_task, cpu, queries);
+    infer__cpu_phase(cpu, infer__cpu_attend_task, cpu->span_count * attention->kv_heads * cpu->part_count);
+    if (cpu->part_count > 1) infer__cpu_phase(cpu, infer__cpu_merge_task, queries);
 }

@@ -59,13 +59,13 @@ static void infer__cpu_run_step(infer__cpu_runner *cpu, const infer__step *step)
     if (!cpu->row_count) return;
     switch (step->kind) {
     case INFER__STEP_EMBED:
-        infer__pool_run(cpu->pool, infer__cpu_embed_task, cpu, cpu->row_count);
+        infer__cpu_phase(cpu, infer__cpu_embed_task, cpu->row_count);
         break;
     case INFER__STEP_PRODUCT:
         infer__cpu_product(cpu);
         break;
     case INFER__STEP_NORM:
-        infer__pool_run(cpu->pool, infer__cpu_norm_task, cpu, cpu->row_count);
+        infer__cpu_phase(cpu, infer__cpu_norm_task, cpu->row_count);
         break;
     case INFER__STEP_ATTENTION:
         infer__cpu_attention(cpu);
@@ -80,7 +80,7 @@ static void infer__cpu_run_step(infer__cpu_runner *cpu, const infer__step *step)
         infer__cpu_scan(cpu);
         break;
     case INFER__STEP_MEAN:
-        infer__pool_run(cpu->pool, infer__cpu_mean_task, cpu, cpu->batch->output_count);
+        infer__cpu_phase(cpu, infer__cpu_mean_task, cpu->batch->output_count);
         break;
     }
 }
@@ -98,11 +98,20 @@ static int infer__cpu_run(infer__runner *runner, const infer__batch *batch, infe
     infer__cpu_runner *cpu = (infer__cpu_runner *)runner;
     if (!INFER__RESERVE(cpu->heap, cpu->sequences, cpu->sequence_capacity, batch->sequence_count, "batch", err))
         return 0;
+    infer__pace *pace = batch->pace;
+    const infer__cpu_place first = {batch->first_step, 0, 0};
+    if (!infer__is_paused(batch)) cpu->next = first;
+    if (pace) pace->is_paused = 0;
     infer__cpu_take_batch(cpu, batch);
-    for (uint32_t i = batch->first_step; i < batch->end_step; i++) {
+    while (cpu->next.step < batch->end_step) {
         const double start = batch->step_seconds ? infer__seconds() : 0;
-        infer__cpu_run_step(cpu, &cpu->plan->steps[i]);
-        if (batch->step_seconds) batch->step_seconds[i] += infer__seconds() - start;
+        cpu->phase = 0;
+        infer__cpu_run_step(cpu, &cpu->plan->steps[cpu->next.step]);
+        if (batch->step_seconds) batch->step_seconds[cpu->next.step] += infer__seconds() - start;
+        if (infer__is_paused(batch)) return 1;
+        cpu->next.step++;
+        cpu->next.phase = 0;
+        if (pace && (pace->is_paused = infer__seconds() > pace->deadline) != 0) return 1;
     }
     if (batch->end_step == cpu->plan->step_count) infer__cpu_fill_outputs(cpu, outputs);
     return 1;

@@ -139,12 +139,12 @@ static void infer__cpu_expert_down_task(void *user, uint32_t index, uint32_t thr
 static void infer__cpu_experts(infer__cpu_runner *cpu) {
     const infer__step *step = cpu->step;
     const infer__segment *up = step->segments, *down = &step->experts.down;
-    infer__pool_run(cpu->pool, infer__cpu_route_task, cpu, cpu->row_count);
+    if (!infer__cpu_phase(cpu, infer__cpu_route_task, cpu->row_count)) return;
     infer__cpu_sort_choices(cpu);
     infer__cpu_choose_tiles(cpu, cpu->expert_count * infer__segment_outputs(up));
-    infer__pool_run(cpu->pool, infer__cpu_expert_up_task, cpu,
-                    cpu->expert_count * infer__cpu_matrix_tasks(cpu, up, step->is_gated));
-    infer__pool_run(cpu->pool, infer__cpu_round_hidden_task, cpu, cpu->row_count);
+    infer__cpu_phase(cpu, infer__cpu_expert_up_task,
+                     cpu->expert_count * infer__cpu_matrix_tasks(cpu, up, step->is_gated));
+    infer__cpu_phase(cpu, infer__cpu_round_hidden_task, cpu->row_count);
     infer__cpu_choose_tiles(cpu, infer__segment_outputs(down));
-    infer__pool_run(cpu->pool, infer__cpu_expert_down_task, cpu, infer__cpu_matrix_tasks(cpu, down, 0));
+    infer__cpu_phase(cpu, infer__cpu_expert_down_task, infer__cpu_matrix_tasks(cpu, down, 0));
 }

@@ -1,4 +1,5 @@
 #include "cpu/runner.h"
+#include "cpu/phases.c"
 #include "cpu/reference.c"
 #include "cpu/rows.c"
 #include "cpu/product.c"

@@ -165,6 +165,6 @@ static void infer__cpu_product(infer__cpu_runner *cpu) {
     uint32_t tasks = 0;
     infer__cpu_choose_tiles(cpu, cpu->plan->widths[step->output]);
     for (uint32_t i = 0; i < side_by_side; i++) tasks += infer__cpu_segment_tasks(cpu, &step->segments[i]);
-    infer__pool_run(cpu->pool, infer__cpu_prepare_task, cpu, cpu->row_count);
-    infer__pool_run(cpu->pool, infer__cpu_product_task, cpu, tasks);
+    infer__cpu_phase(cpu, infer__cpu_prepare_task, cpu->row_count);
+    infer__cpu_phase(cpu, infer__cpu_product_task, tasks);
 }

@@ -55,7 +55,7 @@ static void infer__cpu_convolve_task(void *user, uint32_t index, uint32_t thread
 
 static void infer__cpu_convolve(infer__cpu_runner *cpu) {
     const uint32_t pieces = INFER__DIVIDE_UP(cpu->step->convolution.channels, INFER__CPU_CHANNELS);
-    infer__pool_run(cpu->pool, infer__cpu_convolve_task, cpu, pieces * cpu->batch->sequence_count);
+    infer__cpu_phase(cpu, infer__cpu_convolve_task, pieces * cpu->batch->sequence_count);
 }
 
 static float infer__softplus(float x) {
@@ -135,6 +135,6 @@ static void infer__cpu_gate_scan_task(void *user, uint32_t row, uint32_t thread)
 }
 
 static void infer__cpu_scan(infer__cpu_runner *cpu) {
-    infer__pool_run(cpu->pool, infer__cpu_scan_task, cpu, cpu->batch->sequence_count * cpu->step->scan.heads);
-    infer__pool_run(cpu->pool, infer__cpu_gate_scan_task, cpu, cpu->row_count);
+    infer__cpu_phase(cpu, infer__cpu_scan_task, cpu->batch->sequence_count * cpu->step->scan.heads);
+    infer__cpu_phase(cpu, infer__cpu_gate_scan_task, cpu->row_count);
 }

@@ -19,6 +19,11 @@ typedef struct infer__cpu_choice {
     float weight;
 } infer__cpu_choice;
 
+/* A step is a few phases, each of tasks that may run side by side. */
+typedef struct infer__cpu_place {
+    uint32_t step, phase, task;
+} infer__cpu_place;
+
 struct infer__cpu_runner {
     infer__runner base;
     infer__heap *heap;
@@ -39,6 +44,8 @@ struct infer__cpu_runner {
     /* The work in hand. */
     const infer__batch *batch;
     const infer__step *step;
+    infer__cpu_place next; /* the first task that has not run */
+    uint32_t phase;        /* that the step's code has reached */
     uint32_t row_count;
     infer__cpu_span *sequences, *spans; /* all the rows of each sequence, by its index; and those cut short */
     size_t sequence_capacity;

@@ -29,6 +29,10 @@ typedef struct infer__engine {
     infer__member *members;
     infer__output *outputs;
     uint32_t row_count, output_count, member_count; /* so far; zero between batches */
+    infer__batch batch;                             /* that has begun */
+    infer__pace pace;
+    int (*should_stop)(void *user);
+    void *user;
     /* One call. */
     uint64_t call_number;
     infer__sampler *sampler; /* NULL leaves the last batch's outputs for the caller to choose from */
@@ -53,6 +57,7 @@ static void infer__complete_context_options(infer_context_options *options, cons
     if (!options->max_length) options->max_length = INFER__MIN(plan->context_length, (uint32_t)INFER_MAX_LENGTH);
     if (!options->batch_rows) options->batch_rows = best_rows;
     if (!options->batch_outputs) options->batch_outputs = 64;
+    if (options->time_budget == 0) options->time_budget = INFER__DEFAULT_BUDGET;
 }
 
 static infer__runner_options infer__runner_limits(const infer__plan *plan, const infer_context_options *options) {
@@ -71,6 +76,9 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     engine->limits = infer__runner_limits(plan, options);
     const uint32_t rows = engine->limits.max_rows;
     engine->heap = heap;
+    engine->pace.budget = options->time_budget;
+    engine->should_stop = options->should_stop;
+    engine->user = options->user;
     infer__limit *limit = infer__limit_of(heap);
     if (limit && !(engine->cache.lease = infer__lease_new(limit, heap, err))) return 0;
     infer__heap *runner_heap = engine->cache.lease ? &engine->cache.lease->heap : heap;
@@ -176,41 +184,69 @@ static void infer__batch_describe_member(infer__cache *cache, const infer__membe
     table->new_state = cache->pages[sequence->next_state].address;
 }
 
-/* Runs the batch that was built, whose full pages are already there, and begins an empty one. After a failure its
- * sequences need infer__sequence_truncate. */
-static int infer__batch_run(infer__engine *engine, uint32_t top_k, infer_error *err) {
-    infer__cache *cache = &engine->cache;
-    infer__batch batch;
-    INFER__ZERO(batch);
-    batch.rows = engine->rows;
-    batch.order = engine->order;
-    batch.sequences = engine->tables;
-    batch.row_count = engine->row_count;
-    batch.output_count = engine->output_count;
-    batch.sequence_count = engine->member_count;
-    batch.top_k = top_k;
-    batch.end_step = engine->plan->step_count;
-    batch.step_seconds = engine->profile.seconds;
+/* Makes `engine->batch` of the one that was built, whose full pages are already there, and begins building another.
+ * infer__batch_end must follow. */
+static int infer__batch_begin(infer__engine *engine, uint32_t top_k, infer_error *err) {
+    infer__batch *batch = &engine->batch;
+    batch->rows = engine->rows;
+    batch->order = engine->order;
+    batch->sequences = engine->tables;
+    batch->row_count = engine->row_count;
+    batch->output_count = engine->output_count;
+    batch->sequence_count = engine->member_count;
+    batch->top_k = top_k;
+    batch->end_step = engine->plan->step_count;
+    batch->step_seconds = engine->profile.seconds;
+    batch->pace = &engine->pace;
     infer__batch_lay_out(engine);
     infer__batch_place_hidden(engine);
     engine->row_count = engine->output_count = engine->member_count = 0;
 
     const infer__member *members = engine->members;
-    int ok = 1;
-    for (uint32_t i = 0; ok && i < batch.sequence_count; i++)
-        ok = infer__sequence_make_batch_room(cache, members[i].sequence, members[i].row_count, err);
-    for (uint32_t i = 0; ok && i < batch.sequence_count; i++)
-        infer__batch_describe_member(cache, &members[i], &engine->tables[i]);
-    infer__hidden *hidden = &engine->hidden;
-    ok = ok && infer__move_hidden(hidden, engine->heap, engine->plan, engine->runner, batch.row_count, 1, err) &&
-         engine->runner->run(engine->runner, &batch, engine->outputs, err) &&
-         infer__move_hidden(hidden, engine->heap, engine->plan, engine->runner, batch.row_count, 0, err);
-    hidden->row_count = 0;
-    for (uint32_t i = 0; i < batch.sequence_count; i++) {
-        infer__sequence *sequence = members[i].sequence;
-        sequence->batch_number = 0;
-        if (ok) infer__sequence_advance(cache, sequence, sequence->computed + members[i].row_count);
+    for (uint32_t i = 0; i < batch->sequence_count; i++) {
+        if (!infer__sequence_make_batch_room(&engine->cache, members[i].sequence, members[i].row_count, err)) return 0;
     }
-    if (ok && batch.step_seconds) infer__profile_count(&engine->profile, engine->plan, &batch, engine->runner);
+    for (uint32_t i = 0; i < batch->sequence_count; i++)
+        infer__batch_describe_member(&engine->cache, &members[i], &engine->tables[i]);
+    return 1;
+}
+
+/* Works on the batch until it is done or pauses. */
+static int infer__batch_go_on(infer__engine *engine, infer_error *err) {
+    if (engine->should_stop && engine->should_stop(engine->user))
+        return infer__fail(err, INFER_ERROR_CANCELLED, "the work was cancelled");
+    return engine->runner->run(engine->runner, &engine->batch, engine->outputs, err);
+}
+
+/* If the batch is not done, its sequences then need infer__sequence_truncate. */
+static void infer__batch_end(infer__engine *engine, int is_done) {
+    const infer__batch *batch = &engine->batch;
+    if (engine->pace.is_paused && engine->runner->abandon) engine->runner->abandon(engine->runner);
+    engine->pace.is_paused = 0;
+    engine->hidden.row_count = 0;
+    for (const infer__member *member = engine->members; member < engine->members + batch->sequence_count; member++) {
+        infer__sequence *sequence = member->sequence;
+        sequence->batch_number = 0;
+        if (is_done) infer__sequence_advance(&engine->cache, sequence, sequence->computed + member->row_count);
+    }
+    if (is_done && batch->step_seconds) infer__profile_count(&engine->profile, engine->plan, batch, engine->runner);
+}
+
+static int infer__batch_move_hidden(infer__engine *engine, int is_input, infer_error *err) {
+    return infer__move_hidden(&engine->hidden, engine->heap, engine->plan, engine->runner, engine->batch.row_count,
+                              is_input, err);
+}
+
+/* All three. */
+static int infer__batch_run(infer__engine *engine, uint32_t top_k, infer_error *err) {
+    infer__pace *pace = &engine->pace;
+    pace->never_waits = 0;
+    int ok = infer__batch_begin(engine, top_k, err) && infer__batch_move_hidden(engine, 1, err);
+    do {
+        pace->deadline = infer__seconds() + pace->budget;
+        ok = ok && infer__batch_go_on(engine, err);
+    } while (ok && pace->is_paused);
+    ok = ok && infer__batch_move_hidden(engine, 0, err);
+    infer__batch_end(engine, ok);
     return ok;
 }

@@ -248,6 +248,7 @@ static int infer__checker_run(infer__runner *runner, const infer__batch *batch, 
     infer__checker *checker = (infer__checker *)runner;
     if (!infer__checker_translate(checker, batch, err)) return 0;
     infer__batch one = *batch;
+    one.pace = NULL;
     for (uint32_t i = batch->first_step; i < batch->end_step; i++) {
         one.first_step = i;
         one.end_step = i + 1;

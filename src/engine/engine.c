@@ -5,6 +5,11 @@ static int infer__fail_other_work(const infer__plan *plan, const char *work, inf
     return infer__fail(err, INFER_ERROR_UNSUPPORTED, "this model %s, and cannot %s", own, work);
 }
 
+static int infer__fail_full(const infer__cache *cache, infer_error *err) {
+    return infer__fail(err, INFER_ERROR_CONTEXT_FULL, "the context is full: its greatest length is %u tokens",
+                       cache->max_length);
+}
+
 /* How many of the rows the next batch takes. */
 static uint32_t infer__batch_size(const infer__engine *engine, const infer_row *rows, size_t count) {
     uint32_t taken = 0, outputs = 0;
@@ -35,10 +40,7 @@ static int infer__engine_admit(infer__engine *engine, const infer_row *rows, siz
             return infer__fail(err, INFER_ERROR_ARGUMENT, "these layers lack the head, so a row can want nothing");
         infer__sequence *sequence = infer__cache_open(cache, rows[i].sequence, err);
         if (!sequence) return 0;
-        if (sequence->length + ++sequence->rows_asked > cache->max_length) {
-            return infer__fail(err, INFER_ERROR_CONTEXT_FULL, "the context is full: its greatest length is %u tokens",
-                               cache->max_length);
-        }
+        if (sequence->length + ++sequence->rows_asked > cache->max_length) return infer__fail_full(cache, err);
         outputs += rows[i].want != INFER_WANT_NOTHING;
         sequence->outputs_asked += rows[i].want != INFER_WANT_NOTHING;
         saved_rows += rows[i].want == INFER_WANT_LOGITS && i < last_batch;

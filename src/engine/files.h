@@ -12,6 +12,7 @@
 #include "engine/check.c"
 #include "engine/batch.c"
 #include "engine/engine.c"
+#include "engine/stepping.c"
 #include "engine/pooling.c"
 #include "engine/shift.c"
 #include "engine/draft.c"

@@ -39,6 +39,16 @@ typedef struct infer__page_table {
     uint32_t second_text_at; /* the position where the second text of a pair starts, or 0 */
 } infer__page_table;
 
+#define INFER__DEFAULT_BUDGET 0.016 /* seconds */
+
+/* Lets a run return before its end, so that its caller can stop it or get on with other work. */
+typedef struct infer__pace {
+    double budget;   /* the seconds that one submission to a GPU may take */
+    double deadline; /* by infer__seconds: the host's own work pauses after it */
+    int never_waits; /* for a device, or for the end of a step */
+    int is_paused;   /* the run has not ended. Running the same batch again goes on with it */
+} infer__pace;
+
 /* The output rows come first, so the steps that only they need run on a prefix and nothing is gathered. A row attends
  * to every position of its sequence up to its own, those of this batch too. Cells past that may hold anything. */
 typedef struct infer__batch {
@@ -50,6 +60,7 @@ typedef struct infer__batch {
     uint32_t top_k;                /* 0: return the logits. Otherwise a runner may return candidates instead */
     uint32_t first_step, end_step; /* the part of the plan to run */
     double *step_seconds;          /* NULL, or one total for each step of the plan to add its time to */
+    infer__pace *pace;             /* NULL: the run does not pause */
 } infer__batch;
 
 typedef struct infer__candidate {
@@ -87,8 +98,11 @@ struct infer__runner {
                       infer_error *err);
     /* All the logits of an output that came as candidates, which stay valid. NULL on failure. */
     const float *(*read_logits)(infer__runner *runner, uint32_t output, infer_error *err);
-    /* Returns when the work is done. Fills `output_count` outputs if the plan's last step was among those run. */
+    /* Returns when the work is done or paused. At the end it fills `output_count` outputs, if the plan's last step was
+     * among those run. */
     int (*run)(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err);
+    /* Gives up a paused run, which no other call but `run` may follow. NULL if there is nothing to do. */
+    void (*abandon)(infer__runner *runner);
     /* Copies the first `row_count` rows that the step last run wrote, as dense floats. */
     int (*read_slot)(infer__runner *runner, infer__slot slot, uint32_t row_count, float *values, infer_error *err);
     /* The reverse, for a slot that the next run reads before any of its steps writes it. */
@@ -96,6 +110,10 @@ struct infer__runner {
                       infer_error *err);
     void (*destroy)(infer__runner *runner);
 };
+
+static int infer__is_paused(const infer__batch *batch) {
+    return batch->pace && batch->pace->is_paused;
+}
 
 typedef struct infer__backend infer__backend;
 struct infer__backend {

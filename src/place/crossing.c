@@ -32,10 +32,10 @@ static int infer__run_on_site(const infer__site *site, infer__runner *runner, co
 #endif
     (void)site;
     int ok = 1;
-    for (infer__slot slot = 0; ok && imports >> slot; slot++)
+    for (infer__slot slot = 0; ok && !infer__is_paused(batch) && imports >> slot; slot++)
         ok = !(imports >> slot & 1) || runner->write_slot(runner, slot, crossing->rows_in, crossing->values[slot], err);
     ok = ok && runner->run(runner, batch, outputs, err);
-    for (infer__slot slot = 0; ok && exports >> slot; slot++)
+    for (infer__slot slot = 0; ok && !infer__is_paused(batch) && exports >> slot; slot++)
         ok = !(exports >> slot & 1) || runner->read_slot(runner, slot, crossing->rows_out, crossing->values[slot], err);
     return ok;
 }

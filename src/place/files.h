@@ -1,5 +1,6 @@
 #include "place/devices.c"
 #include "place/parts.c"
+#include "place/trial.c"
 #include "place/sites.c"
 #include "place/crossing.c"
 #include "place/assign.c"

@@ -127,7 +127,7 @@ static int infer__find_site(infer__site *site, const char *id, size_t length, in
 static infer__backend *infer__site_backend(infer__site *site, infer__heap *heap, const infer__plan *plan,
                                            const uint8_t *is_streamed, infer_options options, infer_error *err) {
 #ifdef INFER__VULKAN
-    if (site->is_gpu) return infer__vulkan_backend_new(heap, plan, site->survey, is_streamed, &options, err);
+    if (site->is_gpu) return infer__gpu_backend(heap, plan, site->survey, is_streamed, &options, err);
 #endif
     (void)is_streamed;
     if (!infer__report_progress(&options, 1, err)) return NULL;

@@ -19,6 +19,8 @@ typedef struct infer__split_runner {
     const infer__split_plan *split;
     infer__heap *heap;
     infer__part_runner parts[INFER_MAX_DEVICES + 1];
+    const infer__leg *leg;            /* of the route, while a batch is under way */
+    int leg_is_paused;                /* and has begun */
     infer__runner *last;              /* that ran a step */
     int has_finished;                 /* that step was the plan's last */
     float *carried[INFER__MAX_SLOTS]; /* dense rows on their way between sites */

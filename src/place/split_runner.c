@@ -39,6 +39,7 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
     own.first_step = split->sites[first].index_in_part[way];
     own.end_step = own.first_step + end - first;
     if (end < split->plan->step_count) own.top_k = 0;
+    if (leg->streams) own.pace = NULL; /* other contexts wait for the window */
     if (batch->step_seconds) {
         own.step_seconds = part->step_seconds;
         memcpy(own.step_seconds + own.first_step, batch->step_seconds + first, (end - first) * sizeof(double));
@@ -55,16 +56,32 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
 static int infer__split_run(infer__runner *base, const infer__batch *batch, infer__output *outputs, infer_error *err) {
     infer__split_runner *runner = (infer__split_runner *)base;
     const infer__split_plan *split = runner->split;
-    const int way = split->placement->stream_rows && batch->row_count >= split->placement->stream_rows;
+    infer__pace *pace = batch->pace;
+    const uint32_t stream_rows = pace && pace->never_waits ? 0 : split->placement->stream_rows;
+    const int way = stream_rows && batch->row_count >= stream_rows;
     const infer__route *route = &split->routes[way];
-    for (uint32_t site = 0; site < split->part_count; site++) {
-        if (runner->parts[site].runner && !infer__translate_tables(runner, site, batch, err)) return 0;
+    if (!infer__is_paused(batch)) {
+        for (uint32_t site = 0; site < split->part_count; site++) {
+            if (runner->parts[site].runner && !infer__translate_tables(runner, site, batch, err)) return 0;
+        }
+        runner->has_finished = batch->end_step == split->plan->step_count;
+        runner->leg = route->legs;
+        runner->leg_is_paused = 0;
     }
-    runner->has_finished = batch->end_step == split->plan->step_count;
-    for (const infer__leg *leg = route->legs; leg < route->legs + route->leg_count; leg++) {
-        if (!infer__run_leg(runner, leg, way, batch, outputs, err)) return 0;
+    if (pace) pace->is_paused = runner->leg_is_paused;
+    while (runner->leg < route->legs + route->leg_count) {
+        if (!infer__run_leg(runner, runner->leg, way, batch, outputs, err)) return 0;
+        runner->leg_is_paused = infer__is_paused(batch);
+        if (runner->leg_is_paused) break;
+        runner->leg++;
+        if (pace && (pace->is_paused = infer__seconds() > pace->deadline) != 0) break;
     }
     return 1;
+}
+
+static void infer__split_abandon(infer__runner *base) {
+    infer__runner *last = ((infer__split_runner *)base)->last;
+    if (last->abandon) last->abandon(last);
 }
 
 static const float *infer__split_read_logits(infer__runner *base, uint32_t output, infer_error *err) {
@@ -138,6 +155,7 @@ static infer__runner *infer__split_runner_new(infer__backend *backend, infer__he
     runner->split = (const infer__split_plan *)backend;
     runner->heap = heap;
     runner->base.run = infer__split_run;
+    runner->base.abandon = infer__split_abandon;
     runner->base.read_logits = infer__split_read_logits;
     runner->base.read_slot = infer__split_read_slot;
     runner->base.write_slot = infer__split_write_slot;

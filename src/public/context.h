@@ -37,6 +37,16 @@ typedef struct infer_context_options {
     const infer_model
         *draft_model;   /* guess with a small model of the same vocabulary, which must outlive the context */
     uint32_t max_draft; /* tokens guessed at once; 7 */
+    /* In seconds; 0.016. Work goes to a GPU in submissions of about this length, far below any watchdog's limit. */
+    double time_budget;
+    /* For a frame loop. Prompts and messages are then only queued, and infer_next never waits: it hands a GPU one
+     * submission or computes for `time_budget`, and returns "" until a token is ready. It rules out drafts and the
+     * scheduler. Other calls still wait, and may undo the batch that infer_next had begun. */
+    int nonblocking;
+    /* Asked, with `user`, before each batch and about once a `time_budget` during it. An answer other than 0 ends the
+     * call with INFER_ERROR_CANCELLED, as any failure would. To cancel from another thread, return an atomic flag. */
+    int (*should_stop)(void *user);
+    void *user;
 } infer_context_options;
 
 /* The model must outlive the context, which allocates and logs through the model's infer_host. */

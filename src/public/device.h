@@ -38,7 +38,7 @@ typedef struct infer_gpu_limits {
     uint32_t shared_memory_bytes; /* 16,384 at least */
     uint32_t invocations;         /* in a workgroup; 128 at least */
     uint32_t workgroups;          /* along one axis */
-    infer_tier tier;              /* exactly this tier: loading fails if the device lacks it */
+    infer_tier tier;              /* exactly this tier, with no check of its results; the device must offer it */
     uint64_t allocation_bytes;    /* in one buffer */
     uint64_t memory_bytes;        /* that fitting a model counts on */
 } infer_gpu_limits;

@@ -32,6 +32,11 @@ typedef struct infer_options {
      * embedding. An `end_layer` of 0 takes all the rest, and the head. */
     uint32_t first_layer, end_layer;
     infer_gpu_limits gpu_limits;
+    const infer_vulkan *vulkan; /* your own device; the struct is copied */
+    /* From infer_model_pipeline_cache, to spare compiling kernels again. It is read while loading. One that is damaged,
+     * or from another GPU, driver or version of the library, is ignored. */
+    const void *pipeline_cache;
+    size_t pipeline_cache_size;
     infer_workers workers;
     /* Numbers, booleans and strings that replace the file's metadata of the same keys, or join it. They are copied.
      * Floats are taken from `number`, integers and booleans from `integer`. */
@@ -57,6 +62,10 @@ INFER_API int infer_estimate(infer_gguf *gguf, const infer_options *options, inf
  * allocated or none is left, and returns how many are. Any thread may call it at any time. Without a limit, returns 0.
  */
 INFER_API uint64_t infer_model_trim(const infer_model *model, uint64_t bytes);
+
+/* The kernels that the model's GPUs have compiled so far, with those that it was given. Returns their size, and stores
+ * them only if they fit in `capacity`. It returns 0 on failure, and with no error if the model uses no GPU. */
+INFER_API size_t infer_model_pipeline_cache(const infer_model *model, void *data, size_t capacity, infer_error *err);
 
 /* Free the model's contexts first. Accepts NULL. */
 INFER_API void infer_model_free(infer_model *model);

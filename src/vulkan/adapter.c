@@ -14,35 +14,15 @@ typedef struct infer__vk_adapter {
     VkPhysicalDeviceMemoryProperties memory;
     const char *extensions[INFER__VK_MAX_EXTENSIONS]; /* to enable */
     uint32_t extension_count;
-    int has_halves, has_int64; /* arithmetic */
-    int has_budget;            /* the driver says how much memory is free */
+    uint32_t features; /* a bit for each infer__vk_feature to enable */
+    int has_budget;    /* the driver says how much memory is free */
     uint8_t uuid[VK_UUID_SIZE];
+    uint64_t build; /* a hash of the model of GPU and of its driver's version */
     VkDriverId driver;
 } infer__vk_adapter;
 
-/* The optional features that kernels use: first what a device offers, later what we turn on. */
-typedef struct infer__vk_features {
-    VkPhysicalDeviceFeatures2 head;
-    VkPhysicalDeviceVulkan11Features v11;
-    VkPhysicalDeviceVulkan12Features v12;
-    VkPhysicalDeviceShaderIntegerDotProductFeatures dot;
-    VkPhysicalDeviceSubgroupSizeControlFeatures subgroups;
-    infer__vk_matrix_features matrix;
-} infer__vk_features;
-
-static void infer__vk_chain_features(infer__vk_features *features, int with_dot, int with_matrices) {
-    INFER__ZERO(*features);
-    INFER__VK_INIT(features->head, PHYSICAL_DEVICE_FEATURES_2);
-    INFER__VK_INIT(features->v11, PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
-    INFER__VK_INIT(features->v12, PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-    INFER__VK_INIT(features->dot, PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES);
-    INFER__VK_INIT(features->subgroups, PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
-    features->matrix.sType = INFER__VK_MATRIX_FEATURES_TYPE;
-    infer__vk_chain(&features->head, &features->v11);
-    infer__vk_chain(&features->head, &features->v12);
-    if (with_dot) infer__vk_chain(&features->head, &features->dot);
-    if (with_matrices) infer__vk_chain(&features->head, &features->subgroups);
-    if (with_matrices) infer__vk_chain(&features->head, &features->matrix);
+static int infer__vk_has_feature(const infer__vk_adapter *adapter, infer__vk_feature feature) {
+    return adapter->features >> feature & 1;
 }
 
 static int infer__vk_has_tier(const infer__vk_adapter *adapter, infer_tier tier) {
@@ -87,7 +67,8 @@ static int infer__vk_choose_queue(const infer__vk *vk, infer__vk_adapter *adapte
     uint32_t count = INFER__COUNT(families);
     vk->GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
     for (uint32_t i = 0; i < count; i++) {
-        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT)) continue;
+        if (!(families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) || (vk->given.device && i != vk->given.queue_family))
+            continue;
         adapter->queue_family = i;
         adapter->timestamp_bits = families[i].timestampValidBits;
         return 1;
@@ -111,6 +92,9 @@ static void infer__vk_read_basics(const infer__vk *vk, infer__vk_adapter *adapte
             info->memory_bytes = INFER__MAX(info->memory_bytes, heap->size);
         }
     }
+    uint32_t build[3 + VK_UUID_SIZE / 4] = {properties->vendorID, properties->deviceID, properties->driverVersion};
+    memcpy(build + 3, properties->pipelineCacheUUID, VK_UUID_SIZE);
+    adapter->build = infer__hash_bytes((const char *)build, sizeof build);
     const VkPhysicalDeviceLimits *limits = &properties->limits;
     adapter->limits.memory_bytes = info->memory_bytes;
     adapter->limits.shared_memory_bytes = limits->maxComputeSharedMemorySize;
@@ -121,25 +105,35 @@ static void infer__vk_read_basics(const infer__vk *vk, infer__vk_adapter *adapte
 }
 
 /* Returns whether the device has a feature that is core in Vulkan 1.3, and notes its extension where that is needed. */
-static int infer__vk_use_extension(infer__vk_adapter *adapter, const VkExtensionProperties *offered, uint32_t count,
-                                   const char *name, int is_core) {
+static int infer__vk_use_extension(const infer__vk *vk, infer__vk_adapter *adapter,
+                                   const VkExtensionProperties *offered, uint32_t count, const char *name,
+                                   int is_core) {
+    const VkDeviceCreateInfo *made = (const VkDeviceCreateInfo *)vk->given.device_create_info;
     if (is_core) return 1;
-    if (!infer__vk_lists(offered, count, name)) return 0;
+    if (made ? !infer__vk_enables_extension(made, name) : !infer__vk_lists(offered, count, name)) return 0;
     adapter->extensions[adapter->extension_count++] = name;
     return 1;
 }
 
-static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *adapter, int is_1_3,
-                                     const VkExtensionProperties *offered, uint32_t count) {
-    infer__vk_use_extension(adapter, offered, count, "VK_KHR_portability_subset", 0);
-    const int with_dot = infer__vk_use_extension(adapter, offered, count, "VK_KHR_shader_integer_dot_product", is_1_3);
-    const int with_matrices =
-        infer__vk_use_extension(adapter, offered, count, "VK_EXT_subgroup_size_control", is_1_3) &&
-        infer__vk_use_extension(adapter, offered, count, "VK_KHR_cooperative_matrix", 0);
-    infer__vk_features features;
-    infer__vk_chain_features(&features, with_dot, with_matrices);
-    vk->GetPhysicalDeviceFeatures2(adapter->handle, &features.head);
+/* Of an application's device, only what it has enabled counts. */
+static void infer__vk_read_features(const infer__vk *vk, infer__vk_adapter *adapter, int is_1_3,
+                                    const VkExtensionProperties *offered, uint32_t count) {
+    const VkDeviceCreateInfo *made = (const VkDeviceCreateInfo *)vk->given.device_create_info;
+    uint32_t wanted = made ? infer__vk_enabled_features(made) : (1u << INFER__VK_FEATURE_COUNT) - 1;
+    infer__vk_use_extension(vk, adapter, offered, count, "VK_KHR_portability_subset", 0);
+    if (!infer__vk_use_extension(vk, adapter, offered, count, "VK_KHR_shader_integer_dot_product", is_1_3))
+        wanted &= ~(1u << INFER__VK_DOT);
+    if (!infer__vk_use_extension(vk, adapter, offered, count, "VK_EXT_subgroup_size_control", is_1_3) ||
+        !infer__vk_use_extension(vk, adapter, offered, count, "VK_KHR_cooperative_matrix", 0))
+        wanted &= ~INFER__VK_MATRIX_FEATURES;
+    adapter->features = infer__vk_offered_features(vk, adapter->handle, wanted);
+    if (~adapter->features & (INFER__VK_MATRIX_FEATURES | 1u << INFER__VK_HALVES))
+        adapter->features &= ~INFER__VK_MATRIX_FEATURES;
+}
 
+static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *adapter,
+                                     const VkExtensionProperties *offered, uint32_t count) {
+    const int with_dot = infer__vk_has_feature(adapter, INFER__VK_DOT);
     VkPhysicalDeviceProperties2 head;
     VkPhysicalDeviceVulkan11Properties v11;
     VkPhysicalDeviceVulkan12Properties v12;
@@ -168,32 +162,28 @@ static void infer__vk_read_abilities(const infer__vk *vk, infer__vk_adapter *ada
     adapter->processors = nvidia.shaderSMCount + amd.activeComputeUnitCount;
     if (!adapter->processors) adapter->processors = info->kind == INFER_DEVICE_DISCRETE_GPU ? 32 : 8;
     adapter->has_budget = infer__vk_lists(offered, count, "VK_EXT_memory_budget");
-    adapter->has_halves = features.v12.shaderFloat16 != 0;
-    adapter->has_int64 = features.head.features.shaderInt64 != 0;
 
-    const char *missing = !features.v12.bufferDeviceAddress        ? "buffer device addresses"
-                          : !features.v11.storageBuffer16BitAccess ? "16-bit storage"
-                          : !infer__vk_choose_queue(vk, adapter)   ? "a compute queue"
-                                                                   : NULL;
-    if (missing) {
-        snprintf(info->problem, sizeof info->problem, "it lacks %s", missing);
+    for (int needed = INFER__VK_ADDRESSES; needed <= INFER__VK_SHORT_STORAGE; needed++) {
+        if (infer__vk_has_feature(adapter, (infer__vk_feature)needed)) continue;
+        snprintf(info->problem, sizeof info->problem, "it %s the feature %s",
+                 vk->given.device ? "was made without" : "lacks", infer__vk_feature_places[needed].name);
+        return;
+    }
+    if (!infer__vk_choose_queue(vk, adapter)) {
+        snprintf(info->problem, sizeof info->problem, "it has no queue that does compute");
         return;
     }
     infer__vk_offer_tier(adapter, INFER_TIER_FLOAT, 1);
-    if (features.dot.shaderIntegerDotProduct) {
+    if (with_dot)
         infer__vk_offer_tier(adapter, INFER_TIER_INTEGER_DOT, dot.integerDotProduct4x8BitPackedSignedAccelerated != 0);
-    }
-    if (!features.matrix.matrices || !adapter->has_halves || !features.subgroups.computeFullSubgroups ||
-        !features.v12.vulkanMemoryModel || !features.v12.vulkanMemoryModelDeviceScope) {
-        return;
-    }
+    if (!infer__vk_has_feature(adapter, INFER__VK_MATRICES)) return;
     const int has_fragments = infer__vk_choose_matrix_shape(vk, adapter);
     /* AMD's own drivers emulate matrices on older cards. The hardware came with mixed-sign dot products. */
     const int is_emulated =
         (v12.driverID == VK_DRIVER_ID_AMD_PROPRIETARY || v12.driverID == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
         !dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
     if (adapter->matrix_m && v11.subgroupSize <= 64) infer__vk_offer_tier(adapter, INFER_TIER_MATRIX, !is_emulated);
-    if (has_fragments && adapter->has_int64 && v11.subgroupSize == 32 &&
+    if (has_fragments && infer__vk_has_feature(adapter, INFER__VK_INT64) && v11.subgroupSize == 32 &&
         v11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) {
         infer__vk_offer_tier(adapter, INFER_TIER_FRAGMENT, !is_emulated);
     }
@@ -212,7 +202,9 @@ static int infer__vk_describe(const infer__vk *vk, infer__heap *heap, infer__vk_
     VkExtensionProperties *offered = INFER__NEW(heap, VkExtensionProperties, count, "Vulkan's extensions", err);
     if (!offered) return 0;
     if (vk->EnumerateDeviceExtensionProperties(adapter->handle, NULL, &count, offered) < 0) count = 0;
-    infer__vk_read_abilities(vk, adapter, properties.apiVersion >= VK_API_VERSION_1_3, offered, count);
+    const int is_1_3 = INFER__MIN(properties.apiVersion, vk->given.api_version) >= VK_API_VERSION_1_3;
+    infer__vk_read_features(vk, adapter, is_1_3, offered, count);
+    infer__vk_read_abilities(vk, adapter, offered, count);
     infer__release(heap, offered);
     return 1;
 }
@@ -267,9 +259,9 @@ static uint32_t infer__vk_rank(infer__vk_adapter *adapters, uint32_t count) {
 /* Returns at least one adapter, for the caller to release, or NULL. */
 static infer__vk_adapter *infer__vk_find_adapters(const infer__vk *vk, infer__heap *heap, uint32_t *count,
                                                   infer_error *err) {
-    VkPhysicalDevice handles[INFER__VK_MAX_ADAPTERS];
-    *count = INFER__COUNT(handles);
-    if (vk->EnumeratePhysicalDevices(vk->instance, count, handles) < 0 || !*count) {
+    VkPhysicalDevice handles[INFER__VK_MAX_ADAPTERS] = {(VkPhysicalDevice)vk->given.physical_device};
+    *count = handles[0] ? 1 : INFER__COUNT(handles);
+    if (!handles[0] && (vk->EnumeratePhysicalDevices(vk->instance, count, handles) < 0 || !*count)) {
         infer__fail(err, INFER_ERROR_DEVICE, "no Vulkan driver found a device");
         return NULL;
     }
@@ -291,7 +283,7 @@ static size_t infer__vulkan_devices(infer_device_info *devices, size_t capacity,
     infer_error err;
     uint32_t count = 0;
     infer__vk_adapter *adapters =
-        infer__vk_open(&vk, &heap.host, &err) ? infer__vk_find_adapters(&vk, &heap, &count, &err) : NULL;
+        infer__vk_open(&vk, &heap.host, NULL, &err) ? infer__vk_find_adapters(&vk, &heap, &count, &err) : NULL;
     infer__vk_close(&vk);
     if (!adapters) {
         if (capacity) infer__describe_missing_vulkan(devices, err.message);
@@ -300,4 +292,29 @@ static size_t infer__vulkan_devices(infer_device_info *devices, size_t capacity,
     for (size_t i = 0; i < count && i < capacity; i++) devices[i] = adapters[i].info;
     infer__release(&heap, adapters);
     return count;
+}
+
+/* `info` may be NULL. */
+static int infer__vk_list_needs(const infer__vk_adapter *adapter, VkDeviceCreateInfo *info, infer_vulkan_needs *needs,
+                                infer_error *err) {
+    typedef char fits[sizeof(infer__vk_feature_structs) <= sizeof needs->storage ? 1 : -1];
+    const size_t most = INFER__COUNT(needs->extensions) - INFER__VK_MAX_EXTENSIONS;
+    (void)sizeof(fits);
+    if (info && info->enabledExtensionCount > most)
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "a device may have %u extensions of its own", (unsigned)most);
+    needs->feature_count = needs->extension_count = 0;
+    for (int i = 0; i < INFER__VK_FEATURE_COUNT; i++) {
+        if (adapter->features >> i & 1) needs->features[needs->feature_count++] = infer__vk_feature_places[i].name;
+    }
+    for (uint32_t i = 0; info && i < info->enabledExtensionCount; i++)
+        needs->extensions[needs->extension_count++] = info->ppEnabledExtensionNames[i];
+    for (uint32_t i = 0; i < adapter->extension_count; i++) {
+        if (!info || !infer__vk_enables_extension(info, adapter->extensions[i]))
+            needs->extensions[needs->extension_count++] = adapter->extensions[i];
+    }
+    if (!info) return 1;
+    info->enabledExtensionCount = needs->extension_count;
+    info->ppEnabledExtensionNames = needs->extensions;
+    infer__vk_enable_features(info, adapter->features, (infer__vk_feature_structs *)(void *)needs->storage);
+    return 1;
 }

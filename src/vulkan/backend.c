@@ -29,11 +29,8 @@ static int infer__vk_load(infer__vk_backend *backend, const infer_options *optio
 
     infer__vk_channel channel;
     INFER__ZERO(channel);
-    int ok = infer__vk_open_channel(&channel, device, err);
-    if (ok && !backend->parent && device->tier == INFER_TIER_FRAGMENT) {
-        ok = infer__vk_confirm_fragments(&channel, options->gpu_limits.tier == INFER_TIER_FRAGMENT, err);
-    }
-    ok = ok && infer__vk_upload_constants(&channel, weights, backend->plan, err);
+    const int ok = infer__vk_open_channel(&channel, device, err) &&
+                   infer__vk_upload_constants(&channel, weights, backend->plan, err);
     infer__vk_close_channel(&channel);
     return ok && infer__vk_upload_matrices(device, weights, options, err);
 }
@@ -53,24 +50,39 @@ static infer__backend *infer__vk_derive(infer__backend *parent, infer__heap *hea
     return NULL;
 }
 
-/* Takes over the instance of `found`, which infer__vk_find_device filled in. */
-static infer__backend *infer__vulkan_backend_new(infer__heap *heap, const infer__plan *plan, infer__vk_device *found,
-                                                 const uint8_t *is_streamed, const infer_options *options,
-                                                 infer_error *err) {
+static int infer__vk_probe_fragments(infer__vk_device *device, int is_demanded, infer_error *err) {
+    infer__vk_channel channel;
+    INFER__ZERO(channel);
+    const int ok =
+        infer__vk_open_channel(&channel, device, err) && infer__vk_confirm_fragments(&channel, is_demanded, err);
+    infer__vk_close_channel(&channel);
+    return ok;
+}
+
+/* A back end with no plan, from which others can be derived. Takes over the instance of `found`, which
+ * infer__vk_find_device filled in. */
+static infer__vk_backend *infer__vk_open_backend(infer__heap *heap, infer__vk_device *found,
+                                                 const infer_options *options, infer_error *err) {
     infer__vk_backend *backend = INFER__NEW(heap, infer__vk_backend, 1, "the back end", err);
     if (!backend) return NULL;
-    backend->plan = plan;
+    infer__vk_device *device = &backend->device;
     backend->weights.heap = heap;
-    if (!infer__vk_open_device(&backend->device, found, err) || !infer__vk_prepare(backend, is_streamed, err) ||
-        !infer__vk_load(backend, options, err)) {
-        infer__vk_free_backend(&backend->base);
-        return NULL;
-    }
-    backend->base.device = backend->device.adapter.info;
-    backend->base.device.tier = backend->device.tier;
-    backend->base.best_rows = infer__vk_best_rows(&backend->device, plan);
     backend->base.new_runner = infer__vk_new_runner;
     backend->base.derive = infer__vk_derive;
     backend->base.destroy = infer__vk_free_backend;
-    return &backend->base;
+    if (infer__vk_open_device(device, found, err) && infer__vk_open_kernel_cache(device, options, err) &&
+        infer__report_progress(options, 0, err) &&
+        (device->tier != INFER_TIER_FRAGMENT || infer__vk_probe_fragments(device, options->gpu_limits.tier != 0, err)))
+        return backend;
+    infer__vk_free_backend(&backend->base);
+    return NULL;
+}
+
+static int infer__vk_take_plan(infer__vk_backend *backend, const infer__plan *plan, const uint8_t *is_streamed,
+                               const infer_options *options, infer_error *err) {
+    backend->plan = plan;
+    backend->base.device = backend->device.adapter.info;
+    backend->base.device.tier = backend->device.tier;
+    backend->base.best_rows = infer__vk_best_rows(&backend->device, plan);
+    return infer__vk_prepare(backend, is_streamed, err) && infer__vk_load(backend, options, err);
 }

@@ -91,6 +91,7 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
     shape.first_step = batch->first_step;
     shape.end_step = batch->end_step;
     shape.is_timed = batch->step_seconds && runner->device->adapter.timestamp_bits;
+    shape.never_waits = batch->pace && batch->pace->never_waits;
 
     uint32_t longest = 0, keys[2] = {0, 0};
     for (uint32_t first = 0, length = 0; first < batch->row_count; first += length, shape.runs++) {
@@ -117,8 +118,6 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
         division->tiling.tile_lines = INFER__CONVOLVED_ROWS;
         infer__vk_count_tiles(division, batch);
     }
-    /* A tenth of a second leaves room for a kernel ten times slower than the last, under a watchdog of two seconds. */
-    shape.pace = ilogb(runner->operations_per_second / 10) / 2 * 2;
     return shape;
 }
 

@@ -4,8 +4,8 @@ typedef struct infer__vk_channel {
     infer__vk_device *device;
     VkCommandPool pool;
     VkCommandBuffer scratch; /* for commands that run once */
-    VkFence fence;
-    int is_busy; /* the fence is due */
+    VkFence fences[2];       /* which submissions take in turn, so that one can queue behind another */
+    uint32_t submitted, finished;
 } infer__vk_channel;
 
 static int infer__vk_new_commands(const infer__vk_channel *channel, VkCommandBuffer *commands, infer_error *err) {
@@ -27,26 +27,40 @@ static int infer__vk_open_channel(infer__vk_channel *channel, infer__vk_device *
     pool.queueFamilyIndex = device->adapter.queue_family;
     VkFenceCreateInfo fence;
     INFER__VK_INIT(fence, FENCE_CREATE_INFO);
-    return infer__vk_check(vk->CreateCommandPool(device->handle, &pool, NULL, &channel->pool), "make a command pool",
-                           err) &&
-           infer__vk_check(vk->CreateFence(device->handle, &fence, NULL, &channel->fence), "make a fence", err) &&
+    VkResult result = vk->CreateCommandPool(device->handle, &pool, NULL, &channel->pool);
+    for (int i = 0; i < 2 && result == VK_SUCCESS; i++)
+        result = vk->CreateFence(device->handle, &fence, NULL, &channel->fences[i]);
+    return infer__vk_check(result, "make a command pool", err) &&
            infer__vk_new_commands(channel, &channel->scratch, err);
 }
 
-/* Waits for what was submitted, if anything. Waking from a sleep costs a twentieth of a fast token, so this polls for
- * up to `polling_seconds` first. */
-static int infer__vk_wait(infer__vk_channel *channel, double polling_seconds, infer_error *err) {
-    if (!channel->is_busy) return 1;
-    const infer__vk_device *device = channel->device;
-    VkResult result = VK_NOT_READY;
+/* Counts the oldest submission as finished if it is. It polls for `polling_seconds`, and then sleeps if it `waits`. A
+ * failure leaves no work on the device. */
+static int infer__vk_await_oldest(infer__vk_channel *channel, double polling_seconds, int waits, infer_error *err) {
+    infer__vk_device *device = channel->device;
+    const VkFence *fence = &channel->fences[channel->finished % 2];
     const double end = infer__seconds() + polling_seconds;
-    while (result == VK_NOT_READY && infer__seconds() < end)
-        result = device->vk.GetFenceStatus(device->handle, channel->fence);
-    if (result == VK_NOT_READY)
-        result = device->vk.WaitForFences(device->handle, 1, &channel->fence, VK_TRUE, UINT64_MAX);
-    channel->is_busy = 0;
-    if (result == VK_SUCCESS) result = device->vk.ResetFences(device->handle, 1, &channel->fence);
+    VkResult result;
+    do {
+        result = device->vk.GetFenceStatus(device->handle, *fence);
+    } while (result == VK_NOT_READY && infer__seconds() < end);
+    if (result == VK_NOT_READY && !waits) return 1;
+    if (result == VK_NOT_READY) result = device->vk.WaitForFences(device->handle, 1, fence, VK_TRUE, UINT64_MAX);
+    channel->finished++;
+    if (result == VK_SUCCESS) return 1;
+    infer__vk_lock_queue(device);
+    device->vk.QueueWaitIdle(device->queue);
+    infer__vk_unlock_queue(device);
+    channel->finished = channel->submitted;
     return infer__vk_check(result, "finish its work", err);
+}
+
+/* Waits for all that was submitted. */
+static int infer__vk_wait(infer__vk_channel *channel, double polling_seconds, infer_error *err) {
+    while (channel->finished != channel->submitted) {
+        if (!infer__vk_await_oldest(channel, polling_seconds, 1, err)) return 0;
+    }
+    return 1;
 }
 
 /* Accepts a zeroed channel. */
@@ -54,26 +68,23 @@ static void infer__vk_close_channel(infer__vk_channel *channel) {
     const infer__vk_device *device = channel->device;
     if (!device) return;
     infer__vk_wait(channel, 0, NULL);
-    device->vk.DestroyFence(device->handle, channel->fence, NULL);
+    for (int i = 0; i < 2; i++) device->vk.DestroyFence(device->handle, channel->fences[i], NULL);
     device->vk.DestroyCommandPool(device->handle, channel->pool, NULL);
 }
 
-/* Each command buffer is a submission of its own, which is what watchdogs time. */
-static int infer__vk_submit(infer__vk_channel *channel, const VkCommandBuffer *commands, size_t count,
-                            infer_error *err) {
+/* At most one earlier submission may be unfinished. */
+static int infer__vk_submit(infer__vk_channel *channel, VkCommandBuffer commands, infer_error *err) {
     infer__vk_device *device = channel->device;
-    VkResult result = VK_SUCCESS;
-    infer__mutex_lock(&device->queue_mutex);
-    for (size_t i = 0; i < count && result == VK_SUCCESS; i++) {
-        VkSubmitInfo info;
-        INFER__VK_INIT(info, SUBMIT_INFO);
-        info.commandBufferCount = 1;
-        info.pCommandBuffers = &commands[i];
-        result = device->vk.QueueSubmit(device->queue, 1, &info, i + 1 == count ? channel->fence : VK_NULL_HANDLE);
-    }
-    if (result != VK_SUCCESS) device->vk.QueueWaitIdle(device->queue); /* earlier ones have no fence */
-    infer__mutex_unlock(&device->queue_mutex);
-    channel->is_busy = result == VK_SUCCESS;
+    const VkFence *fence = &channel->fences[channel->submitted % 2];
+    VkSubmitInfo info;
+    INFER__VK_INIT(info, SUBMIT_INFO);
+    info.commandBufferCount = 1;
+    info.pCommandBuffers = &commands;
+    VkResult result = device->vk.ResetFences(device->handle, 1, fence);
+    infer__vk_lock_queue(device);
+    if (result == VK_SUCCESS) result = device->vk.QueueSubmit(device->queue, 1, &info, *fence);
+    infer__vk_unlock_queue(device);
+    channel->submitted += result == VK_SUCCESS;
     return infer__vk_check(result, "take the work", err);
 }
 
@@ -123,8 +134,8 @@ static void infer__vk_record_groups(const infer__vk_device *device, VkCommandBuf
 
 /* Ends the scratch commands, runs them and waits. */
 static int infer__vk_run_scratch(infer__vk_channel *channel, infer_error *err) {
-    return infer__vk_end(channel->device, channel->scratch, err) &&
-           infer__vk_submit(channel, &channel->scratch, 1, err) && infer__vk_wait(channel, 1e-3, err);
+    return infer__vk_end(channel->device, channel->scratch, err) && infer__vk_submit(channel, channel->scratch, err) &&
+           infer__vk_wait(channel, 1e-3, err);
 }
 
 /* Runs one dispatch after all earlier ones, and waits until the host can read what it wrote. */

@@ -1,4 +1,4 @@
-/* An open GPU: its queue, and the buffers that live on it. */
+/* An open GPU and its queue, which may be the application's. */
 
 typedef struct infer__vk_pipeline infer__vk_pipeline;
 
@@ -10,6 +10,7 @@ typedef struct infer__vk_device {
     uint32_t left_by_rows; /* INFER__K_LEFT_BY_ROWS */
     VkDevice handle;
     VkPipelineLayout layout; /* push constants alone: kernels reach memory by address */
+    VkPipelineCache kernel_cache;
     VkQueue queue;
     infer__mutex queue_mutex;
 
@@ -73,8 +74,9 @@ static int infer__vk_apply_limits(infer__vk_device *device, const infer_gpu_limi
         return infer__fail(err, INFER_ERROR_ARGUMENT, "a GPU needs 16384 bytes of shared memory and 128 invocations");
     }
 #ifdef INFER__EMULATED_MODULE /* lets the tests run the fragment kernels on any device */
-    device->emulates_fragments =
-        adapter->has_halves && adapter->has_int64 && !infer__vk_has_tier(adapter, INFER_TIER_FRAGMENT);
+    device->emulates_fragments = infer__vk_has_feature(adapter, INFER__VK_HALVES) &&
+                                 infer__vk_has_feature(adapter, INFER__VK_INT64) &&
+                                 !infer__vk_has_tier(adapter, INFER_TIER_FRAGMENT);
     adapter->tiers |= (uint32_t)device->emulates_fragments << INFER_TIER_FRAGMENT;
 #endif
     device->tier = wanted->tier ? wanted->tier : adapter->info.tier;
@@ -82,22 +84,9 @@ static int infer__vk_apply_limits(infer__vk_device *device, const infer_gpu_limi
     return infer__fail(err, INFER_ERROR_DEVICE, "%s lacks the tier of kernels that was asked for", adapter->info.name);
 }
 
-static int infer__vk_create_device(infer__vk_device *device, infer_error *err) {
+static int infer__vk_create_own_device(infer__vk_device *device, infer_error *err) {
     const infer__vk *vk = &device->vk;
     const infer__vk_adapter *adapter = &device->adapter;
-    const VkBool32 with_dot = (VkBool32)infer__vk_has_tier(adapter, INFER_TIER_INTEGER_DOT);
-    const VkBool32 with_matrices = (VkBool32)infer__vk_has_tier(adapter, INFER_TIER_MATRIX);
-    infer__vk_features features;
-    infer__vk_chain_features(&features, (int)with_dot, (int)with_matrices);
-    features.head.features.shaderInt64 = (VkBool32)adapter->has_int64;
-    features.v11.storageBuffer16BitAccess = VK_TRUE;
-    features.v12.bufferDeviceAddress = VK_TRUE;
-    features.v12.shaderFloat16 = (VkBool32)adapter->has_halves;
-    features.v12.vulkanMemoryModel = features.v12.vulkanMemoryModelDeviceScope = with_matrices;
-    features.dot.shaderIntegerDotProduct = VK_TRUE;
-    features.subgroups.computeFullSubgroups = VK_TRUE;
-    features.matrix.matrices = VK_TRUE;
-
     const float priority = 0.5f;
     VkDeviceQueueCreateInfo queue;
     INFER__VK_INIT(queue, DEVICE_QUEUE_CREATE_INFO);
@@ -106,23 +95,29 @@ static int infer__vk_create_device(infer__vk_device *device, infer_error *err) {
     queue.pQueuePriorities = &priority;
     VkDeviceCreateInfo info;
     INFER__VK_INIT(info, DEVICE_CREATE_INFO);
-    info.pNext = &features.head;
     info.queueCreateInfoCount = 1;
     info.pQueueCreateInfos = &queue;
-    info.enabledExtensionCount = adapter->extension_count;
-    info.ppEnabledExtensionNames = adapter->extensions;
+    infer_vulkan_needs needs;
+    if (!infer__vk_list_needs(adapter, &info, &needs, err)) return 0;
     VkDevice handle = VK_NULL_HANDLE;
     if (!infer__vk_check(vk->CreateDevice(adapter->handle, &info, NULL, &handle), "open the device", err)) return 0;
     device->handle = handle;
     vk->GetDeviceQueue(handle, adapter->queue_family, 0, &device->queue);
+    return 1;
+}
 
+static int infer__vk_create_device(infer__vk_device *device, infer_error *err) {
+    const infer__vk *vk = &device->vk;
+    device->handle = (VkDevice)vk->given.device;
+    device->queue = (VkQueue)vk->given.queue;
+    if (!device->handle && !infer__vk_create_own_device(device, err)) return 0;
     const VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, INFER__VK_ARGUMENT_BYTES};
     VkPipelineLayoutCreateInfo layout;
     INFER__VK_INIT(layout, PIPELINE_LAYOUT_CREATE_INFO);
     layout.pushConstantRangeCount = 1;
     layout.pPushConstantRanges = &range;
-    return infer__vk_check(vk->CreatePipelineLayout(handle, &layout, NULL, &device->layout), "make a pipeline layout",
-                           err);
+    return infer__vk_check(vk->CreatePipelineLayout(device->handle, &layout, NULL, &device->layout),
+                           "make a pipeline layout", err);
 }
 
 /* Learns what the GPU can do. `device` is zeroed. Whether this succeeds or not, infer__vk_close_device must follow. */
@@ -132,7 +127,15 @@ static int infer__vk_find_device(infer__vk_device *device, infer__heap *heap, co
     device->threads = options->threads;
     infer__mutex_init(&device->queue_mutex);
     infer__mutex_init(&device->pipeline_mutex);
-    return infer__vk_open(&device->vk, &heap->host, err) && infer__vk_choose_adapter(device, options->device, err) &&
+    const infer_vulkan *given = options->vulkan;
+    if (given && (given->device || given->queue || given->device_create_info) &&
+        !(given->instance && given->device && given->queue && given->device_create_info)) {
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "a Vulkan device needs its instance, queue and create info");
+    }
+    if (given && !given->lock_queue != !given->unlock_queue)
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "give both lock_queue and unlock_queue, or neither");
+    return infer__vk_open(&device->vk, &heap->host, given, err) &&
+           infer__vk_choose_adapter(device, options->device, err) &&
            infer__vk_apply_limits(device, &options->gpu_limits, err);
 }
 
@@ -143,6 +146,16 @@ static int infer__vk_open_device(infer__vk_device *device, infer__vk_device *fou
     infer__mutex_init(&device->queue_mutex);
     infer__mutex_init(&device->pipeline_mutex);
     return infer__vk_create_device(device, err);
+}
+
+static void infer__vk_lock_queue(infer__vk_device *device) {
+    infer__mutex_lock(&device->queue_mutex);
+    if (device->vk.given.lock_queue) device->vk.given.lock_queue(device->vk.given.user);
+}
+
+static void infer__vk_unlock_queue(infer__vk_device *device) {
+    if (device->vk.given.unlock_queue) device->vk.given.unlock_queue(device->vk.given.user);
+    infer__mutex_unlock(&device->queue_mutex);
 }
 
 /* What this process may still take, of the heaps that `memory_bytes` counts. */
@@ -177,132 +190,10 @@ static uint32_t infer__vk_best_rows(const infer__vk_device *device, const infer_
 static void infer__vk_close_device(infer__vk_device *device) {
     if (device->handle) {
         device->vk.DestroyPipelineLayout(device->handle, device->layout, NULL);
-        device->vk.DestroyDevice(device->handle, NULL);
+        device->vk.DestroyPipelineCache(device->handle, device->kernel_cache, NULL);
+        if (!device->vk.given.device) device->vk.DestroyDevice(device->handle, NULL);
     }
     infer__vk_close(&device->vk);
     infer__mutex_destroy(&device->queue_mutex);
     infer__mutex_destroy(&device->pipeline_mutex);
-}
-
-/* ---- Buffers ---- */
-
-typedef enum infer__vk_memory {
-    INFER__VK_ON_DEVICE,
-    INFER__VK_FOR_UPLOAD,  /* mapped; the host only writes it */
-    INFER__VK_FOR_TABLES,  /* the same, and kernels read it often, so on the device if possible */
-    INFER__VK_FOR_READBACK /* mapped; the host reads it */
-} infer__vk_memory;
-
-typedef struct infer__vk_buffer {
-    VkBuffer handle;
-    VkDeviceMemory memory;
-    uint64_t address, size;
-    void *mapped;
-    const char *purpose;
-    infer__vk_memory kind;
-} infer__vk_buffer;
-
-/* How well a memory type suits, from 0 (not at all) to 2. */
-static int infer__vk_suitability(const infer__vk_device *device, infer__vk_memory kind, VkMemoryPropertyFlags flags) {
-    const VkMemoryPropertyFlags mappable = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-    const int is_local = (flags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) != 0;
-    if (flags & ~(mappable | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT)) return 0;
-    /* An integrated GPU's other heaps are the same memory; a discrete one's are across the bus. */
-    if (kind == INFER__VK_ON_DEVICE) return is_local ? 2 : device->adapter.info.kind != INFER_DEVICE_DISCRETE_GPU;
-    if ((flags & mappable) != mappable) return 0;
-    if (kind == INFER__VK_FOR_UPLOAD) return is_local ? 1 : 2;
-    if (kind == INFER__VK_FOR_TABLES) return is_local ? 2 : 1;
-    return flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT ? 2 : 1;
-}
-
-static VkResult infer__vk_back_buffer(const infer__vk_device *device, infer__vk_buffer *buffer) {
-    const infer__vk *vk = &device->vk;
-    const VkPhysicalDeviceMemoryProperties *memory = &device->adapter.memory;
-    VkMemoryRequirements needs;
-    vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
-    VkMemoryAllocateFlagsInfo flags;
-    INFER__VK_INIT(flags, MEMORY_ALLOCATE_FLAGS_INFO);
-    flags.flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT;
-    VkMemoryAllocateInfo info;
-    INFER__VK_INIT(info, MEMORY_ALLOCATE_INFO);
-    info.pNext = &flags;
-    info.allocationSize = needs.size;
-
-    VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
-    for (int wanted = 2; wanted > 0; wanted--) {
-        for (uint32_t i = 0; i < memory->memoryTypeCount; i++) {
-            const VkMemoryType *type = &memory->memoryTypes[i];
-            if (!(needs.memoryTypeBits >> i & 1) || needs.size > memory->memoryHeaps[type->heapIndex].size) continue;
-            if (infer__vk_suitability(device, buffer->kind, type->propertyFlags) != wanted) continue;
-            info.memoryTypeIndex = i;
-            VkDeviceMemory allocated = VK_NULL_HANDLE;
-            result = vk->AllocateMemory(device->handle, &info, NULL, &allocated);
-            if (result != VK_SUCCESS) continue;
-            buffer->memory = allocated;
-            return vk->BindBufferMemory(device->handle, buffer->handle, allocated, 0);
-        }
-    }
-    return result;
-}
-
-/* Accepts a zeroed buffer, and leaves one. */
-static void infer__vk_free_buffer(const infer__vk_device *device, infer__heap *heap, infer__vk_buffer *buffer) {
-    if (!buffer->handle) return;
-    device->vk.DestroyBuffer(device->handle, buffer->handle, NULL);
-    device->vk.FreeMemory(device->handle, buffer->memory, NULL);
-    infer__limit *limit = infer__limit_of(heap);
-    if (limit) infer__limit_refund(limit, buffer->size);
-    if (buffer->address)
-        infer__heap_count(heap, buffer->kind == INFER__VK_ON_DEVICE, -(int64_t)buffer->size, buffer->purpose);
-    INFER__ZERO(*buffer);
-}
-
-/* `purpose` is a string literal. A failure leaves the buffer zeroed. */
-static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *heap, infer__vk_buffer *buffer,
-                                uint64_t size, infer__vk_memory kind, const char *purpose, infer_error *err) {
-    const infer__vk *vk = &device->vk;
-    INFER__ZERO(*buffer);
-    if (size > INFER__MIN(device->adapter.limits.allocation_bytes, UINT32_MAX)) {
-        return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY,
-                           "%llu bytes for %s are more than the device allows in one buffer", (unsigned long long)size,
-                           purpose);
-    }
-    infer__limit *limit = infer__limit_of(heap);
-    if (limit && !infer__limit_charge(limit, size, limit->most_bytes)) {
-        return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "out of memory: %llu bytes for %s", (unsigned long long)size,
-                           purpose);
-    }
-    VkBufferCreateInfo info;
-    INFER__VK_INIT(info, BUFFER_CREATE_INFO);
-    info.size = size;
-    info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
-    VkBuffer handle = VK_NULL_HANDLE;
-    VkResult result = vk->CreateBuffer(device->handle, &info, NULL, &handle);
-    if (result == VK_SUCCESS) {
-        buffer->handle = handle;
-        buffer->size = size;
-        buffer->kind = kind;
-        buffer->purpose = purpose;
-        result = infer__vk_back_buffer(device, buffer);
-    } else if (limit) {
-        infer__limit_refund(limit, size);
-    }
-    if (result == VK_SUCCESS && kind != INFER__VK_ON_DEVICE) {
-        result = vk->MapMemory(device->handle, buffer->memory, 0, VK_WHOLE_SIZE, 0, &buffer->mapped);
-    }
-    if (result != VK_SUCCESS) {
-        char action[128];
-        snprintf(action, sizeof action, "allocate %llu bytes for %s", (unsigned long long)size, purpose);
-        infer__vk_free_buffer(device, heap, buffer);
-        infer__vk_check(result, action, err);
-        return 0;
-    }
-    VkBufferDeviceAddressInfo address;
-    INFER__VK_INIT(address, BUFFER_DEVICE_ADDRESS_INFO);
-    address.buffer = handle;
-    buffer->address = vk->GetBufferDeviceAddress(device->handle, &address);
-    infer__heap_count(heap, kind == INFER__VK_ON_DEVICE, (int64_t)size, purpose);
-    INFER__VK_NAME(device, BUFFER, handle, purpose);
-    return 1;
 }

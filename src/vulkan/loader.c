@@ -9,12 +9,6 @@
 #define INFER__VK_MATRIX_SHAPE_TYPE ((VkStructureType)1000506001)
 enum { INFER__VK_FLOAT16 = 0, INFER__VK_FLOAT32 = 1, INFER__VK_SUBGROUP_SCOPE = 3 };
 
-typedef struct infer__vk_matrix_features {
-    VkStructureType sType;
-    void *pNext;
-    VkBool32 matrices, robust_access;
-} infer__vk_matrix_features;
-
 typedef struct infer__vk_matrix_shape {
     VkStructureType sType;
     void *pNext;
@@ -37,6 +31,7 @@ typedef VkResult(VKAPI_PTR *infer__vk_get_matrix_shapes)(VkPhysicalDevice, uint3
     F(AllocateMemory) F(FreeMemory) F(MapMemory) \
     F(CreateShaderModule) F(DestroyShaderModule) F(CreatePipelineLayout) F(DestroyPipelineLayout) \
     F(CreateComputePipelines) F(DestroyPipeline) \
+    F(CreatePipelineCache) F(DestroyPipelineCache) F(GetPipelineCacheData) \
     F(CreateCommandPool) F(DestroyCommandPool) F(AllocateCommandBuffers) F(BeginCommandBuffer) F(EndCommandBuffer) \
     F(CreateFence) F(DestroyFence) F(ResetFences) F(GetFenceStatus) F(WaitForFences) \
     F(CreateQueryPool) F(DestroyQueryPool) F(GetQueryPoolResults) F(CmdResetQueryPool) F(CmdWriteTimestamp) \
@@ -47,6 +42,7 @@ typedef struct infer__vk {
     void *library;
     VkInstance instance;
     const infer_host *host;
+    infer_vulkan given; /* by the application, which keeps what is in it; or zeros */
 #define INFER__VK_MEMBER(name) PFN_vk##name name;
     INFER__VK_FUNCTIONS(INFER__VK_MEMBER)
     PFN_vkGetInstanceProcAddr GetInstanceProcAddr;
@@ -148,7 +144,7 @@ static int infer__vk_create_instance(infer__vk *vk, infer_error *err) {
     VkApplicationInfo application;
     INFER__VK_INIT(application, APPLICATION_INFO);
     application.pEngineName = "infer.h";
-    application.apiVersion = VK_API_VERSION_1_3;
+    application.apiVersion = vk->given.api_version;
     const char *extensions[2];
     VkInstanceCreateInfo info;
     INFER__VK_INIT(info, INSTANCE_CREATE_INFO);
@@ -192,7 +188,7 @@ static void infer__vk_keep_driver_loaded(void) {
 static void infer__vk_close(infer__vk *vk) {
     infer__vk_keep_driver_loaded();
     if (vk->messenger) INFER__VK_FIND(vk, DestroyDebugUtilsMessengerEXT)(vk->instance, vk->messenger, NULL);
-    if (vk->instance && vk->DestroyInstance) vk->DestroyInstance(vk->instance, NULL);
+    if (vk->instance && !vk->given.instance && vk->DestroyInstance) vk->DestroyInstance(vk->instance, NULL);
 #ifdef _WIN32
     if (vk->library) FreeLibrary((HMODULE)vk->library);
 #else
@@ -201,11 +197,21 @@ static void infer__vk_close(infer__vk *vk) {
     INFER__ZERO(*vk);
 }
 
-/* `host` must outlive `vk`. */
-static int infer__vk_open(infer__vk *vk, const infer_host *host, infer_error *err) {
+/* `host` must outlive `vk`. `given` may be NULL. */
+static int infer__vk_open(infer__vk *vk, const infer_host *host, const infer_vulkan *given, infer_error *err) {
     INFER__ZERO(*vk);
     vk->host = host;
-    if (!infer__vk_open_library(vk, err) || !infer__vk_create_instance(vk, err)) return 0;
+    if (given) vk->given = *given;
+    vk->GetInstanceProcAddr = (PFN_vkGetInstanceProcAddr)vk->given.get_instance_proc_addr;
+    vk->instance = (VkInstance)vk->given.instance;
+    if (!vk->instance) vk->given.api_version = VK_API_VERSION_1_3;
+    if (!vk->given.api_version) vk->given.api_version = VK_API_VERSION_1_2;
+    if (vk->given.api_version < VK_API_VERSION_1_2)
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "the Vulkan instance must be made for version 1.2 or later");
+    if (!vk->instance != !vk->given.physical_device)
+        return infer__fail(err, INFER_ERROR_ARGUMENT, "give both a Vulkan instance and a physical device, or neither");
+    if (!vk->GetInstanceProcAddr && !infer__vk_open_library(vk, err)) return 0;
+    if (!vk->instance && !infer__vk_create_instance(vk, err)) return 0;
     int complete = 1;
 #define INFER__VK_LOAD(name) complete &= (vk->name = INFER__VK_FIND(vk, name)) != NULL;
     INFER__VK_FUNCTIONS(INFER__VK_LOAD)

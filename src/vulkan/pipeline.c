@@ -106,76 +106,113 @@ static VkResult infer__vk_build_pipeline(const infer__vk_device *device, infer__
 
     VkResult result = vk->CreateShaderModule(device->handle, &source, NULL, &info.stage.module);
     if (result != VK_SUCCESS) return result;
-    result = vk->CreateComputePipelines(device->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
+    result = vk->CreateComputePipelines(device->handle, device->kernel_cache, 1, &info, NULL, &pipeline->handle);
     vk->DestroyShaderModule(device->handle, info.stage.module, NULL);
     return result;
 }
 
-typedef struct infer__vk_compile_job {
-    const infer__vk_device *device;
+/* Pipelines that other threads are compiling, or none. Its memory is the model's, under the device's mutex. */
+typedef struct infer__vk_compiler {
+    infer__vk_device *device;
     infer__vk_pipeline *pipelines;
-} infer__vk_compile_job;
+    size_t count, capacity;
+    infer__pool *pool;
+} infer__vk_compiler;
 
 static void infer__vk_compile_task(void *user, uint32_t index, uint32_t thread) {
     (void)thread;
-    const infer__vk_compile_job *job = (const infer__vk_compile_job *)user;
-    job->pipelines[index].result = infer__vk_build_pipeline(job->device, &job->pipelines[index]);
+    const infer__vk_compiler *compiler = (const infer__vk_compiler *)user;
+    compiler->pipelines[index].result = infer__vk_build_pipeline(compiler->device, &compiler->pipelines[index]);
 }
 
-/* Compiles the pipelines from `first` on, several at once, and drops those that fail. */
-static int infer__vk_compile_new(infer__vk_device *device, size_t first, infer_error *err) {
-    const uint32_t count = (uint32_t)(device->pipeline_count - first);
-    const uint32_t threads = device->threads ? device->threads : infer__core_count();
-    infer__pool *pool = infer__pool_new(device->heap, INFER__MIN(threads, count), err);
-    device->pipeline_count = first;
-    if (!pool) return 0;
-    infer__vk_compile_job job = {device, device->pipelines + first};
-    infer__pool_run(pool, infer__vk_compile_task, &job, count);
-    infer__pool_free(pool);
-
-    int ok = 1;
-    for (uint32_t i = 0; i < count; i++) {
-        const infer__vk_pipeline pipeline = job.pipelines[i];
-        const char *name = infer__vk_find_module(pipeline.variant.kernel).name;
-        if (pipeline.result == VK_SUCCESS) {
-            INFER__TRACE(device->vk.host, "vulkan: compiled %s for %u invocations", name,
-                         pipeline.variant.constants[0]);
-            INFER__VK_NAME(device, PIPELINE, pipeline.handle, name);
-            device->pipelines[device->pipeline_count++] = pipeline;
-            continue;
-        }
-        char action[64];
-        snprintf(action, sizeof action, "compile the kernel %s", name);
-        ok = infer__vk_check(pipeline.result, action, err) && ok;
-    }
-    return ok;
-}
-
-static infer__vk_pipeline *infer__vk_find_pipeline(const infer__vk_device *device, const infer__vk_variant *variant) {
-    for (size_t i = device->pipeline_count; i-- > 0;) {
-        if (!memcmp(&device->pipelines[i].variant, variant, sizeof *variant)) return &device->pipelines[i];
+static const infer__vk_pipeline *infer__vk_find_pipeline(const infer__vk_pipeline *pipelines, size_t count,
+                                                         const infer__vk_variant *variant) {
+    while (count--) {
+        if (!memcmp(&pipelines[count].variant, variant, sizeof *variant)) return &pipelines[count];
     }
     return NULL;
 }
 
-/* Gives each dispatch its pipeline. Any thread may call this. */
-static int infer__vk_compile(infer__vk_device *device, infer__vk_dispatch *dispatches, size_t count, infer_error *err) {
-    infer__mutex_lock(&device->pipeline_mutex);
-    const size_t known = device->pipeline_count;
+static void infer__vk_clear_compiler(infer__vk_compiler *compiler) {
+    infer__pool_free(compiler->pool);
+    infer__release(compiler->device->heap, compiler->pipelines);
+    INFER__ZERO(*compiler);
+}
+
+/* Gives the dispatches the pipelines that exist, and starts a zeroed compiler on the rest. It has a pool if there were
+ * any. Any thread may call this. */
+static int infer__vk_start_compiling(infer__vk_compiler *compiler, infer__vk_device *device,
+                                     infer__vk_dispatch *dispatches, size_t count, infer_error *err) {
     int ok = 1;
-    for (size_t i = 0; ok && i < count; i++) {
-        if (infer__vk_find_pipeline(device, &dispatches[i].variant)) continue;
-        const size_t needed = INFER__MAX(device->pipeline_count + 1, 128);
-        ok = INFER__RESERVE(device->heap, device->pipelines, device->pipeline_capacity, needed, "pipelines", err);
-        if (ok) device->pipelines[device->pipeline_count++].variant = dispatches[i].variant;
+    compiler->device = device;
+    infer__mutex_lock(&device->pipeline_mutex);
+    for (infer__vk_dispatch *dispatch = dispatches; ok && dispatch < dispatches + count; dispatch++) {
+        const infer__vk_variant *variant = &dispatch->variant;
+        const infer__vk_pipeline *known = infer__vk_find_pipeline(device->pipelines, device->pipeline_count, variant);
+        if (known) dispatch->pipeline = known->handle;
+        if (known || infer__vk_find_pipeline(compiler->pipelines, compiler->count, variant)) continue;
+        ok = INFER__RESERVE(device->heap, compiler->pipelines, compiler->capacity, compiler->count + 1, "pipelines",
+                            err);
+        if (ok) compiler->pipelines[compiler->count++].variant = *variant;
     }
-    if (!ok) device->pipeline_count = known;
-    if (device->pipeline_count > known) ok = infer__vk_compile_new(device, known, err);
-    for (size_t i = 0; ok && i < count; i++) {
-        dispatches[i].pipeline = infer__vk_find_pipeline(device, &dispatches[i].variant)->handle;
+    if (ok && compiler->count) {
+        const size_t threads = device->threads ? device->threads : infer__core_count();
+        compiler->pool = infer__pool_new(device->heap, 1 + (uint32_t)INFER__MIN(threads, compiler->count), err);
+        ok = compiler->pool != NULL;
     }
+    if (!compiler->pool) infer__vk_clear_compiler(compiler);
+    infer__mutex_unlock(&device->pipeline_mutex);
+    if (compiler->pool) infer__pool_start(compiler->pool, infer__vk_compile_task, compiler, (uint32_t)compiler->count);
+    return ok;
+}
+
+static int infer__vk_keep_pipeline(infer__vk_device *device, const infer__vk_pipeline *pipeline, infer_error *err) {
+    const char *name = infer__vk_find_module(pipeline->variant.kernel).name;
+    const size_t needed = INFER__MAX(device->pipeline_count + 1, 128);
+    if (pipeline->result != VK_SUCCESS) {
+        char action[64];
+        snprintf(action, sizeof action, "compile the kernel %s", name);
+        return infer__vk_check(pipeline->result, action, err);
+    }
+    if (!INFER__RESERVE(device->heap, device->pipelines, device->pipeline_capacity, needed, "pipelines", err)) {
+        device->vk.DestroyPipeline(device->handle, pipeline->handle, NULL);
+        return 0;
+    }
+    INFER__TRACE(device->vk.host, "vulkan: compiled %s for %u invocations", name, pipeline->variant.constants[0]);
+    INFER__VK_NAME(device, PIPELINE, pipeline->handle, name);
+    device->pipelines[device->pipeline_count++] = *pipeline;
+    return 1;
+}
+
+/* Waits for the compiler, if it is at work, and gives its pipelines to the device. It is left zeroed. */
+static int infer__vk_finish_compiling(infer__vk_compiler *compiler, infer_error *err) {
+    infer__vk_device *device = compiler->device;
+    if (!compiler->pool) return 1;
+    int ok = infer__pool_finish_by(compiler->pool, DBL_MAX);
+    infer__mutex_lock(&device->pipeline_mutex);
+    for (size_t i = 0; i < compiler->count; i++) ok &= infer__vk_keep_pipeline(device, &compiler->pipelines[i], err);
+    infer__vk_clear_compiler(compiler);
     infer__mutex_unlock(&device->pipeline_mutex);
     return ok;
+}
+
+/* Gives each dispatch its pipeline, unless the compiler is still at work by `deadline`, and so has a pool. What it has
+ * begun may be for other dispatches. */
+static int infer__vk_compile_by(infer__vk_compiler *compiler, infer__vk_device *device, infer__vk_dispatch *dispatches,
+                                size_t count, double deadline, infer_error *err) {
+    do {
+        if (compiler->pool && !infer__pool_finish_by(compiler->pool, deadline)) return 1;
+        if (!infer__vk_finish_compiling(compiler, err) ||
+            !infer__vk_start_compiling(compiler, device, dispatches, count, err))
+            return 0;
+    } while (compiler->pool);
+    return 1;
+}
+
+static int infer__vk_compile(infer__vk_device *device, infer__vk_dispatch *dispatches, size_t count, infer_error *err) {
+    infer__vk_compiler compiler;
+    INFER__ZERO(compiler);
+    return infer__vk_compile_by(&compiler, device, dispatches, count, DBL_MAX, err);
 }
 
 static void infer__vk_free_pipelines(infer__vk_device *device) {

@@ -18,15 +18,46 @@ static int infer__vk_needs_barrier(infer__vk_hazards *hazards, const infer__vk_d
 typedef struct infer__vk_recorder {
     infer__vk_runner *runner;
     infer__vk_recording *recording;
+    const infer__vk_shape *shape;
     VkCommandBuffer commands; /* the open segment */
-    double budget, room;      /* operations in a segment, and left in this one */
+    double room;              /* the operations left in it */
 } infer__vk_recorder;
 
 /* Ends the open segment, if there is one, and begins another. Barriers reach across them. */
+static void infer__vk_mark_time(const infer__vk_recorder *recorder, uint32_t query) {
+    const infer__vk_runner *runner = recorder->runner;
+    runner->device->vk.CmdWriteTimestamp(recorder->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps,
+                                         query);
+}
+
+static uint32_t infer__vk_segment_query(const infer__vk_runner *runner) {
+    return runner->backend->plan->step_count + 1;
+}
+
+static int infer__vk_times_segments(const infer__vk_runner *runner, const infer__vk_shape *shape) {
+    return shape->never_waits && runner->device->adapter.timestamp_bits;
+}
+
+/* The wait for a submission that a watchdog has killed may report success, so those that could be long leave a mark. */
+static int infer__vk_end_segment(const infer__vk_recorder *recorder, infer_error *err) {
+    const infer__vk_runner *runner = recorder->runner;
+    const infer__vk_device *device = runner->device;
+    if (infer__vk_times_segments(runner, recorder->shape))
+        infer__vk_mark_time(recorder, infer__vk_segment_query(runner) + 1);
+    if (recorder->recording->is_watched) {
+        const VkDeviceSize offset = (recorder->recording->segment_count - 1) % 2 * sizeof(uint32_t);
+        infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_TRANSFER);
+        infer__vk_barrier(device, recorder->commands, INFER__VK_TRANSFER, INFER__VK_TRANSFER);
+        device->vk.CmdFillBuffer(recorder->commands, runner->marks.handle, offset, sizeof(uint32_t), 1);
+        infer__vk_barrier(device, recorder->commands, INFER__VK_TRANSFER, INFER__VK_HOST);
+    }
+    return infer__vk_end(device, recorder->commands, err);
+}
+
 static int infer__vk_next_segment(infer__vk_recorder *recorder, infer_error *err) {
     const infer__vk_runner *runner = recorder->runner;
     infer__vk_recording *recording = recorder->recording;
-    if (recorder->commands && !infer__vk_end(runner->device, recorder->commands, err)) return 0;
+    if (recorder->commands && !infer__vk_end_segment(recorder, err)) return 0;
     recorder->commands = VK_NULL_HANDLE;
     if (recording->segment_count == recording->made_count) {
         if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, recording->made_count + 1,
@@ -38,34 +69,33 @@ static int infer__vk_next_segment(infer__vk_recorder *recorder, infer_error *err
     }
     if (!infer__vk_begin(runner->device, recording->segments[recording->segment_count], err)) return 0;
     recorder->commands = recording->segments[recording->segment_count++];
-    recorder->room = recorder->budget;
+    recorder->room = recording->room;
+    if (infer__vk_times_segments(runner, recorder->shape)) {
+        runner->device->vk.CmdResetQueryPool(recorder->commands, runner->timestamps, infer__vk_segment_query(runner),
+                                             2);
+        infer__vk_mark_time(recorder, infer__vk_segment_query(runner));
+    }
     return 1;
 }
 
 /* A dispatch too long for one submission is cut between its workgroups. */
 static int infer__vk_record_dispatch(infer__vk_recorder *recorder, infer__vk_dispatch *dispatch, infer_error *err) {
     const infer__vk_device *device = recorder->runner->device;
-    const double per_group = dispatch->operations / dispatch->groups;
+    const double room = recorder->recording->room, per_group = dispatch->operations / dispatch->groups;
     const double least = 4.0 * device->adapter.processors; /* fewer would take as long */
-    const double most = per_group > 0 ? fmax(recorder->budget / per_group, least) : dispatch->groups;
+    const double most = per_group > 0 ? fmax(room / per_group, least) : dispatch->groups;
     for (uint32_t first = 0, count = 0; first < dispatch->groups; first += count) {
         count = (uint32_t)fmin(dispatch->groups - first, most);
-        const int is_full = count * per_group > recorder->room && recorder->room < recorder->budget;
+        const int is_full = count * per_group > recorder->room && recorder->room < room;
         if (is_full && !infer__vk_next_segment(recorder, err)) return 0;
         infer__vk_record_groups(device, recorder->commands, dispatch, first, count);
         recorder->room -= count * per_group;
     }
-    recorder->recording->operations += dispatch->operations;
     return 1;
 }
 
-static void infer__vk_mark_time(const infer__vk_recorder *recorder, uint32_t query) {
-    const infer__vk_runner *runner = recorder->runner;
-    runner->device->vk.CmdWriteTimestamp(recorder->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps,
-                                         query);
-}
-
-static int infer__vk_record_steps(infer__vk_recorder *recorder, const infer__vk_shape *shape, infer_error *err) {
+static int infer__vk_record_steps(infer__vk_recorder *recorder, infer_error *err) {
+    const infer__vk_shape *shape = recorder->shape;
     const infer__vk_runner *runner = recorder->runner;
     const infer__vk_device *device = runner->device;
     infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_KERNEL); /* after earlier batches */
@@ -88,41 +118,37 @@ static int infer__vk_record_steps(infer__vk_recorder *recorder, const infer__vk_
     return 1;
 }
 
-static int infer__vk_record(infer__vk_runner *runner, infer__vk_recording *recording, const infer__vk_shape *shape,
-                            infer_error *err) {
+/* Records the runner's dispatches, with `room` operations in a segment, in place of the recording used longest ago. */
+static infer__vk_recording *infer__vk_record(infer__vk_runner *runner, const infer__vk_shape *shape, double room,
+                                             infer_error *err) {
+    infer__vk_recording *recording = runner->recordings;
+    for (infer__vk_recording *other = recording; other < runner->recordings + INFER__VK_RECORDINGS; other++) {
+        if (other->last_use < recording->last_use) recording = other;
+    }
     recording->shape.rows = 0;
     recording->segment_count = 0;
     recording->operations = 0;
-    infer__vk_lower(runner, shape);
-    if (!infer__vk_compile(runner->device, runner->dispatches, runner->dispatch_count, err)) return 0;
-    infer__vk_recorder recorder = {runner, recording, VK_NULL_HANDLE, ldexp(1, shape->pace), 0};
-    if (!infer__vk_next_segment(&recorder, err) || !infer__vk_record_steps(&recorder, shape, err) ||
-        !infer__vk_end(runner->device, recorder.commands, err)) {
-        return 0;
+    for (size_t i = 0; i < runner->dispatch_count; i++) recording->operations += runner->dispatches[i].operations;
+    recording->room = room;
+    recording->is_watched = recording->operations > room;
+    infer__vk_recorder recorder = {runner, recording, shape, VK_NULL_HANDLE, 0};
+    if (!infer__vk_next_segment(&recorder, err) || !infer__vk_record_steps(&recorder, err) ||
+        !infer__vk_end_segment(&recorder, err)) {
+        return NULL;
     }
     recording->shape = *shape;
-    return 1;
+    return recording;
 }
 
-/* The pace matters only if the recording has more work than it allows, or is cut much finer than it asks. */
-static int infer__vk_serves(const infer__vk_recording *recording, infer__vk_shape shape) {
-    const int pace = shape.pace;
-    shape.pace = recording->shape.pace;
-    if (memcmp(&recording->shape, &shape, sizeof shape) != 0) return 0;
-    if (recording->segment_count == 1) return recording->operations <= ldexp(4, pace);
-    return abs(pace - shape.pace) <= 2;
-}
-
+/* A recording of the shape whose segments are neither much longer than `room` allows, nor needlessly short; or NULL. */
 static infer__vk_recording *infer__vk_find_recording(infer__vk_runner *runner, const infer__vk_shape *shape,
-                                                     infer_error *err) {
-    infer__vk_recording *found = NULL, *oldest = runner->recordings;
-    for (infer__vk_recording *recording = oldest; recording < runner->recordings + INFER__VK_RECORDINGS; recording++) {
-        if (infer__vk_serves(recording, *shape)) found = recording;
-        if (recording->last_use < oldest->last_use) oldest = recording;
+                                                     double room) {
+    for (infer__vk_recording *found = runner->recordings; found < runner->recordings + INFER__VK_RECORDINGS; found++) {
+        if (memcmp(&found->shape, shape, sizeof *shape) != 0) continue;
+        if (fmin(found->operations, found->room) > 1.15 * room) continue;
+        if (found->segment_count == 1 || found->room > 0.7 * room) return found;
     }
-    if (!found && infer__vk_record(runner, oldest, shape, err)) found = oldest;
-    if (found) found->last_use = ++runner->run_count;
-    return found;
+    return NULL;
 }
 
 /* For when something that they depend on has changed. */

@@ -15,24 +15,10 @@ static int infer__vk_reserve_timestamps(infer__vk_runner *runner, infer_error *e
     VkQueryPoolCreateInfo info;
     INFER__VK_INIT(info, QUERY_POOL_CREATE_INFO);
     info.queryType = VK_QUERY_TYPE_TIMESTAMP;
-    info.queryCount = runner->backend->plan->step_count + 1;
+    info.queryCount = infer__vk_segment_query(runner) + 2;
     const infer__vk_device *device = runner->device;
     return infer__vk_check(device->vk.CreateQueryPool(device->handle, &info, NULL, &runner->timestamps), "make timers",
                            err);
-}
-
-static int infer__vk_add_step_times(const infer__vk_runner *runner, const infer__batch *batch, infer_error *err) {
-    const infer__vk_device *device = runner->device;
-    const uint64_t mask = UINT64_MAX >> (64 - device->adapter.timestamp_bits);
-    for (uint32_t step = batch->first_step; step < batch->end_step; step++) {
-        uint64_t ticks[2];
-        const VkResult result =
-            device->vk.GetQueryPoolResults(device->handle, runner->timestamps, step, 2, sizeof ticks, ticks,
-                                           sizeof *ticks, VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT);
-        if (!infer__vk_check(result, "read its timers", err)) return 0;
-        batch->step_seconds[step] += (double)((ticks[1] - ticks[0]) & mask) * device->adapter.timestamp_seconds;
-    }
-    return 1;
 }
 
 static const float *infer__vk_host_logits(const infer__vk_runner *runner, size_t output) {
@@ -53,12 +39,16 @@ static const float *infer__vk_read_logits(infer__runner *base, uint32_t output, 
     return infer__vk_fetch_logits(runner, output, 1, err) ? infer__vk_host_logits(runner, output) : NULL;
 }
 
+/* Its first entry holds the count of those that follow. */
+static infer__candidate *infer__vk_candidate_list(const infer__vk_runner *runner, size_t output) {
+    return (infer__candidate *)runner->buffers[INFER__VK_HOST_CANDIDATES].mapped + output * (INFER__CANDIDATE_ROOM + 1);
+}
+
 static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batch *batch, infer__output *outputs,
                                      infer_error *err) {
     int wants_logits = !batch->top_k;
     for (size_t i = 0; i < batch->output_count && !wants_logits; i++) {
-        const infer__candidate *record = (const infer__candidate *)runner->buffers[INFER__VK_HOST_CANDIDATES].mapped +
-                                         i * (INFER__CANDIDATE_ROOM + 1);
+        const infer__candidate *record = infer__vk_candidate_list(runner, i);
         outputs[i].logits = NULL;
         outputs[i].candidates = record + 1;
         memcpy(&outputs[i].candidate_count, record, sizeof(uint32_t));
@@ -74,35 +64,47 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
     return 1;
 }
 
-/* Polls while the work is expected to be short, and learns the device's speed. */
-static int infer__vk_play(infer__vk_runner *runner, const infer__vk_recording *recording, infer_error *err) {
-    const double polling_seconds = 0.008, long_seconds = 0.05;
-    const double start = infer__seconds();
-    if (!infer__vk_submit(&runner->channel, recording->segments, recording->segment_count, err) ||
-        !infer__vk_wait(&runner->channel, runner->last_seconds < polling_seconds ? polling_seconds : 0, err)) {
-        return 0;
+/* Readies the batch's playback, unless its kernels are still compiling when the run must pause. */
+static int infer__vk_begin_run(infer__vk_runner *runner, const infer__batch *batch, infer__vk_cut cut,
+                               infer_error *err) {
+    infer__pace *pace = batch->pace;
+    infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
+    shape.cut = cut;
+    if (!infer__vk_reserve_table(runner, (uint64_t)infer__vk_lay_out_table(&shape).size * 4, err)) return 0;
+    if ((shape.is_timed || shape.never_waits) && !infer__vk_reserve_timestamps(runner, err)) return 0;
+    const double room = infer__vk_segment_room(runner, batch);
+    infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, room);
+    if (!recording) {
+        const double deadline = !pace ? DBL_MAX : pace->never_waits ? 0 : pace->deadline;
+        if (!infer__is_paused(batch)) infer__vk_lower(runner, &shape);
+        if (!infer__vk_compile_by(&runner->compiler, runner->device, runner->dispatches, runner->dispatch_count,
+                                  deadline, err))
+            return 0;
+        if (pace && (pace->is_paused = runner->compiler.pool != NULL) != 0) return 1;
+        recording = infer__vk_record(runner, &shape, room, err);
+        if (!recording) return 0;
     }
-    runner->last_seconds = infer__seconds() - start;
-    /* A short run may be bound by memory or latency, so it proves only that the device is at least this fast. */
-    const double speed = fmax(recording->operations / fmax(runner->last_seconds, 1e-5), 1e9);
-    if (runner->last_seconds > long_seconds || speed > runner->operations_per_second)
-        runner->operations_per_second = speed;
+    recording->last_use = ++runner->run_count;
+    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape);
+    /* If the work is lost, the last batch's candidates must not pass for this one's. */
+    if (batch->top_k && batch->output_count) INFER__ZERO(*infer__vk_candidate_list(runner, batch->output_count - 1));
+    const infer__vk_playback playback = {recording, 0, 0, infer__seconds(), 0};
+    runner->playback = playback;
     return 1;
 }
 
 static int infer__vk_run_with(infer__vk_runner *runner, const infer__batch *batch, infer__vk_cut cut,
                               infer__output *outputs, infer_error *err) {
-    infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
-    shape.cut = cut;
-    if (!infer__vk_reserve_table(runner, (uint64_t)infer__vk_lay_out_table(&shape).size * 4, err)) return 0;
-    if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
-    const infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, err);
-    if (!recording) return 0;
-    infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape);
-    if (!infer__vk_play(runner, recording, err)) return 0;
-    if (shape.is_timed && !infer__vk_add_step_times(runner, batch, err)) return 0;
-    return batch->end_step < runner->backend->plan->step_count ||
-           infer__vk_collect_outputs(runner, batch, outputs, err);
+    if (!runner->playback.recording && !infer__vk_begin_run(runner, batch, cut, err)) return 0;
+    const infer__vk_recording *recording = runner->playback.recording;
+    if (!recording) return 1;
+    int ok = infer__vk_play(runner, batch->pace, err);
+    if (ok && infer__is_paused(batch)) return 1;
+    infer__vk_abandon(&runner->base);
+    for (uint32_t step = batch->first_step; ok && recording->shape.is_timed && step < batch->end_step; step++)
+        ok = infer__vk_add_time(runner, step, &batch->step_seconds[step], err);
+    return ok && (batch->end_step < runner->backend->plan->step_count ||
+                  infer__vk_collect_outputs(runner, batch, outputs, err));
 }
 
 static int infer__vk_run(infer__runner *base, const infer__batch *batch, infer__output *outputs, infer_error *err) {

@@ -26,7 +26,9 @@ static void infer__vk_free_slab(infer__runner *base, infer__page first_page) {
 static void infer__vk_free_runner(infer__runner *base) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
     const infer__vk_device *device = runner->device;
+    infer__vk_finish_compiling(&runner->compiler, NULL);
     infer__vk_close_channel(&runner->channel);
+    infer__vk_free_buffer(device, runner->heap, &runner->marks);
     device->vk.DestroyQueryPool(device->handle, runner->timestamps, NULL);
     for (int i = 0; i < INFER__VK_RESOURCE_COUNT; i++) infer__vk_free_buffer(device, runner->heap, &runner->buffers[i]);
     for (size_t i = 0; i < runner->slab_count; i++) infer__vk_free_buffer(device, runner->heap, &runner->slabs[i]);
@@ -59,6 +61,8 @@ static int infer__vk_make_buffers(infer__vk_runner *runner, infer_error *err) {
     }
     infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
     return infer__vk_run_scratch(&runner->channel, err) &&
+           infer__vk_new_buffer(device, runner->heap, &runner->marks, 2 * sizeof(uint32_t), INFER__VK_FOR_READBACK,
+                                "a batch's results", err) &&
            infer__vk_reserve_table(runner, INFER__VK_FIRST_TABLE_BYTES / 2, err);
 }
 
@@ -76,8 +80,6 @@ static int infer__vk_make_lists(infer__vk_runner *runner, infer_error *err) {
 
 static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *heap,
                                            const infer__runner_options *options, infer_error *err) {
-    /* The slowest hardware that offers each tier, until the device has been timed. */
-    static const double first_speeds[] = {0, 1e11, 2e11, 1e12, 5e12};
     infer__vk_backend *backend = (infer__vk_backend *)base;
     infer__vk_runner *runner = INFER__NEW(heap, infer__vk_runner, 1, "the runner", err);
     if (!runner) return NULL;
@@ -85,10 +87,10 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->device = infer__vk_device_of(backend);
     runner->heap = heap;
     runner->options = *options;
-    runner->operations_per_second = first_speeds[runner->device->tier];
     runner->base.add_slab = infer__vk_add_slab;
     runner->base.free_slab = infer__vk_free_slab;
     runner->base.run = infer__vk_run;
+    runner->base.abandon = infer__vk_abandon;
     runner->base.read_logits = infer__vk_read_logits;
     runner->base.read_slot = infer__vk_read_slot;
     runner->base.write_slot = infer__vk_write_slot;

@@ -63,20 +63,30 @@ typedef struct infer__vk_shape {
     uint32_t first_step, end_step, is_timed;
     infer__vk_division divisions[INFER__VK_DIVISIONS];
     uint32_t page_strides[2]; /* entries in each run's tables of full and window pages: powers of two, or 0 */
+    uint32_t never_waits;     /* so the device must time the work */
     uint32_t unused;          /* shapes are compared as bytes, so they have no padding */
-    int pace;                 /* a submission holds 2^pace operations at most */
 } infer__vk_shape;
 
 typedef struct infer__vk_recording {
     infer__vk_shape shape;     /* no rows: unused */
     VkCommandBuffer *segments; /* submitted apart */
     size_t segment_count, made_count, capacity;
-    double operations;
+    double operations, room; /* in all, and that a segment was allowed */
+    int is_watched;          /* each segment marks its own end */
     uint64_t last_use;
 } infer__vk_recording;
 
 /* A server meets a shape for each count of its clients. */
 enum { INFER__VK_RECORDINGS = 256 };
+
+/* A recording on its way through the device. */
+typedef struct infer__vk_playback {
+    const infer__vk_recording *recording; /* NULL between runs, and while kernels compile */
+    size_t submitted, finished;           /* segments */
+    double start, device_seconds;
+} infer__vk_playback;
+
+enum { INFER__VK_BATCH_SIZES = 17 }; /* by the power of two of their rows */
 
 typedef struct infer__vk_runner {
     infer__runner base;
@@ -94,8 +104,12 @@ typedef struct infer__vk_runner {
     size_t dispatch_count;
     infer__vk_recording recordings[INFER__VK_RECORDINGS];
     uint64_t run_count;
-    double operations_per_second, last_seconds;
-    VkQueryPool timestamps; /* one before the first step, and one after each */
+    infer__vk_compiler compiler;
+    infer__vk_playback playback;
+    infer__vk_buffer marks;               /* a word for each of two segments */
+    double speeds[INFER__VK_BATCH_SIZES]; /* operations a second, or 0 until one is timed */
+    double last_seconds;
+    VkQueryPool timestamps; /* one before the first step, one after each, and two around a segment */
 
     /* Tests and tuning set these to reach shapes that would not be chosen. Zero threads: not set. */
     infer__vk_tiling forced_tiling;

@@ -74,8 +74,8 @@ static int infer__vk_run_between(infer__vk_runner *runner, const infer__batch *b
     const uint64_t bytes_in = infer__vk_slots_bytes(plan, cut.imports, cut.rows_in);
     const uint64_t bytes_out = infer__vk_slots_bytes(plan, cut.exports, cut.rows_out);
     if (!infer__vk_host_copy(runner, INFER__MAX(bytes_in, bytes_out), err)) return 0;
-    infer__vk_move_slots(runner, cut.imports, cut.rows_in, values, 1);
+    if (!infer__is_paused(batch)) infer__vk_move_slots(runner, cut.imports, cut.rows_in, values, 1);
     if (!infer__vk_run_with(runner, batch, cut, outputs, err)) return 0;
-    infer__vk_move_slots(runner, cut.exports, cut.rows_out, values, 0);
+    if (!infer__is_paused(batch)) infer__vk_move_slots(runner, cut.exports, cut.rows_out, values, 0);
     return 1;
 }
