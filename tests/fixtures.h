@@ -116,7 +116,7 @@ static inline double fixture_pooled_error(const fixture *loaded, uint32_t first,
     infer__page pages[FIXTURE_TEXTS][TEXT_PAGES];
     infer__page_table tables[FIXTURE_TEXTS];
     infer__output outputs[FIXTURE_TEXTS];
-    infer__batch batch = {rows, order, tables, count, count, count, 0, 0, plan->step_count, NULL};
+    infer__batch batch = {rows, order, tables, count, count, count, 0, 0, plan->step_count, NULL, NULL};
     infer__heap heap;
     infer_error err;
     infer__heap_init(&heap, NULL, "test");

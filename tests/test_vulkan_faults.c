@@ -114,7 +114,7 @@ static void key_at(const infer_model *model, uint32_t position, float key[32]) {
     const infer__row row = {5, position, 0};
     const uint32_t order = 0;
     const infer__page_table table = {{pages, pages}, position / INFER__PAGE_TOKENS + 1, 0, 0, 0, 0, 0};
-    const infer__batch batch = {&row, &order, &table, 1, 1, 1, 0, 0, 3, NULL};
+    const infer__batch batch = {&row, &order, &table, 1, 1, 1, 0, 0, 3, NULL, NULL};
     CHECK(runner->run(runner, &batch, NULL, NULL) &&
           runner->read_page(runner, INFER__PAGE_FULL, pages[0], portable, NULL));
     infer_dequantize(INFER_TYPE_F16, &portable[(size_t)position % INFER__PAGE_TOKENS * 32], key, 32, NULL);
@@ -229,7 +229,7 @@ static void a_slow_device_gets_short_submissions(void) {
     infer_context *context = model ? gpu_context(model, 70, INFER_CACHE_F16) : NULL;
     if (context) {
         infer__vk_runner *runner = gpu_runner(context);
-        runner->operations_per_second = 1e7;
+        runner->speeds[0] = 1e8;
         runner->device->adapter.processors = 1;
         gpu_expect(&test, context, 70, gpu_tolerance(model));
         CHECK(runner->recordings[0].segment_count > runner->dispatch_count); /* so a dispatch was cut too */

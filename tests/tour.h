@@ -140,9 +140,20 @@ static inline int tour(const infer_model *model, tour_visit *visit, infer_error 
     return ok;
 }
 
+/* Has a context of its own, which never waits. */
+static inline int tour_step(infer_context *context, infer_error *err) {
+    const infer_context_options options = {
+        .max_length = 64, .batch_rows = 16, .sampling = {.seed = 1, .max_tokens = 2}, .nonblocking = 1};
+    infer_context *own = infer_context_new(context->model, &options, err);
+    if (own && infer_prompt(own, "abc", err))
+        while (infer_next(own, err)) continue;
+    infer_context_free(own);
+    return !err->code;
+}
+
 /* Those for models that generate. */
-static tour_visit *const tour_visits[] = {tour_compute, tour_generate,  tour_state,
-                                          tour_chat,    tour_constrain, tour_schedule};
+static tour_visit *const tour_visits[] = {tour_compute,   tour_generate, tour_state, tour_chat,
+                                          tour_constrain, tour_schedule, tour_step};
 enum { TOUR_VISITS = sizeof tour_visits / sizeof tour_visits[0] };
 
 #endif
