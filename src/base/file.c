@@ -101,8 +101,16 @@ static int infer__file_size(infer__file file, const char *path, uint64_t *size, 
     return 1;
 }
 
+#if defined(__linux__) && !defined(MADV_NORMAL) /* hidden under -std=c99 */
+extern int madvise(void *start, size_t size, int advice);
+#endif
+
 static const void *infer__file_map(infer__file file, size_t size, const char *path, infer_error *err) {
-    const void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+#ifdef __linux__
+    enum { HUGE_PAGES = 14 }; /* for what is not yet cached: a core streams them faster */
+    if (data != MAP_FAILED) madvise(data, size, HUGE_PAGES);
+#endif
     if (data != MAP_FAILED) return data;
     infer__fail_from_system(err, "map", path);
     return NULL;
