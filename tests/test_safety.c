@@ -162,6 +162,18 @@ static void a_model_cut_at_any_length_is_refused(void) {
     }
 }
 
+static void state_with_zeros_in_the_middle_is_refused(void) {
+    infer_error err;
+    infer_context *context = fuzz_context();
+    REQUIRE(infer_prompt(context, "abcdefgh", &err));
+    tiny_file state = tour_saved_state(context, &err);
+    REQUIRE(state.data && infer_state_load(context, state.data, state.size, &err));
+    memset(state.data + state.size / 2, 0, 64);
+    CHECK(!infer_state_load(context, state.data, state.size, &err) && err.code == INFER_ERROR_CORRUPT);
+    tiny_free(&state);
+    infer_context_free(context);
+}
+
 /* Random bytes seldom make the values that lie at a limit. */
 static void any_setting_may_have_an_extreme_value(void) {
     static const uint32_t extremes[] = {0,     1,        2,          3,          33,       1024,
@@ -302,6 +314,7 @@ int main(void) {
     RUN(each_allocation_may_fail_in_each_architecture);
     RUN(each_allocation_may_fail_in_a_split_model);
     RUN(a_model_cut_at_any_length_is_refused);
+    RUN(state_with_zeros_in_the_middle_is_refused);
     RUN(any_setting_may_have_an_extreme_value);
     RUN(seeds_may_be_cut_and_patched);
     RUN(what_fuzzing_found_stays_mended);
