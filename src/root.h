@@ -61,10 +61,14 @@ extern "C" {
 #include "model/files.h"
 #include "simd/files.h"
 #include "cpu/files.h"
+INFER__BEGIN_COLD
 #include "vulkan/files.h"
+INFER__END_COLD
 #include "engine/files.h"
+INFER__BEGIN_COLD
 #include "place/files.h"
 #include "api/files.h"
+INFER__END_COLD
 
 /* The data come last. */
 #ifdef INFER__VULKAN

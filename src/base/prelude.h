@@ -32,6 +32,20 @@
 #define INFER__RESTORE_SETTINGS INFER__RESTORE_ARITHMETIC
 #endif
 
+/* Code between these two takes too little of a program's time to repay the whole optimiser. Before version 12, gcc
+ * forgets the command line's other options at such a pragma. */
+#if defined(__OPTIMIZE__) && defined(__GNUC__) && __clang_major__ >= 10
+#pragma GCC diagnostic ignored "-Wpragma-clang-attribute" /* feature macros may leave nothing between them */
+#define INFER__BEGIN_COLD _Pragma("clang attribute push(__attribute__((minsize)), apply_to = function)")
+#define INFER__END_COLD _Pragma("clang attribute pop")
+#elif defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__) && __GNUC__ >= 12 && !defined(__EDG__)
+#define INFER__BEGIN_COLD _Pragma("GCC push_options") _Pragma("GCC optimize(\"Og\")")
+#define INFER__END_COLD _Pragma("GCC pop_options")
+#else
+#define INFER__BEGIN_COLD
+#define INFER__END_COLD
+#endif
+
 #include <float.h>
 #include <math.h>
 #include <stdarg.h>

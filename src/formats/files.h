@@ -3,6 +3,7 @@
 #include "formats/unpack.c"
 #include "formats/unpack_codebook.c"
 #include "formats/types.c"
+INFER__BEGIN_COLD
 #include "formats/value.c"
 #include "formats/names.c"
 #include "formats/gguf_read.c"
@@ -10,6 +11,7 @@
 #include "formats/gguf_override.c"
 #include "formats/gguf_open.c"
 #include "formats/gguf_write.c"
+INFER__END_COLD
 #include "formats/fit.c"
 #include "formats/pack.c"
 #include "formats/quantize.c"
