@@ -4,7 +4,8 @@
     catalogue.py measure --synth synth_model.py --folder /tmp/models --peer llama.cpp/bin [NAME...] > catalogue.jsonl
     catalogue.py report catalogue.jsonl
 
-A name is one of the models or types below, or `families` or `types`. In a report, later lines replace earlier ones.
+A name is one of the models or types below, or `families` or `types`. A report replaces or adds the rows that its
+file holds, each from the last line about it, and leaves the others.
 """
 
 import json
@@ -113,22 +114,25 @@ def cells(row: dict[str, Any], test: int) -> str:
     return f"{ours:,.0f} | " + (f"{row['peer'][test]:,.0f} | {ours / row['peer'][test]:.2f}" if row["peer"] else "| ")
 
 
+def table_line(row: dict[str, Any]) -> str:
+    model = row["model"]
+    if model in ENCODERS:
+        return f"| {model} | {cells(row, 0)} |"
+    label = model.upper() if model in TYPES else model
+    return f"| {label} | {row['bytes'] / 1e9:.1f} | {cells(row, 1)} | {cells(row, 0)} |"
+
+
 def report(lines: list[str]) -> None:
     rows = {row["model"]: row for row in map(json.loads, lines)}
     for row in rows.values():
         if not row["is_right"]:
             sys.exit(f"{row['model']} failed its check, so its figures do not count")
-    for name, heading, models in (("families", "Model", FAMILIES), ("types", "Type", TYPES)):
-        table = [
-            f"| {heading} | GB | tg128 | llama.cpp | Ratio | pp512 | llama.cpp | Ratio |",
-            "|---" + "|---:" * 7 + "|",
-        ]
-        for row in (rows[model] for model in models if model in rows):
-            label = row["model"].upper() if name == "types" else row["model"]
-            table.append(f"| {label} | {row['bytes'] / 1e9:.1f} | {cells(row, 1)} | {cells(row, 0)} |")
-        replace_table(name, "\n".join(table))
-    table = ["| Model | Texts a second | llama.cpp | Ratio |", "|---|---:|---:|---:|"]
-    replace_table("encoders", "\n".join(table + [f"| {model} | {cells(rows[model], 0)} |" for model in ENCODERS]))
+    page = (ROOT / "docs/performance.md").read_text()
+    for name, models in (("families", FAMILIES), ("encoders", ENCODERS), ("types", TYPES)):
+        heading, rule, *old_lines = page.split(f"<!-- {name} -->\n")[1].split(f"<!-- /{name} -->")[0].splitlines()
+        table = {line.split("|")[1].strip().lower(): line for line in old_lines}
+        table |= {model: table_line(row) for model, row in rows.items()}
+        replace_table(name, "\n".join([heading, rule, *(table[model] for model in models if model in table)]))
 
 
 def main() -> None:
