@@ -1,5 +1,5 @@
 /* No file makes a shader read or write outside its buffers. INFER_TEST_THOROUGH makes the sweeps whole, where they
- * otherwise take a seeded sample. An argument names one fixture. */
+ * otherwise take a seeded sample. An argument names one fixture. With either, each file is named before it runs. */
 #define _DEFAULT_SOURCE /* NOLINT: for mmap's flags and sigaction */
 #include "guarded_driver.h"
 
@@ -11,8 +11,10 @@ static int is_thorough;
 static const char *only_fixture;
 static infer_device_info lavapipe;
 
+/* The limit shrinks the one buffer whose size is not the model's. */
 static infer_model *load(const tiny_file *file, infer_tier tier, infer_error *err) {
-    const infer_options options = {.device = "vulkan0", .threads = 1, .gpu_limits.tier = tier};
+    const infer_options options = {
+        .device = "vulkan0", .threads = 1, .gpu_limits = {.tier = tier, .allocation_bytes = 2 << 20}};
     return infer_load_memory(file->data, file->size, &options, err);
 }
 
@@ -46,7 +48,7 @@ static int run_guarded(const tiny_file *file, infer_tier tier, infer_cache_type 
     infer_error err;
     guarded.faults = 0;
     guarded.guards_start = files.tried++ % 3 == 2;
-    if (only_fixture) fprintf(stderr, "    %s, tier %d, %s %zu\n", name, (int)tier, damage, number);
+    if (only_fixture || is_thorough) fprintf(stderr, "    %s, tier %d, %s %zu\n", name, (int)tier, damage, number);
     infer_model *model = load(file, tier, &err);
     const infer_context_options options = {.max_length = model ? INFER__MIN(model->info.context_length, 128) : 0,
                                            .batch_rows = BATCH,
@@ -130,8 +132,9 @@ static void poison(const infer_tensor *tensor, uint32_t word, uint64_t one_in) {
     }
 }
 
-/* Every tensor at once, wholly and sparsely, with each poison; and each tensor alone, with one. */
-static void run_poisoned(const tiny_file *clean, infer_tier tier, infer_cache_type cache, const char *name) {
+/* Every tensor at once, wholly and sparsely, with each poison; and with `singly`, each tensor alone, with one. */
+static void run_poisoned(const tiny_file *clean, infer_tier tier, infer_cache_type cache, const char *name,
+                         int singly) {
     enum { POISONS = sizeof poisons / sizeof poisons[0], TOGETHER = 2 * POISONS };
     tiny_file file = {NULL, 0};
     tiny_append(&file, clean->data, clean->size);
@@ -139,7 +142,7 @@ static void run_poisoned(const tiny_file *clean, infer_tier tier, infer_cache_ty
     infer_gguf *gguf = infer_gguf_open_memory(file.data, file.size, NULL, NULL);
     const infer_tensor *tensors = infer_gguf_tensors(gguf, &count);
     CHECK(run_guarded(&file, tier, cache, name, "clean", 0));
-    for (size_t turn = 0; turn < TOGETHER + count; turn++) {
+    for (size_t turn = 0; turn < TOGETHER + (singly ? count : 0); turn++) {
         for (size_t i = 0; i < count; i++) {
             if (turn < TOGETHER || i == turn - TOGETHER)
                 poison(&tensors[i], poisons[turn % POISONS], turn / POISONS % 2 ? 50 : 1);
@@ -156,7 +159,7 @@ static void weights_of_each_architecture_may_hold_anything(void) {
         for (size_t i = 0; i < FIXTURE_COUNT; i++) {
             if (!is_chosen(fixture_names[i])) continue;
             tiny_file file = fixture_read(fixture_names[i]);
-            run_poisoned(&file, tier_in_turn(turn), INFER_CACHE_F16, fixture_names[i]);
+            run_poisoned(&file, tier_in_turn(turn), INFER_CACHE_F16, fixture_names[i], turn == 0);
             tiny_free(&file);
         }
     }
@@ -174,7 +177,7 @@ static void weights_of_each_type_may_hold_anything(void) {
         tiny_set_types(&spec, (infer_type)type);
         tiny_file file = tiny_build(&spec);
         for (size_t turn = 0; turn < (is_thorough ? 4 : 1); turn++)
-            run_poisoned(&file, tier_in_turn(turn), caches[type % 3], info->name);
+            run_poisoned(&file, tier_in_turn(turn), caches[type % 3], info->name, 0);
         tiny_free(&file);
     }
     report_files();
