@@ -9,7 +9,6 @@
 
 static void *guarded_symbol(void *library, const char *name);
 #define dlsym guarded_symbol
-#define INFER__VK_MAX_BLOCK_BYTES 1 /* any matrix may be the last of a block, so each gets its own */
 #include "gpu.h"
 #undef dlsym
 

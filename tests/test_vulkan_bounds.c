@@ -1,6 +1,7 @@
 /* No file makes a shader read or write outside its buffers. INFER_TEST_THOROUGH makes the sweeps whole, where they
  * otherwise take a seeded sample. An argument names one fixture. With either, each file is named before it runs. */
-#define _DEFAULT_SOURCE /* NOLINT: for mmap's flags and sigaction */
+#define _DEFAULT_SOURCE             /* NOLINT: for mmap's flags and sigaction */
+#define INFER__VK_MAX_BLOCK_BYTES 1 /* any matrix may be the last of a block, so each gets its own */
 #include "guarded_driver.h"
 
 #include "fixtures.h"
