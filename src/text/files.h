@@ -11,6 +11,7 @@
 #include "text/grammar/matcher.h"
 #include "text/grammar/terms.c"
 #include "text/grammar/grammar.c"
+INFER__BEGIN_COLD
 #include "text/grammar/characters.c"
 #include "text/grammar/scanner.c"
 #include "text/grammar/gbnf.c"
@@ -22,6 +23,7 @@
 #include "text/grammar/schema_read.c"
 #include "text/grammar/schema_logic.c"
 #include "text/grammar/schema_write.c"
+INFER__END_COLD
 #include "text/grammar/recognizer.c"
 #include "text/grammar/token_trie.c"
 #include "text/grammar/matcher.c"
@@ -40,9 +42,11 @@
 #include "text/template/expressions.c"
 #include "text/template/statements.c"
 #include "text/template/render.c"
+INFER__BEGIN_COLD
 #include "text/reply_values.c"
 #include "text/reply_calls.c"
 #include "text/reply.c"
 #include "text/chat_prompt.c"
 #include "text/call_grammar.c"
+INFER__END_COLD
 #endif
