@@ -119,7 +119,11 @@ static int infer__has_weights(infer__builder *builder, const char *stem) {
 /* For a size that no key gives reliably. */
 static uint32_t infer__weights_dimension(infer__builder *builder, const char *stem, int index) {
     const infer_tensor *tensor = infer__find_tensor(builder, stem, ".weight", INFER__REQUIRED);
-    return tensor ? (uint32_t)INFER__MIN(tensor->dimensions[index], (uint64_t)INFER__MAX_WIDTH) : 1;
+    if (!tensor || tensor->dimensions[index] <= INFER__MAX_WIDTH)
+        return tensor ? (uint32_t)tensor->dimensions[index] : 1;
+    INFER__REFUSE(builder, INFER_ERROR_UNSUPPORTED, "tensor '%s' has a dimension of %llu, and %d is the most",
+                  tensor->name, (unsigned long long)tensor->dimensions[index], INFER__MAX_WIDTH);
+    return 1;
 }
 
 /* Checks the shape, and counts the tensor as used. Accepts NULL. */
