@@ -9,6 +9,7 @@
 
 #include "tests/fuzz/targets.h"
 
+#include <malloc.h>
 #include <time.h>
 
 /* ---- Parsers ---- */
@@ -56,6 +57,12 @@ static void reply(const char *data, size_t size, infer_error *err) {
     fuzz_reply(data, size);
 }
 
+/* These folders lack the model's tensors, which is found out last. */
+static void folder(const char *data, size_t size, infer_error *err) {
+    fuzz_convert(data, size);
+    if (!strstr(fuzz_complaint, "lack tensor")) infer__fail(err, INFER_ERROR_CORRUPT, "%s", fuzz_complaint);
+}
+
 static void gguf(const char *data, size_t size, infer_error *err) {
     infer_gguf_free(infer_gguf_open_memory(data, size, &fuzz_host, err));
 }
@@ -100,6 +107,18 @@ static tiny_file with_tokens(uint32_t count) {
     return tiny_build(&spec);
 }
 
+static tiny_file with_long_token(uint32_t length) {
+    static char token[1 << 13];
+    const char *const markers[] = {memset(token, 'a', length), NULL};
+    tiny_spec spec = puppet_spec("llama", 1);
+    spec.markers = markers;
+    return tiny_build(&spec);
+}
+
+static tiny_file with_zeros(uint32_t count) {
+    return (tiny_file){calloc(count, 1), count};
+}
+
 static tiny_file with_positions(uint32_t count) {
     infer_error err;
     infer_context *context = long_context();
@@ -113,7 +132,7 @@ static tiny_file with_positions(uint32_t count) {
 
 /* ---- Cases ---- */
 
-/* A text is `start`, `count` times `item`, and `end`. In those two, '@' is the item's number and '^' the next. */
+/* A text is `start`, `count` times `item`, and `end`. '@' is the item's number, or else the count, and '^' the next. */
 typedef struct shape {
     const char *name;
     parser *parse;
@@ -121,6 +140,11 @@ typedef struct shape {
     const char *start, *item, *end;
     tiny_file (*build)(uint32_t count);
 } shape;
+
+#define TENSOR "\"t@\":{\"dtype\":\"F16\",\"shape\":[1],\"data_offsets\":[0,2]}"
+#define CONFIG_AND_TOKENIZER                                                                                           \
+    "}\1{\"architectures\":[\"GPT2LMHeadModel\"],\"n_layer\":1,\"n_embd\":4,\"n_head\":1,\"vocab_size\":^}\1"          \
+    "{\"pre_tokenizer\":{\"type\":\"ByteLevel\",\"add_prefix_space\":false},\"model\":{\"merges\":[],\"vocab\":{"
 
 /* The counts are those of large real inputs. */
 static const shape growing[] = {
@@ -136,6 +160,8 @@ static const shape growing[] = {
      "{\"role\":\"assistant\",\"tool_calls\":[{\"id\":\"@\",\"function\":{\"name\":\"f\",\"arguments\":\"{}\"}}]},"
      "{\"role\":\"tool\",\"tool_call_id\":\"@\",\"content\":\"a\"},",
      "{\"role\":\"user\"}]", NULL},
+    {"convert tensors", folder, 2000, "{", TENSOR ",", TENSOR CONFIG_AND_TOKENIZER "\"a\":0}}}", NULL},
+    {"convert tokens", folder, 150000, "{" TENSOR CONFIG_AND_TOKENIZER, "\"k@\":@,", "\"z\":@}}}", NULL},
     {"template text", jinja, 2000, "", "{% if a %}@{% else %}{{ 'b' }}{% endif %}", "", NULL},
     {"template variables", jinja, 2000, "{% set v0 = 1 %}", "{% set v^ = v@ %}", "", NULL},
     {"template keys", jinja, 2000, "{% set d = {", "'k@':1,", "} %}{% for k in d %}{{ d[k] }}{% endfor %}", NULL},
@@ -174,6 +200,9 @@ static const shape excessive[] = {
     {"limit of GGUF keys", gguf, (1 << 20) + 1, .build = with_keys},
     {"limit of layers", model, 1025, .build = with_layers},
     {"limit of tokens", model, (1 << 24) + 1, .build = with_tokens},
+    {"limit of a token's bytes", model, 4097, .build = with_long_token},
+    {"limit of a text's size", text, (1 << 30) + 1, .build = with_zeros},
+    {"limit of a safetensors header", folder, 1, "notaheader{" TENSOR CONFIG_AND_TOKENIZER, "", "\"a\":0}}}", NULL},
     {"limit of JSON's depth", json, 1 << 20, "", "[", "", NULL},
     {"limit of a template's size", jinja, 1 << 20, "", "ab", "", NULL},
     {"limit of a template's steps", jinja, 2, "{% set r = range(9999) %}", "{% for i in r %}",
@@ -200,7 +229,7 @@ static void append_numbered(tiny_file *file, const char *form, uint32_t number) 
 static tiny_file input_of(const shape *each, uint32_t count) {
     if (each->build) return each->build(count);
     tiny_file file = {NULL, 0};
-    tiny_append(&file, each->start, strlen(each->start));
+    append_numbered(&file, each->start, count);
     for (uint32_t i = 0; i < count; i++) append_numbered(&file, each->item, i);
     append_numbered(&file, each->end, count);
     file.data[file.size] = '\0';
@@ -220,7 +249,6 @@ static cost measure(const shape *each, uint32_t count, int runs) {
         const clock_t start = clock();
         each->parse((const char *)input.data, input.size, &least.err);
         least.milliseconds = fmin(least.milliseconds, 1e3 * (double)(clock() - start) / CLOCKS_PER_SEC);
-        if (least.milliseconds > 300) break;
     }
     least.peak_bytes = (double)(fuzz_peak_bytes - fuzz_live_bytes);
     tiny_free(&input);
@@ -230,6 +258,9 @@ static cost measure(const shape *each, uint32_t count, int runs) {
 int main(int argc, char **argv) {
     const char *filter = argc > 1 ? argv[1] : "";
     fuzz_memory_cap = 1000000000;
+    /* Or only the larger input would pay for fresh pages in each run. */
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
     fuzz_start();
     printf("%-30s %8s %9s %9s   at ten times the count: input, time, memory\n", "", "count", "ms", "MB");
     for (const shape *each = growing; each < growing + INFER__COUNT(growing); each++) {

@@ -18,12 +18,17 @@ static const char *const fuzz_file_names[] = {"model.safetensors",
                                               "chat_template.jinja",
                                               "1_Pooling/config.json",
                                               "model.safetensors.index.json"};
-enum { FUZZ_FILES = sizeof fuzz_file_names / sizeof fuzz_file_names[0], FUZZ_MOST_BLOCKS = 1 << 14 };
+enum { FUZZ_FILES = sizeof fuzz_file_names / sizeof fuzz_file_names[0] };
+
+/* Comes before each of the command's allocations, which it leaves to the system when it fails. */
+typedef struct fuzz_block {
+    struct fuzz_block *next, **link;
+    size_t size, padding;
+} fuzz_block;
 
 static struct {
     tiny_file files[FUZZ_FILES];
-    void *blocks[FUZZ_MOST_BLOCKS]; /* the command leaves them to the system when it fails */
-    size_t block_count;
+    fuzz_block *blocks;
     jmp_buf exit;
 } fuzz_command;
 
@@ -38,30 +43,32 @@ static FILE *fuzz_open(const char *path, const char *mode) {
     return file && file->size ? fmemopen(file->data, file->size, mode) : NULL;
 }
 
-static void **fuzz_block(const void *memory) {
-    size_t at = fuzz_command.block_count;
-    while (at && fuzz_command.blocks[at - 1] != memory) at--;
-    return at && memory ? &fuzz_command.blocks[at - 1] : NULL;
-}
-
-static void *fuzz_realloc(void *memory, size_t size) {
-    if (size > FUZZ_MEMORY_CAP / 32 || fuzz_command.block_count == FUZZ_MOST_BLOCKS) return NULL;
-    void **block = memory ? fuzz_block(memory) : &fuzz_command.blocks[fuzz_command.block_count++];
-    FUZZ_EXPECT(block);
-    return *block = realloc(memory, size);
-}
-
 static void *fuzz_calloc(size_t count, size_t size) {
-    void *memory = count <= SIZE_MAX / size ? fuzz_realloc(NULL, count * size) : NULL;
-    return memory ? memset(memory, 0, count * size) : NULL;
+    fuzz_block *block = count <= fuzz_memory_cap / size ? fuzz_allocate(NULL, sizeof *block + count * size) : NULL;
+    if (!block) return NULL;
+    *block = (fuzz_block){fuzz_command.blocks, &fuzz_command.blocks, count * size, 0};
+    if (block->next) block->next->link = &block->next;
+    fuzz_command.blocks = block;
+    return memset(block + 1, 0, block->size);
 }
 
 static void fuzz_free(void *memory) {
-    void **block = fuzz_block(memory);
-    if (block) *block = fuzz_command.blocks[--fuzz_command.block_count];
-    free(memory);
+    if (!memory) return;
+    fuzz_block *block = (fuzz_block *)memory - 1;
+    *block->link = block->next;
+    if (block->next) block->next->link = block->link;
+    fuzz_release(NULL, block, sizeof *block + block->size);
 }
 
+static void *fuzz_realloc(void *memory, size_t size) {
+    void *resized = fuzz_calloc(1, size);
+    if (!resized || !memory) return resized;
+    memcpy(resized, memory, INFER__MIN(size, ((fuzz_block *)memory - 1)->size));
+    fuzz_free(memory);
+    return resized;
+}
+
+#define infer_json_parse(text, size, host, err) infer_json_parse(text, size, &fuzz_host, err)
 #define fopen fuzz_open
 #define calloc fuzz_calloc
 #define realloc fuzz_realloc
@@ -76,6 +83,7 @@ static void fuzz_free(void *memory) {
 #include "examples/cli/safetensors.c"
 #include "examples/cli/support.c"
 /* NOLINTEND(bugprone-suspicious-include) */
+#undef infer_json_parse
 #undef fopen
 #undef calloc
 #undef realloc
@@ -141,7 +149,7 @@ static inline int fuzz_converts(const char *data, size_t size) {
         remove(path);
     }
     convert_release(&job);
-    while (fuzz_command.block_count) free(fuzz_command.blocks[--fuzz_command.block_count]);
+    while (fuzz_command.blocks) fuzz_free(fuzz_command.blocks + 1);
     for (size_t i = 0; i < FUZZ_FILES; i++) tiny_free(&fuzz_command.files[i]);
     memset(fuzz_command.files, 0, sizeof fuzz_command.files);
     return !fuzz_complaint[0];
