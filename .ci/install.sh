@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 # Debian 12 has one version of each. The layout of the code depends on clang-format's.
 tools/setup.sh compiler vulkan curl xxd driver server g++ clang clang-format-14 clang-tidy-14 shellcheck xz-utils \
     locales libedit2 chromium fonts-dejavu-core libopenmpi-dev openmpi-bin gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
-    qemu-user
+    qemu-user libclang-rt-dev g++-mingw-w64 wine wine64 cmake pkg-config git python3
 
 pins=$(cat .ci/install.sh .ci/requirements.txt | cksum)
 [ "$(cat "$tools/pins" 2>/dev/null)" != "$pins" ] || exit 0

@@ -4,7 +4,7 @@
 #
 #     tests/run.sh build/test_json 'TEST_FILTER=greedy build/test_generate'
 set -u
-limit_seconds=900
+limit_seconds=${TEST_SECONDS:-900}
 # On lavapipe the tests spend their time compiling kernels, not running them.
 export GALLIVM_PERF=nopt
 

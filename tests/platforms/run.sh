@@ -24,13 +24,17 @@ localedef -i de_DE -f UTF-8 "$scratch/de_DE.UTF-8"
 # probe COMPILER...: builds probe.c and runs it, through $emulator if that is set.
 probe() {
     folder=$(mktemp -d "$scratch/probe.XXXXXX")
-    "$@" $strict -std=c99 -DINFER_STATIC tests/platforms/probe.c -o "$folder/probe.exe" -lm -pthread &&
+    "$@" $strict -std=c99 ${linkage--DINFER_STATIC} tests/platforms/probe.c -o "$folder/probe.exe" -lm -pthread &&
         ${emulator:-} "$folder/probe.exe" "$folder" && [ -f "$folder/模型 é.gguf" ]
 }
 
-thread_sanitizer() {
-    probe clang -O1 -gline-tables-only -fsanitize=thread -DINFER_NO_VULKAN
-}
+# The probe and the tests of cancelling share one copy of the library.
+thread_sanitizer() (
+    build=$scratch/threads flags='-O1 -gline-tables-only -fsanitize=thread'
+    linkage="-iquote $build/tests $build/tests/library.o"
+    MAKEFLAGS='' make BUILD="$build" CC=clang CPPFLAGS=-DINFER_NO_VULKAN TEST_CFLAGS="$flags" "$build/test_stepping" &&
+        "$build/test_stepping" && probe clang $flags -DINFER_NO_VULKAN
+)
 
 fast_math_gcc() {
     probe gcc -O2 -ffast-math -DINFER_NO_VULKAN
@@ -49,7 +53,7 @@ wine_with_mingw() (
     export WINEPREFIX="$scratch/wine" WINEDEBUG=-all LC_ALL=C.UTF-8
     unset LOCPATH
     emulator=wine
-    probe $mingw-gcc -O1 -Wno-maybe-uninitialized -static $vulkan
+    probe $mingw-gcc -O0 -static $vulkan
     status=$?
     wineserver --wait
     exit "$status"
