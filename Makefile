@@ -1,6 +1,7 @@
 # make         builds build/infer
 # make run     chats with a small model that it downloads, or with MODEL=file.gguf
 # make server  builds build/infer-server
+# make train   builds build/infer-train
 # make test    runs the tests
 #
 # docs/building.md has the other targets and the variables.
@@ -18,11 +19,12 @@ PREFIX = /usr/local
 VERSION := $(shell awk '/^.define INFER_VERSION_/ { printf "%s%s", dot, $$3; dot = "." }' src/public/base.h)
 SHARED = $(BUILD)/libinfer.$(if $(filter Darwin,$(shell uname)),dylib,so)
 FUZZ_SECONDS = 600
-FUZZ_TARGETS = model state template schema grammar tokenizer json reply adapter
+FUZZ_TARGETS = model state template schema grammar tokenizer json reply adapter convert
 FUZZ_CC = clang -std=c99 -O1 -g -fno-sanitize-recover=all -DINFER_NO_VULKAN
 CHECKS =
 
 SAMPLE = HuggingFaceTB/SmolLM2-135M-Instruct
+TINY = models/tiny.gguf
 MODEL =
 PROMPT =
 # These two reach the shell as variables, so any character in them stays text.
@@ -34,7 +36,9 @@ CLI_OBJECTS = $(LIBRARY) $(patsubst examples/%.c,$(BUILD)/%.o,$(filter-out %/inf
 SERVER_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/server/*.c)) $(BUILD)/server/page.o
 TRAIN_OBJECTS = $(patsubst examples/%.c,$(BUILD)/%.o,$(wildcard examples/train/*.c))
 SERVER_LIBS = -lmicrohttpd -ljansson -pthread
-EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(filter-out examples/mpi.c,$(wildcard examples/*.c)))
+HAS_VULKAN := $(shell $(CC) $(CPPFLAGS) -E -include vulkan/vulkan_core.h -xc /dev/null >/dev/null 2>&1 && echo yes)
+UNBUILT_EXAMPLES = examples/mpi.c $(if $(HAS_VULKAN),,examples/frame_loop.c)
+EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(filter-out $(UNBUILT_EXAMPLES),$(wildcard examples/*.c)))
 TEST_PROGRAMS = $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/test_*.c))
 # Those that set the header's macros, and so compile it themselves.
 WHOLE_CFLAGS =
@@ -50,8 +54,8 @@ COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: all examples run server test test-programs test-platforms fuzz shaders format check-format clean FORCE
-.PHONY: shared install dist release
+.PHONY: all examples run server train test test-programs test-docs test-platforms fuzz shaders format check-format
+.PHONY: clean FORCE shared install dist release
 .DELETE_ON_ERROR:
 .SUFFIXES:
 
@@ -60,9 +64,12 @@ all: $(BUILD)/infer
 examples: $(EXAMPLES)
 
 run:
-	@$(SETUP) compiler vulkan $(if $(MODEL),,curl)
+	@$(SETUP) compiler
+	@$(SETUP) --optional vulkan $(if $(MODEL),,curl)
 	@$(MAKE) $(PARALLEL) all
-	@[ -n "$$MODEL" ] || MODEL=$$($(BUILD)/infer pull $(SAMPLE)) || exit; \
+	@[ -n "$$MODEL" ] || MODEL=$$($(BUILD)/infer pull $(SAMPLE)) || { MODEL=$(TINY); \
+	        echo "Using $(TINY), since $(notdir $(SAMPLE)) could not be fetched. It is a toy that tells little stories."; \
+	    } >&2; \
 	    if [ -z "$$PROMPT" ] && [ -t 0 ] && [ -t 1 ]; then exec $(BUILD)/infer chat -m "$$MODEL" --drop-turns; fi; \
 	    printf '\nContinuing "%s":\n' "$${PROMPT:=Once upon a time}" >&2; \
 	    $(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 128
@@ -71,12 +78,20 @@ server:
 	@$(SETUP) compiler vulkan xxd server
 	@$(MAKE) $(PARALLEL) $(BUILD)/infer-server
 
+train:
+	@$(SETUP) compiler
+	@$(MAKE) $(PARALLEL) $(BUILD)/infer-train
+
 test:
 	@$(SETUP) compiler vulkan driver
 	@$(MAKE) $(PARALLEL) test-programs
 	@INFER=$(BUILD)/infer tests/run.sh $(TESTS)
 
-test-programs: all $(filter $(TEST_PROGRAMS),$(TESTS)) $(if $(filter %/server.py,$(TESTS)),$(BUILD)/infer-server)
+test-programs: all examples $(BUILD)/infer-train $(filter $(TEST_PROGRAMS),$(TESTS))
+test-programs: $(if $(filter %/server.py,$(TESTS)),$(BUILD)/infer-server)
+
+test-docs: all examples $(BUILD)/infer-train $(BUILD)/infer-server $(if $(shell command -v mpicc),$(BUILD)/mpi)
+	@INFER=$(BUILD)/infer tests/run.sh tests/docs/run.py
 
 test-platforms: infer.h
 	@$(SETUP) compiler vulkan clang libclang-rt-dev g++ g++-mingw-w64 wine wine64 musl-tools libc6-dev-arm64-cross \
@@ -130,9 +145,9 @@ infer.h: $(shell ./amalgamate.sh --is-current || echo FORCE)
 # ---- Programs ----
 
 # Changes when the compiler or the flags do, and when Vulkan's headers arrive.
-$(BUILD)/settings: export SETTINGS = $(COMPILE) $(CFLAGS) $(TEST_CFLAGS) $(LDFLAGS) $(LDLIBS)
+$(BUILD)/settings: export SETTINGS = $(COMPILE) $(CFLAGS) $(TEST_CFLAGS) $(TRAIN_CFLAGS) $(LDFLAGS) $(LDLIBS)
 $(BUILD)/settings: FORCE
-	@mkdir -p $(BUILD)/cli $(BUILD)/server $(BUILD)/train $(BUILD)/tests
+	@mkdir -p $(BUILD)/cli $(BUILD)/server $(BUILD)/train $(BUILD)/tests $(BUILD)/linked
 	@{ echo "$$SETTINGS"; $(CC) $(CPPFLAGS) -E -include vulkan/vulkan_core.h -xc /dev/null 2>&1 | cksum; } >$@.part
 	@if cmp -s $@.part $@; then rm $@.part; else mv $@.part $@; fi
 
@@ -140,13 +155,17 @@ $(BUILD)/%.o: examples/%.c infer.h $(BUILD)/settings
 	$(COMPILE) $(CFLAGS) $(TUNING) -c $< -o $@
 
 $(BUILD)/infer: $(CLI_OBJECTS)
-$(EXAMPLES): %: %.o
-$(BUILD)/infer $(EXAMPLES):
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm $(LDLIBS)
 
-$(BUILD)/mpi: examples/mpi.c infer.h $(BUILD)/settings
-	@$(SETUP) libopenmpi-dev openmpi-bin
-	$(COMPILE) $(CFLAGS) $$(mpicc --showme:compile) $(LDFLAGS) $< -o $@ $$(mpicc --showme:link) -lm $(LDLIBS)
+# Each small example asks for the implementation, so that it builds alone. Here they share one copy instead.
+$(BUILD)/linked/infer.h: | $(BUILD)/settings
+	printf '#undef INFER_IMPLEMENTATION\n#include <infer.h>\n' >$@
+
+$(BUILD)/frame_loop: EXAMPLE_LIBS = -lvulkan -pthread
+$(BUILD)/mpi: EXAMPLE_LIBS = $$(mpicc --showme:compile) $$(mpicc --showme:link)
+$(EXAMPLES) $(BUILD)/mpi: $(BUILD)/%: examples/%.c $(BUILD)/linked/infer.h $(LIBRARY)
+	$(if $(filter mpi,$*),@$(SETUP) libopenmpi-dev openmpi-bin)
+	$(COMPILE) -iquote $(BUILD)/linked $(CFLAGS) $(LDFLAGS) $< $(LIBRARY) -o $@ $(EXAMPLE_LIBS) -lm $(LDLIBS)
 
 # Sums vectorise only if the compiler may reorder them. The other files must still see infinities.
 $(TRAIN_OBJECTS): TUNING = $(TRAIN_CFLAGS) -fno-math-errno
@@ -173,7 +192,7 @@ $(BUILD)/tests/library.o: $(BUILD)/tests/library.c $(BUILD)/settings
 	$(CC) -std=c99 -w $(CPPFLAGS) -DINFER_IMPLEMENTATION $(TEST_CFLAGS) -c $< -o $@
 
 $(BUILD)/test_train: tests/test_train.c $(filter-out %/main.o,$(TRAIN_OBJECTS)) $(LIBRARY)
-	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) $(filter %.c %.o,$^) -o $@ -lm -pthread $(LDLIBS)
+	$(COMPILE) $(TEST_CFLAGS) $(LDFLAGS) $< $(filter %.o,$^) -o $@ -lm -pthread $(LDLIBS)
 
 $(filter-out $(WHOLE_TESTS) %/test_train,$(TEST_PROGRAMS)): $(BUILD)/%: tests/%.c $(BUILD)/tests/infer.h $(BUILD)/tests/library.o
 	$(COMPILE) -iquote $(BUILD)/tests $(TEST_CFLAGS) $(LDFLAGS) $< $(BUILD)/tests/library.o -o $@ -lm $(LDLIBS)

@@ -1,4 +1,4 @@
-/* Writes four stories at once:  cc -O2 -I. examples/batch.c -lm && ./a.out model.gguf */
+/* Writes four stories at once:  cc -O2 -I. examples/batch.c -lm && ./a.out [model.gguf] */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     infer_error err;
     infer_context_options options = {0};
     options.sampling.ignore_end = 1;
-    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err);
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "models/tiny.gguf", NULL, &err);
     infer_context *context = model ? infer_context_new(model, &options, &err) : NULL;
     const infer_tokenizer *tokenizer = model ? infer_model_describe(model)->tokenizer : NULL;
 

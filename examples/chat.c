@@ -1,4 +1,4 @@
-/* Talks, a line a turn:  cc -O2 -I. examples/chat.c -lm && ./a.out model.gguf */
+/* Talks, a line a turn:  cc -O2 -I. examples/chat.c -lm && ./a.out [model.gguf] */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -9,7 +9,7 @@ int main(int argc, char **argv) {
     infer_context_options options = {0};
     options.when_full = INFER_FULL_DROP_TURNS; /* so the talk can go on for ever */
     options.sampling.max_tokens = 200;
-    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err);
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "models/tiny.gguf", NULL, &err);
     infer_context *chat = model ? infer_context_new(model, &options, &err) : NULL;
     if (chat) infer_add_message(chat, "system", "You are a grumpy innkeeper. Answer briefly.", &err);
 

@@ -1,4 +1,4 @@
-/* Answers a question:  cc -O2 -I. examples/hello.c -lm && ./a.out model.gguf */
+/* Answers a question:  cc -O2 -I. examples/hello.c -lm && ./a.out [model.gguf] */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -6,7 +6,7 @@
 
 int main(int argc, char **argv) {
     infer_error err;
-    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err); /* on the best device */
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "models/tiny.gguf", NULL, &err); /* on the best device */
     infer_context *chat = model ? infer_context_new(model, NULL, &err) : NULL;
     const char *text;
     if (chat && infer_say(chat, "Why is the sky blue?", &err)) {

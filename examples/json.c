@@ -1,4 +1,4 @@
-/* Gets a reply that fits a schema:  cc -O2 -I. examples/json.c -lm && ./a.out model.gguf */
+/* Gets a reply that fits a schema:  cc -O2 -I. examples/json.c -lm && ./a.out [model.gguf] */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     infer_constraint *constraint = infer_constraint_from_schema(schema, sizeof schema - 1, NULL, &err);
     infer_context_options options = {0};
     options.sampling.constraint = constraint;
-    infer_model *model = constraint ? infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err) : NULL;
+    infer_model *model = constraint ? infer_load(argc > 1 ? argv[1] : "models/tiny.gguf", NULL, &err) : NULL;
     infer_context *chat = model ? infer_context_new(model, &options, &err) : NULL;
     if (chat && infer_say(chat, "Invent a monster. Give its name and level as JSON.", &err)) {
         while (infer_next(chat, &err)) continue;

@@ -1,4 +1,4 @@
-/* Saves in mid-story, and goes on twice:  cc -O2 -I. examples/save_state.c -lm && ./a.out model.gguf */
+/* Saves in mid-story, and goes on twice:  cc -O2 -I. examples/save_state.c -lm && ./a.out [model.gguf] */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -11,7 +11,7 @@ static void tell(infer_context *context, int tokens, infer_error *err) {
 
 int main(int argc, char **argv) {
     infer_error err;
-    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err);
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "models/tiny.gguf", NULL, &err);
     infer_context *first = model ? infer_context_new(model, NULL, &err) : NULL;
     infer_context *second = first ? infer_context_new(model, NULL, &err) : NULL;
     if (second && infer_prompt(first, "Once upon a time", &err)) tell(first, 20, &err);

@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     infer_error err;
     const char *question = argc > 2 ? argv[2] : "Why does the sea rise and fall?";
     const infer_embed_options as_documents = {.role = INFER_TEXT_DOCUMENT}, as_query = {.role = INFER_TEXT_QUERY};
-    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err);
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "embedder.gguf", NULL, &err);
     infer_context *context = model ? infer_context_new(model, NULL, &err) : NULL;
     const size_t size = infer_embedding_size(model);
     float *vectors = malloc(((COUNT + 1) * size + 1) * sizeof *vectors); /* the question's, then the texts' */

@@ -1,4 +1,4 @@
-/* Lets the model call a function:  cc -O2 -I. examples/tools.c -lm && ./a.out model.gguf */
+/* Lets the model call a function:  cc -O2 -I. examples/tools.c -lm && ./a.out [model.gguf] */
 #define INFER_IMPLEMENTATION
 #include "infer.h"
 
@@ -13,7 +13,7 @@ int main(int argc, char **argv) {
     infer_error err;
     infer_chat_options options = {0};
     options.tools = tools;
-    infer_model *model = infer_load(argc > 1 ? argv[1] : "model.gguf", NULL, &err);
+    infer_model *model = infer_load(argc > 1 ? argv[1] : "models/tiny.gguf", NULL, &err);
     infer_context *chat = model ? infer_context_new(model, NULL, &err) : NULL;
     const infer_reply *reply = infer_context_reply(chat);
     if (chat && infer_set_chat(chat, &options, &err)) infer_add_message(chat, "user", "How rich am I?", &err);

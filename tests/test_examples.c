@@ -42,7 +42,7 @@ static const char *output_of(int (*example)(int argc, char **argv), tiny_file mo
     FILE *capture = tmpfile();
     const int own_output = dup(STDOUT_FILENO);
     if (!capture || fflush(stdout) || dup2(fileno(capture), STDOUT_FILENO) < 0) abort();
-    const int status = example(1, (char *[]){"example", NULL});
+    const int status = example(2, (char *[]){"example", "model.gguf", NULL});
     if (fflush(stdout) || dup2(own_output, STDOUT_FILENO) < 0 || close(own_output)) abort();
     rewind(capture);
     output[status ? 0 : fread(output, 1, sizeof output - 1, capture)] = '\0';

@@ -56,7 +56,8 @@ static void train_gradients_match_finite_differences(void) {
     network *net = run.networks;
     network_forward(net);
     network_backward(net);
-    float *gradients = allocate(net->weight_count, sizeof(float)), *direction = allocate(net->weight_count, sizeof(float));
+    float *gradients = allocate(net->weight_count, sizeof(float)),
+          *direction = allocate(net->weight_count, sizeof(float));
     memcpy(gradients, net->gradients, net->weight_count * sizeof(float));
     uint64_t seed = 1;
     double worst = 0;

@@ -1,7 +1,8 @@
 #!/bin/sh
-# Installs what is missing of the named needs, and says so. Silent if nothing is.
+# Installs what is missing of the named needs, and says so. Silent if nothing is. With --optional, a need that
+# cannot be installed is no failure.
 #
-#     tools/setup.sh compiler vulkan curl xxd driver server [DEBIAN_PACKAGE...]
+#     tools/setup.sh [--optional] compiler vulkan curl xxd driver server [DEBIAN_PACKAGE...]
 set -eu
 
 has() {
@@ -26,7 +27,7 @@ has_software_driver() {
     return 1
 }
 
-packages='' reasons=''
+packages='' reasons='' is_optional=''
 lacks() {
     packages="$packages $1"
     reasons="$reasons  $1${2:+: $2}
@@ -35,6 +36,7 @@ lacks() {
 
 for need; do
     case $need in
+    --optional) is_optional=yes ;;
     compiler) has_header stdio.h || lacks 'gcc libc6-dev' 'a C compiler' ;;
     vulkan) has_header vulkan/vulkan_core.h || lacks libvulkan-dev "Vulkan's headers and loader" ;;
     curl) has curl || lacks 'curl ca-certificates' 'to download the model' ;;
@@ -51,12 +53,19 @@ done
 
 as_root=''
 [ "$(id -u)" = 0 ] || as_root=sudo
-if ! has apt-get || ! has "${as_root:-apt-get}"; then
-    printf 'These are missing, under their Debian names, and installing them takes apt-get and root or sudo:\n%s%s\n' \
-        "$reasons" 'Install them yourself, or give make SETUP=true to go on without them.' >&2
-    exit 1
+if has apt-get && has "${as_root:-apt-get}"; then
+    printf 'Installing with %sapt-get:\n%s' "${as_root:+sudo }" "$reasons" >&2
+    # shellcheck disable=SC2086 # a list of words
+    $as_root apt-get update -qq >&2 &&
+        $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages >&2 && exit
+    echo 'They could not be installed.' >&2
+else
+    printf 'These are missing, under their Debian names, and installing them takes apt-get and root or sudo:\n%s' \
+        "$reasons" >&2
 fi
-printf 'Installing with %sapt-get:\n%s' "${as_root:+sudo }" "$reasons" >&2
-$as_root apt-get update -qq >&2
-# shellcheck disable=SC2086 # a list of words
-$as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages >&2
+if [ -n "$is_optional" ]; then
+    echo 'Going on without them.' >&2
+    exit 0
+fi
+echo 'Install them yourself, or give make SETUP=true to go on without them.' >&2
+exit 1

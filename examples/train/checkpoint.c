@@ -41,7 +41,8 @@ void checkpoint_load(const char *path, const metadata *list, trainer *run, uint6
     const network *net = run->networks;
     for (const node *n = net->nodes; n <= net->logits; n++) {
         const infer_tensor *tensor = n->operation ? NULL : infer_gguf_tensor(file, n->name);
-        if (tensor && tensor->size == n->rows * n->columns * sizeof(float)) memcpy(n->value, tensor->data, tensor->size);
+        if (tensor && tensor->size == n->rows * n->columns * sizeof(float))
+            memcpy(n->value, tensor->data, tensor->size);
     }
     const infer_value *moments = infer_gguf_value(file, "train.moments");
     if (moments && moments->element_type == INFER_VALUE_F32 && moments->count == 2 * net->weight_count)

@@ -31,7 +31,8 @@ static const struct setting {
 enum { SETTINGS = sizeof settings / sizeof *settings, RATE = SETTINGS, TEMPLATE, HELP, OPTIONS };
 
 static void print_help(void) {
-    puts("usage: infer-train TEXT MODEL.gguf [OPTIONS]\n\nTrains a small llama. The same command resumes a stopped run.\n");
+    puts("usage: infer-train TEXT MODEL.gguf [OPTIONS]\n\nTrains a small llama. The same command resumes a stopped "
+         "run.\n");
     for (int i = 0; i < SETTINGS; i++)
         printf("  --%-10s N     %s (%d)\n", settings[i].name, settings[i].meaning, *settings[i].value);
     printf("  --rate       X     the greatest learning rate (%g)\n", peak_rate);

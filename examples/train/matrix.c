@@ -18,7 +18,8 @@ static void add_tile(float *sum, size_t sum_step, const float *a, size_t row_ste
 }
 
 void add_product(matrix sum, matrix a, matrix b) {
-    float panel[PANEL_DEPTH * BLOCK]; /* a piece of b, contiguous whichever way b lies, and small enough for the cache */
+    float
+        panel[PANEL_DEPTH * BLOCK]; /* a piece of b, contiguous whichever way b lies, and small enough for the cache */
     for (size_t first = 0; first < b.rows; first += PANEL_DEPTH) {
         const size_t depth = b.rows - first < PANEL_DEPTH ? b.rows - first : PANEL_DEPTH;
         for (size_t column = 0; column < b.columns; column += BLOCK) {

@@ -52,8 +52,8 @@ void model_write(const char *path, const metadata *list, const network *net, inf
         const node *n = &net->nodes[i];
         if (n->operation) continue;
         const int is_matrix = n->rows > 1;
-        *end++ = (infer_tensor){n->name, is_matrix ? type : INFER_TYPE_F32, 1 + is_matrix, {n->columns, n->rows, 1, 1},
-                                .data = n->value};
+        *end++ = (infer_tensor){
+            n->name, is_matrix ? type : INFER_TYPE_F32, 1 + is_matrix, {n->columns, n->rows, 1, 1}, .data = n->value};
     }
     infer_error err;
     void *blocks = allocate(net->weight_count, sizeof(float));

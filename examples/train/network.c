@@ -104,7 +104,8 @@ void network_forward(network *net) {
     const size_t positions = net->logits->rows, choices = net->logits->columns;
     net->loss = 0;
     for (size_t t = 0; t < positions; t++) {
-        float *row = memcpy(net->logits->gradient + t * choices, net->logits->value + t * choices, choices * sizeof *row);
+        float *row =
+            memcpy(net->logits->gradient + t * choices, net->logits->value + t * choices, choices * sizeof *row);
         softmax(row, choices);
         net->loss -= log((double)row[net->window[t + 1]]) / (double)positions;
         row[net->window[t + 1]] -= 1;

@@ -168,6 +168,6 @@ static void add_back(node *out) {
     add_scaled(out->b->gradient, out->gradient, 1, out->rows * out->columns);
 }
 
-const operation EMBED = {embed, embed_back}, NORMALIZE = {normalize, normalize_back},
-                PROJECT = {project, project_back}, ROTATE = {rotate, rotate_back}, ATTEND = {attend, attend_back},
-                GATE = {gate, gate_back}, ADD = {add, add_back};
+const operation EMBED = {embed, embed_back}, NORMALIZE = {normalize, normalize_back}, PROJECT = {project, project_back},
+                ROTATE = {rotate, rotate_back}, ATTEND = {attend, attend_back}, GATE = {gate, gate_back},
+                ADD = {add, add_back};

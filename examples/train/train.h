@@ -3,6 +3,7 @@
 #define TRAIN_H
 
 #define _POSIX_C_SOURCE 200809L
+#define _DARWIN_C_SOURCE /* for _SC_PHYS_PAGES */
 #include "infer.h"
 
 #include <math.h>

@@ -2,13 +2,28 @@
 #include "train.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #define MEAN_DECAY 0.9f
 #define SQUARE_DECAY 0.98f
 #define WEIGHT_DECAY 0.1f
 #define MAX_GRADIENT_LENGTH 1.0f
 
+/* Most systems grant any allocation, and kill the program when it is used. */
+static void require_room(shape size, int batch) {
+    const double width = size.width, hidden = size.hidden, context = size.context;
+    const double weights = width * (size.vocabulary + size.layers * (4 * width + 3 * hidden));
+    const double for_a_token =
+        2.0 * size.vocabulary + size.layers * (24 * width + 6 * hidden + context * width / HEAD_SIZE);
+    const double needed = sizeof(float) * (3 * weights + batch * (weights + context * for_a_token));
+    const double present = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    if (present > 0 && needed > present)
+        fail("these sizes need about %.0f GB, and this machine has %.0f: lower them, or --batch", needed / 1e9,
+             present / 1e9);
+}
+
 void trainer_start(trainer *run, shape size, int batch, uint64_t seed) {
+    require_room(size, batch);
     *run = (trainer){.batch = batch};
     for (int i = 0; i < batch; i++) run->networks[i] = network_new(size);
     const size_t count = run->networks->weight_count;

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Prints the tiny model's training text: documents drawn at random, from a fixed seed, out of the rules in this folder.
 
-A rule is `name:` and then its choices, one an indented line, or several on a line with ` | ` between them. A choice that
-begins `3* ` is three times as likely. In a choice:
+A rule is `name:` and then its choices, one an indented line, or several on a line with ` | ` between them. A choice
+that begins `3* ` is three times as likely. In a choice:
 
     {name}    one of that rule's choices. {Name} gives it a capital
     {=name}   the same choice all through the document
