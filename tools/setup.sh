@@ -56,9 +56,9 @@ as_root=''
 if has apt-get && has "${as_root:-apt-get}"; then
     printf 'Installing with %sapt-get:\n%s' "${as_root:+sudo }" "$reasons" >&2
     # shellcheck disable=SC2086 # a list of words
-    $as_root apt-get update -qq >&2 &&
-        $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages >&2 && exit
-    echo 'They could not be installed.' >&2
+    report=$($as_root apt-get update -qq 2>&1 &&
+        $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages 2>&1) && exit
+    printf 'They could not be installed. The last that apt-get said:\n%s\n' "$(echo "$report" | tail -n 3)" >&2
 else
     printf 'These are missing, under their Debian names, and installing them takes apt-get and root or sudo:\n%s' \
         "$reasons" >&2

@@ -10,7 +10,7 @@ enum { HELD_OUT_SHARE = 20, HELD_OUT_BATCHES = 4 };
 
 static shape size = {.vocabulary = 1024, .context = 256, .layers = 4, .width = 128, .hidden = 256};
 static int steps = 1000, batch = 8, report_every = 100, seed = 1;
-static float peak_rate = 0.003f;
+static float peak_rate = 0.002f;
 static const char *template_path;
 static volatile sig_atomic_t interrupted;
 

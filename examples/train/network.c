@@ -85,13 +85,16 @@ void network_bind(network *net, float *shared) {
     }
 }
 
-/* Gains start at 1, and matrices uniform with a variance of a third over their inputs' number. */
+/* Gains start at 1, and matrices small and uniform. Attention starts out passing on what it looks at, and the embedding
+ * large enough to be told apart: without that, a short run never learns to repeat a name from earlier in the text. */
 void network_randomize(network *net, uint64_t seed) {
     for (node *n = net->nodes; n <= net->logits; n++) {
-        for (size_t i = 0; !n->operation && i < n->rows * n->columns; i++) {
-            const float uniform = (float)(next_random(&seed) >> 40) / (1 << 23) - 1;
-            n->value[i] = n->rows == 1 ? 1 : uniform / sqrtf(n->columns);
-        }
+        if (n->operation) continue;
+        const float range = (n == net->nodes ? 2 : 0.5f) / sqrtf(n->columns);
+        for (size_t i = 0; i < n->rows * n->columns; i++)
+            n->value[i] = n->rows == 1 ? 1 : range * ((float)(next_random(&seed) >> 40) / (1 << 23) - 1);
+        if (strstr(n->name, "attn_v") || strstr(n->name, "attn_output"))
+            for (size_t i = 0; i < n->rows; i++) n->value[i * n->columns + i] += 0.7f;
     }
 }
 
