@@ -158,70 +158,92 @@ static int estimate(const tiny_file *file, const infer_options *options, infer_l
     return ok;
 }
 
-static void check_near(const char *what, uint64_t estimated, uint64_t found) {
-    if (!CHECK(fabs((double)estimated - (double)found) <= 0.05 * (double)found))
-        printf("    %s: %llu for %llu\n", what, (unsigned long long)estimated, (unsigned long long)found);
+static int skip_batch(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err) {
+    (void)runner, (void)batch, (void)outputs, (void)err;
+    return 1;
 }
 
+/* Takes a sequence to its greatest length, in turns whose first three quarters are a prompt. */
+static void fill_context(infer_context *context, uint32_t turn_length) {
+    static const int32_t tokens[1 << 13];
+    infer__engine *engine = &context->engine;
+    infer__cache *cache = &engine->cache;
+    if (engine->plan->pooling) {
+        CHECK(infer__sequence_make_room(cache, infer__cache_open(cache, 0, NULL), cache->max_length, NULL));
+        return;
+    }
+    for (uint32_t at = 0, count; at < cache->max_length; at += count) {
+        count = at % turn_length ? 1 : INFER__MIN(turn_length * 3 / 4, cache->max_length - at);
+        CHECK(infer__engine_read(engine, 0, tokens, count, 1, 0, NULL));
+    }
+}
+
+static int is_near(const char *what, uint64_t estimated, uint64_t found) {
+    if (fabs((double)estimated - (double)found) <= 0.05 * (double)found) return 1;
+    printf("    %s: %llu for %llu\n", what, (unsigned long long)estimated, (unsigned long long)found);
+    return 0;
+}
+
+static int estimate_holds(infer_model *model, infer_options options, uint32_t length, uint32_t turn_length) {
+    const infer_context_options planned = {.max_length = length};
+    infer_layout layout;
+    infer_share sums[2]; /* the host and the GPUs */
+    INFER__ZERO(sums);
+    options.placement.context = &planned;
+    infer_context *context = infer_context_new(model, &planned, NULL);
+    if (!context || !infer_estimate(model->gguf, &options, &layout, NULL)) return 0;
+    for (uint32_t i = 0; i < layout.share_count; i++) {
+        infer_share *sum = &sums[i + 1 < layout.share_count];
+        sum->model_bytes += layout.shares[i].model_bytes;
+        sum->context_bytes += layout.shares[i].context_bytes + layout.shares[i].cache_bytes;
+        sum->cache_bytes += layout.shares[i].cache_bytes;
+    }
+    context->engine.runner->run = skip_batch;
+    fill_context(context, turn_length);
+    const infer_stats stats = infer_context_stats(context);
+    infer_context_free(context);
+    return is_near("the model on the host", sums[0].model_bytes, model->info.host_bytes) &&
+           is_near("the model on GPUs", sums[1].model_bytes, model->info.device_bytes) &&
+           is_near("the context on the host", sums[0].context_bytes, stats.host_bytes) &&
+           is_near("the context on GPUs", sums[1].context_bytes, stats.device_bytes) &&
+           is_near("the cache", sums[0].cache_bytes + sums[1].cache_bytes, stats.cache_bytes);
+}
+
+static void check_estimates(const char *name, infer_options options) {
+    const uint32_t lengths[] = {100, 600, 2000, 4096, 8192};
+    char path[64];
+    snprintf(path, sizeof path, "tests/fixtures/%s.gguf", name);
+    infer_model *model = infer_load(path, &options, NULL);
+    REQUIRE(model);
+    for (size_t i = 0; i < INFER__COUNT(lengths); i++) {
+        uint32_t length = lengths[i];
+        if (!infer__check_max_length(&model->plan, length, NULL)) length = model->plan.context_length;
+        if (!CHECK(estimate_holds(model, options, length, length) && estimate_holds(model, options, length, length / 3)))
+            printf("    %s on %s at %u tokens\n", name, options.device, length);
+    }
+    infer_model_free(model);
+}
+
+/* Loading on a software GPU is slow, so each fixture is tried there only if INFER_TEST_THOROUGH is set. */
 static void estimates_are_within_five_percent(void) {
-    enum { LENGTH = 320 };
-    tiny_spec spec = tiny_default("llama");
-    spec.layers = 4;
-    tiny_file file = tiny_build(&spec);
-    const infer_context_options planned = {.max_length = LENGTH};
     infer_options ways[] = {split_options("cpu", 0, 0), split_options("vulkan0", 0, 0), split_options("vulkan0", 3, 0),
                             split_options("vulkan0,vulkan0", 3, 0)};
     ways[2].placement.cache_follows_layers = 1;
     ways[3].placement.stream_rows = 8;
-    for (infer_options *options = ways; options < ways + INFER__COUNT(ways); options++) {
-        infer_layout layout;
-        infer_share sums[2]; /* the host and the GPUs */
-        options->placement.context = &planned;
-        INFER__ZERO(sums);
-        REQUIRE(estimate(&file, options, &layout));
-        for (uint32_t i = 0; i < layout.share_count; i++) {
-            infer_share *sum = &sums[i + 1 < layout.share_count];
-            sum->model_bytes += layout.shares[i].model_bytes;
-            sum->context_bytes += layout.shares[i].context_bytes + layout.shares[i].cache_bytes;
+    for (size_t way = 0; way < INFER__COUNT(ways); way++) {
+        for (size_t i = 0; i < FIXTURE_COUNT; i++) {
+            if (!way || i == 3 * (way - 1) || getenv("INFER_TEST_THOROUGH"))
+                check_estimates(fixture_names[i], ways[way]);
         }
-        infer_model *model = infer_load_memory(file.data, file.size, options, NULL);
-        infer_context *context = infer_context_new(model, &planned, NULL);
-        REQUIRE(context);
-        infer__sequence *sequence = infer__cache_open(&context->engine.cache, 0, NULL);
-        CHECK(infer__sequence_make_room(&context->engine.cache, sequence, 130, NULL));
-        CHECK(infer__sequence_make_room(&context->engine.cache, sequence, 200, NULL));
-        CHECK(infer__sequence_make_room(&context->engine.cache, sequence, LENGTH, NULL));
-        const infer_stats stats = infer_context_stats(context);
-        check_near("the model on the host", sums[0].model_bytes, model->info.host_bytes);
-        check_near("the model on GPUs", sums[1].model_bytes, model->info.device_bytes);
-        check_near("the context on the host", sums[0].context_bytes, stats.host_bytes);
-        check_near("the context on GPUs", sums[1].context_bytes, stats.device_bytes);
-        infer_context_free(context);
-        infer_model_free(model);
     }
-    tiny_free(&file);
 }
 
-/* A long prompt and a long reply leave checkpoints, with their states and windows. */
-static void estimates_count_checkpoints(void) {
-    enum { PROMPT = 1500, LENGTH = 2048 };
-    static const int32_t tokens[PROMPT];
-    const char *const names[] = {"gemma3", "qwen35"};
-    const infer_context_options planned = {.max_length = LENGTH};
+static void estimates_hold_for_long_windows(void) {
+    infer_value window = {.key = "gemma3.attention.sliding_window", .type = INFER_VALUE_U32};
     infer_options options = split_options("cpu", 0, 0);
-    options.placement.context = &planned;
-    for (size_t i = 0; i < INFER__COUNT(names); i++) {
-        fixture loaded;
-        infer_layout layout;
-        REQUIRE(fixture_load(&loaded, names[i], &options) &&
-                infer_estimate(loaded.model->gguf, &options, &layout, NULL));
-        infer_context *context = infer_context_new(loaded.model, &planned, NULL);
-        for (size_t at = 0; context && at < LENGTH; at += at ? 1 : PROMPT)
-            CHECK(infer__engine_read(&context->engine, 0, tokens, at ? 1 : PROMPT, 1, 0, NULL));
-        check_near(names[i], layout.shares->cache_bytes, infer_context_stats(context).cache_bytes);
-        infer_context_free(context);
-        infer_model_free(loaded.model);
-    }
+    options.overrides = &window;
+    options.override_count = 1;
+    for (window.integer = 128; window.integer <= 4096; window.integer *= 2) check_estimates("gemma3", options);
 }
 
 static uint64_t share_bytes(const infer_share *share) {
@@ -416,7 +438,7 @@ int main(void) {
     RUN(adapters_work_on_streamed_weights);
     RUN(states_pass_between_placements);
     RUN(estimates_are_within_five_percent);
-    RUN(estimates_count_checkpoints);
+    RUN(estimates_hold_for_long_windows);
     RUN(less_memory_moves_experts_and_then_layers);
     RUN(shares_divide_the_layers);
     RUN(steps_that_a_gpu_cannot_run_go_to_the_cpu);

@@ -65,6 +65,7 @@ static int infer__measure_context(const infer__split_plan *split, const infer_op
     const int ok = infer__engine_init(&engine, &heap, split->plan, &idle.base, &context, options->threads, err);
     const uint64_t row_floats = infer__slots_width(split->plan, split->carried);
     *bytes += sizeof(infer_context) + heap.host_bytes + row_floats * engine.limits.max_rows * sizeof(float);
+    *bytes += ((uint64_t)context.max_length + INFER__FIRST_TOKENS) * 7; /* its tokens and pages, in lists that double */
     infer__engine_release(&engine);
     return ok;
 }

@@ -37,12 +37,11 @@ static int infer__cache_reclaim(infer__cache *cache, const infer__sequence *sequ
 }
 
 /* `wanted` counts this page and those that the caller will ask for next. */
-static int infer__cache_take_page(infer__cache *cache, const infer__sequence *sequence, infer__page_kind kind,
+static int infer__cache_take_page(infer__cache *cache, infer__sequence *sequence, infer__page_kind kind,
                                   uint32_t wanted, uint32_t *index, infer_error *err) {
     const infer__page_pool *pool = &cache->pools[kind];
     infer_error failure;
-    if (kind != INFER__PAGE_FULL && infer__pool_is_tight(cache, kind))
-        infer__evict_checkpoints(cache, pool, INFER__KEPT_SPARE);
+    infer__avoid_growth(cache, sequence, kind);
     if (!pool->free_count && !infer__cache_grow(cache, kind, wanted, &failure) &&
         !infer__cache_reclaim(cache, sequence, kind, wanted, &failure)) {
         infer__name_limit(cache->heap, &failure);

@@ -149,13 +149,30 @@ static void infer__evict_checkpoints(infer__cache *cache, const infer__page_pool
     }
 }
 
+static int infer__is_only_sequence(const infer__cache *cache, const infer__sequence *sequence) {
+    for (size_t id = 0; id < cache->sequence_capacity; id++) {
+        if (cache->sequences[id].length && &cache->sequences[id] != sequence) return 0;
+    }
+    return 1;
+}
+
+/* Drops spare checkpoints where the pool would grow too large, or past what was planned for one sequence. The last
+ * prompt's is one of them while another prompt is being read. */
+static void infer__avoid_growth(infer__cache *cache, infer__sequence *sequence, infer__page_kind kind) {
+    const infer__page_pool *pool = &cache->pools[kind];
+    if (pool->free_count || kind == INFER__PAGE_FULL) return;
+    const int has_all = pool->count >= infer__planned_pages(cache, kind) && infer__is_only_sequence(cache, sequence);
+    if (has_all || infer__pool_is_tight(cache, kind)) infer__evict_checkpoints(cache, pool, INFER__KEPT_SPARE);
+    if (!has_all || pool->free_count || sequence->rows_asked == sequence->outputs_asked) return;
+    infer__keep_checkpoint(sequence, sequence->length, INFER__KEPT_PROMPT);
+    infer__evict_checkpoints(cache, pool, INFER__KEPT_SPARE);
+}
+
 /* The most that a checkpoint may be worth and still go, when `sequence` lacks memory. Under a limit, the caller would
  * sooner empty an old sequence than have every one lose its next turn. */
 static unsigned infer__expendable_worth(const infer__cache *cache, const infer__sequence *sequence) {
-    for (size_t id = 0; cache->max_bytes && id < cache->sequence_capacity; id++) {
-        if (cache->sequences[id].length && &cache->sequences[id] != sequence) return INFER__KEPT_SPARE;
-    }
-    return 2 * INFER__KEPT_PROMPT - 1;
+    const int has_rivals = cache->max_bytes && !infer__is_only_sequence(cache, sequence);
+    return has_rivals ? INFER__KEPT_SPARE : 2 * INFER__KEPT_PROMPT - 1;
 }
 
 /* How many of a prompt's `count` remaining tokens to read in one call, so that checkpoints fall where they will be

@@ -1,7 +1,7 @@
 /* The pools of pages, one for each kind. They are cut from slabs that the runner provides as the cache fills. */
 
 enum {
-    INFER__FIRST_SLAB_PAGES = 4,
+    INFER__FIRST_SLAB_PAGES = 3,
     INFER__MAX_SPARE_BYTES = 256 << 20 /* a pool doubles until a step would take more than this */
 };
 
@@ -54,17 +54,32 @@ static void infer__cache_drop_page(infer__cache *cache, infer__page_kind kind, u
     *index = INFER__NO_PAGE;
 }
 
-/* What one sequence takes on its way to the greatest length, with checkpoints at its end, its prompt, and a few spare.
- */
+/* The most that one sequence takes on its way to the greatest length: its end, its prompt, a batch, and those spare
+ * checkpoints that it has room for. It is the same however the layers are placed. */
 static uint32_t infer__planned_pages(const infer__cache *cache, infer__page_kind kind) {
-    const uint32_t all = infer__pages_for(cache->max_length),
-                   window = INFER__MIN(cache->plan->window, cache->max_length);
-    const uint32_t checkpoints =
-        2 + INFER__MIN((cache->max_length - 1) / cache->checkpoint_spacing, (uint32_t)INFER__SPARE_CHECKPOINTS);
-    if (kind == INFER__PAGE_STATE) return checkpoints + 2; /* a call's start, and the batch's new one */
-    const uint32_t windows =
-        checkpoints * infer__pages_for(window + INFER__WINDOW_SLACK) + infer__pages_for(cache->batch_rows);
-    return kind == INFER__PAGE_WINDOW ? INFER__MIN(windows, all) : all;
+    const uint32_t all = infer__pages_for(cache->max_length);
+    if (kind == INFER__PAGE_FULL) return all;
+    const int is_state = kind == INFER__PAGE_STATE;
+    const uint32_t window = INFER__MIN(cache->plan->window, cache->max_length);
+    const uint32_t checkpoint = is_state ? 1 : infer__pages_for(window + INFER__WINDOW_SLACK);
+    const uint32_t needed = 2 * checkpoint + (is_state ? 1 : infer__pages_for(cache->batch_rows));
+    const uint32_t spares =
+        INFER__MIN((cache->max_length - 1) / cache->checkpoint_spacing, (uint32_t)INFER__SPARE_CHECKPOINTS);
+    const infer_type halves[2] = {INFER_TYPE_F16, INFER_TYPE_F16};
+    const uint64_t page_bytes = infer__portable_page_bytes(cache->plan, kind, halves);
+    const uint64_t ample = INFER__MAX(cache->ample_bytes / INFER__MAX(page_bytes, 1u), needed);
+    const uint32_t pages = (uint32_t)INFER__MIN(needed + spares * checkpoint, ample);
+    return is_state ? pages : INFER__MIN(pages, all);
+}
+
+/* A pool doubles so as to arrive at what was planned. From there on, what it has beyond that doubles. */
+static uint32_t infer__growth_step(const infer__cache *cache, const infer__page_pool *pool, uint32_t wanted) {
+    const infer__page_kind kind = (infer__page_kind)(pool - cache->pools);
+    uint32_t goal = infer__planned_pages(cache, kind);
+    if (pool->count >= goal) return pool->count - goal;
+    const uint32_t least = INFER__MAX(pool->count + (kind == INFER__PAGE_WINDOW ? wanted : 1), (uint32_t)INFER__FIRST_SLAB_PAGES);
+    while (INFER__DIVIDE_UP(goal, 2) >= least) goal = INFER__DIVIDE_UP(goal, 2);
+    return goal - pool->count;
 }
 
 /* The `wanted` pages and some to spare, or as many as the limits allow. */
@@ -74,11 +89,7 @@ static uint64_t infer__slab_pages(const infer__cache *cache, const infer__page_p
     /* One page in use pins its slab, so near the limit slabs are small. */
     const uint64_t room = INFER__MIN(left, infer__room_under_limit(cache->heap));
     const uint64_t spare = INFER__MIN((uint64_t)INFER__MAX_SPARE_BYTES, room / 8) / pool->page_bytes;
-    /* Growth pauses at what one sequence needs, which is what was estimated. */
-    const uint32_t full = infer__planned_pages(cache, (infer__page_kind)(pool - cache->pools));
-    const uint64_t doubled = INFER__MIN(INFER__MAX(pool->count, (uint32_t)INFER__FIRST_SLAB_PAGES),
-                                        pool->count < full ? full - pool->count : UINT32_MAX);
-    const uint64_t count = INFER__MAX(INFER__MIN(doubled, spare), wanted);
+    const uint64_t step = infer__growth_step(cache, pool, wanted), count = INFER__MAX(INFER__MIN(step, spare), wanted);
     return INFER__MIN(count, INFER__MIN(left, cache->runner->max_slab_bytes) / pool->page_bytes);
 }
 
