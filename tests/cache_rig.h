@@ -32,9 +32,10 @@ static inline const infer__runner *rig_plain(const infer__runner *runner) {
 }
 
 static inline int rig_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs, infer_error *err) {
+    if (!rig_plain(runner)->run(runner, batch, outputs, err)) return 0;
+    if (infer__is_paused(batch)) return 1;
     rig_counts.rows += batch->row_count;
     rig_counts.batches++;
-    if (!rig_plain(runner)->run(runner, batch, outputs, err)) return 0;
     return !rig_counts.fail_in || --rig_counts.fail_in || infer__fail(err, INFER_ERROR_DEVICE, "lost");
 }
 

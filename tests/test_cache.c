@@ -170,14 +170,6 @@ static void any_calls_give_a_cold_runs_logits(void) {
 
 /* ---- What it costs ---- */
 
-static const char *letters(size_t count, uint64_t seed) {
-    static char texts[4][1024];
-    char *text = texts[seed % 4];
-    for (size_t i = 0; i < count; i++) text[i] = (char)('a' + check_random(&seed) % 26);
-    text[count] = '\0';
-    return text;
-}
-
 static const infer_context_options endless = {.max_length = 4096, .sampling = {.seed = 1, .ignore_end = 1}};
 
 /* A template drops the end of the last prompt, and the reply's reasoning. */
@@ -185,12 +177,12 @@ static void second_turn_on(const rig_kind *kind) {
     rig made = rig_new(kind, "reference", endless);
     const infer_reply *reply = infer_context_reply(made.context);
     char text[1024];
-    snprintf(text, sizeof text, "%s<<<<", letters(200, 0));
+    snprintf(text, sizeof text, "%s<<<<", puppet_letters(200, 0));
     CHECK(infer_set_prompt(made.context, text, NULL) && puppet_collect(made.context, 300, NULL));
     for (int is_loaded = 0; is_loaded < 2; is_loaded++) {
         const uint32_t shared = reply->prompt_tokens - 4;
         if (is_loaded) CHECK(rig_reload(&made));
-        snprintf(text + strlen(text) - 4, 100, "%s<<<<", letters(60, 1));
+        snprintf(text + strlen(text) - 4, 100, "%s<<<<", puppet_letters(60, 1));
         rig_counts.rows = 0;
         CHECK(infer_set_prompt(made.context, text, NULL) && reply->reused_tokens + 4 >= shared);
         CHECK(rig_counts.rows == reply->prompt_tokens - reply->reused_tokens && rig_is_as_cold(&made));
@@ -198,7 +190,7 @@ static void second_turn_on(const rig_kind *kind) {
     }
     /* Prompts that share only a start find a checkpoint there, once one has come back to it. */
     for (uint64_t i = 0; i < 3; i++) {
-        snprintf(text + 110, 100, "%d%s", (int)i, letters(90, i));
+        snprintf(text + 110, 100, "%d%s", (int)i, puppet_letters(90, i));
         CHECK(infer_set_prompt(made.context, text, NULL) && (!i || reply->reused_tokens >= 110));
     }
     rig_free(&made);
@@ -245,7 +237,7 @@ static void the_least_memory_is_enough(void) {
     cache->runner->max_slab_bytes = INFER__MAX(cache->runner->page_bytes[1], cache->runner->page_bytes[2]);
     cache->max_bytes = 8 * cache->runner->page_bytes[INFER__PAGE_WINDOW] + cache->runner->page_bytes[INFER__PAGE_STATE];
     cache->checkpoint_spacing = 20;
-    for (uint64_t turn = 0; turn < 8; turn++) CHECK(infer_prompt(made.context, letters(100, turn), NULL));
+    for (uint64_t turn = 0; turn < 8; turn++) CHECK(infer_prompt(made.context, puppet_letters(100, turn), NULL));
     CHECK(rig_is_as_cold(&made));
     rig_free(&made);
 }
@@ -283,7 +275,7 @@ static void drafting_on(const rig_kind *kind) {
     options.sampling.temperature = 0.3f;
     rig made = rig_new(kind, "reference", options);
     int32_t plain[TOKENS], drafted[TOKENS];
-    CHECK(infer_prompt(made.context, letters(20, 0), NULL));
+    CHECK(infer_prompt(made.context, puppet_letters(20, 0), NULL));
     puppet_tokens(made.context, plain, TOKENS);
 
     options.draft_model = made.model; /* which guesses the likeliest token, so it is often wrong */
@@ -291,7 +283,7 @@ static void drafting_on(const rig_kind *kind) {
     infer__drafter *drafter = &made.context->stream.drafter;
     const infer_model_info gpu = {.device = {.kind = INFER_DEVICE_DISCRETE_GPU}};
     CHECK(infer__drafter_attach(drafter, &made.context->engine, &gpu, 0, NULL) && rig_counts.batches >= 8);
-    CHECK(infer_sequence_length(made.context, 0) == 0 && infer_prompt(made.context, letters(20, 0), NULL));
+    CHECK(infer_sequence_length(made.context, 0) == 0 && infer_prompt(made.context, puppet_letters(20, 0), NULL));
     drafter->model_cost = drafter->model_row_cost = drafter->row_cost = 0.01f;
     rig_counts.rows = 0;
     puppet_tokens(made.context, drafted, TOKENS);
@@ -344,13 +336,13 @@ static void shifting_moves_cells_or_computes_them_again(void) {
         rig made = rig_new(&cases[i / 2].kind, "reference", options);
         const infer_reply *reply = infer_context_reply(made.context);
         char text[512];
-        snprintf(text, sizeof text, "%s0123456789012345678%s", letters(10, 0), letters(length, 1));
+        snprintf(text, sizeof text, "%s0123456789012345678%s", puppet_letters(10, 0), puppet_letters(length, 1));
         CHECK(infer_set_prompt(made.context, text, NULL) && infer_sequence_copy(made.context, 1, 0, NULL));
         rig_counts.rows = 0;
         if (i % 2) {
             CHECK(infer__stream_forget(&made.context->stream, 12, 19, NULL) && infer_prompt(made.context, "?", NULL));
         } else {
-            snprintf(text, sizeof text, "%s%s?", letters(10, 0), letters(length, 1));
+            snprintf(text, sizeof text, "%s%s?", puppet_letters(10, 0), puppet_letters(length, 1));
             CHECK(infer_set_prompt(made.context, text, NULL));
             CHECK(cases[i / 2].moves ? reply->reused_tokens == 12 + length : reply->reused_tokens <= 12);
         }
@@ -369,7 +361,7 @@ static void crossing_to(const char *device) {
     for (size_t i = 0; i < INFER__COUNT(kinds); i++) {
         rig here = rig_new(&kinds[i], "reference", (infer_context_options){0});
         rig there = rig_new(&kinds[i], device, (infer_context_options){.value_type = INFER_CACHE_Q8_0});
-        CHECK(infer_prompt(here.context, letters(150, 0), NULL) && rig_move_state(there.context, here.context));
+        CHECK(infer_prompt(here.context, puppet_letters(150, 0), NULL) && rig_move_state(there.context, here.context));
         rig_counts.rows = 0;
         float *expected = rig_next_logits(&here), *found = rig_next_logits(&there);
         CHECK(rig_counts.rows == 2 && tiny_divergence(expected, found, 1, RIG_VOCABULARY) < 1e-3);
@@ -391,7 +383,7 @@ static void windows_and_states_cross_devices_and_cache_types(void) {
 /* With a checksum that fits, it may load or not. Sanitizers watch. */
 static void forged_on(const rig_kind *kind) {
     rig made = rig_new(kind, "cpu", endless);
-    CHECK(infer_prompt(made.context, letters(70, 0), NULL) && puppet_collect(made.context, 3, NULL));
+    CHECK(infer_prompt(made.context, puppet_letters(70, 0), NULL) && puppet_collect(made.context, 3, NULL));
     const size_t size = infer_state_save(made.context, NULL, 0, NULL);
     unsigned char *state = malloc(size + 1);
     infer__section sections[INFER__SECTION_COUNT];

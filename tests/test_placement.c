@@ -218,7 +218,8 @@ static void check_estimates(const char *name, infer_options options) {
     for (size_t i = 0; i < INFER__COUNT(lengths); i++) {
         uint32_t length = lengths[i];
         if (!infer__check_max_length(&model->plan, length, NULL)) length = model->plan.context_length;
-        if (!CHECK(estimate_holds(model, options, length, length) && estimate_holds(model, options, length, length / 3)))
+        if (!CHECK(estimate_holds(model, options, length, length) &&
+                   estimate_holds(model, options, length, length / 3)))
             printf("    %s on %s at %u tokens\n", name, options.device, length);
     }
     infer_model_free(model);
@@ -309,7 +310,7 @@ static void steps_that_a_gpu_cannot_run_go_to_the_cpu(void) {
 
 /* ---- A memory limit ---- */
 
-enum { CONVERSATIONS = 50, TURNS = 4, TURN_TOKENS = 20, TALKERS = 3 };
+enum { CONVERSATIONS = 50, TURNS = 4, TURN_TOKENS = 20, TALKERS = 3, REPLY_TOKENS = 12 };
 
 static struct {
     infer__mutex mutex;
@@ -350,9 +351,9 @@ static void take_turn(void *user, uint32_t index, uint32_t thread) {
     talk.errors[index] = fmax(talk.errors[index], error);
 }
 
-/* Leaves the most that was ever allocated in `talk`, and returns what is with every cache gone. */
+/* Leaves the most that was ever allocated in `talk`, and returns what is with every cache and workspace gone. */
 static uint64_t hold_conversations(const char *name, const char *device, uint64_t limit) {
-    const infer_context_options small = {.batch_rows = 16, .batch_outputs = 1};
+    const infer_context_options small = {.batch_rows = 16};
     infer_options options = split_options(device, 0, 0);
     infer__heap heap;
     options.host = (infer_host){.allocate = watched_allocate, .release = watched_release};
@@ -386,7 +387,36 @@ static void fifty_conversations_keep_to_one_limit(void) {
     }
 }
 
-static void trimming_frees_pages_on_a_gpu(void) {
+/* Trims after the prompt and after each token, while outputs wait to be chosen from. */
+static void write_reply(const infer_model *model, infer_context_options options, int trims, int32_t *tokens) {
+    options.sampling = (infer_sampling){.seed = 1, .max_tokens = REPLY_TOKENS, .ignore_end = 1};
+    infer_context *context = infer_context_new(model, &options, NULL);
+    REQUIRE(infer_set_prompt(context, "abc abc abc abc", NULL));
+    const infer_reply *reply = infer_context_reply(context);
+    do {
+        if (reply->tokens) tokens[reply->tokens - 1] = reply->last.token;
+        if (trims) infer_model_trim(model, 0);
+    } while (infer_next(context, NULL));
+    CHECK(reply->tokens == REPLY_TOKENS);
+    infer_context_free(context);
+}
+
+static void a_reply_outlasts_its_workspace(void) {
+    infer_options options = split_options("reference", 0, 0);
+    options.memory_limit = UINT64_MAX;
+    infer_model *model = infer_load("tests/fixtures/qwen35.gguf", &options, NULL);
+    const infer_context_options ways[] = {{0}, {.draft_from_context = 1}, {.draft_model = model}, {.nonblocking = 1}};
+    int32_t expected[REPLY_TOKENS] = {0};
+    write_reply(model, ways[0], 0, expected);
+    for (size_t i = 0; i < INFER__COUNT(ways); i++) {
+        int32_t found[REPLY_TOKENS] = {0};
+        write_reply(model, ways[i], 1, found);
+        CHECK(!memcmp(expected, found, sizeof found));
+    }
+    infer_model_free(model);
+}
+
+static void trimming_frees_all_that_a_context_has_on_a_gpu(void) {
     tiny_spec spec = tiny_default("llama");
     gpu_case test = gpu_case_new(&spec, 2);
     infer_options options = split_options("vulkan0", 0, 0);
@@ -396,8 +426,8 @@ static void trimming_frees_pages_on_a_gpu(void) {
     infer_context *context = model ? gpu_context(model, 8, INFER_CACHE_F16) : NULL;
     REQUIRE(context);
     gpu_expect(&test, context, 1, 0.005);
-    const uint64_t used = infer_model_trim(model, UINT64_MAX), cache_bytes = infer_context_stats(context).cache_bytes;
-    CHECK(cache_bytes && infer_model_trim(model, 0) == used - cache_bytes);
+    const uint64_t used = infer_model_trim(model, UINT64_MAX), on_gpu = infer_context_stats(context).device_bytes;
+    CHECK(on_gpu && infer_model_trim(model, 0) < used - on_gpu && infer_context_stats(context).device_bytes == 0);
     gpu_expect(&test, context, 1, 0.005);
     infer_sequence_truncate(context, 0, 0);
     infer_context_trim(context);
@@ -443,7 +473,8 @@ int main(void) {
     RUN(shares_divide_the_layers);
     RUN(steps_that_a_gpu_cannot_run_go_to_the_cpu);
     RUN(fifty_conversations_keep_to_one_limit);
-    RUN(trimming_frees_pages_on_a_gpu);
+    RUN(a_reply_outlasts_its_workspace);
+    RUN(trimming_frees_all_that_a_context_has_on_a_gpu);
     RUN(any_allocation_may_fail);
     return check_summary();
 }

@@ -114,14 +114,6 @@ static void quantised_caches_stay_near_and_take_any_state(void) {
     tiny_free(&file);
 }
 
-static const char *letters(size_t count, uint64_t seed) {
-    static char texts[4][256];
-    char *text = texts[seed % 4];
-    for (size_t i = 0; i < count; i++) text[i] = (char)('a' + check_random(&seed) % 26);
-    text[count] = '\0';
-    return text;
-}
-
 /* With one layer a cell depends on its own token alone, so shifting must give what reading afresh does. */
 static void reusing_on(const char *device) {
     tiny_file file = awkward_model(1);
@@ -130,8 +122,10 @@ static void reusing_on(const char *device) {
     infer_context *fresh = new_context(model, (infer_context_options){0});
     const infer_reply *reply = infer_context_reply(context);
     char old_text[512], new_text[512];
-    snprintf(old_text, sizeof old_text, "%s0123456789%s###%s", letters(10, 0), letters(80, 1), letters(50, 2));
-    snprintf(new_text, sizeof new_text, "%s%s%s?!", letters(10, 0), letters(80, 1), letters(50, 2));
+    snprintf(old_text, sizeof old_text, "%s0123456789%s###%s", puppet_letters(10, 0), puppet_letters(80, 1),
+             puppet_letters(50, 2));
+    snprintf(new_text, sizeof new_text, "%s%s%s?!", puppet_letters(10, 0), puppet_letters(80, 1),
+             puppet_letters(50, 2));
     CHECK(infer_set_prompt(context, old_text, NULL) && reply->reused_tokens == 0 &&
           infer_sequence_copy(context, 1, 0, NULL));
     CHECK(infer_set_prompt(context, new_text, NULL) && reply->prompt_tokens == 144 && reply->reused_tokens == 142);
@@ -152,11 +146,11 @@ static void reusing_on(const char *device) {
                                             .keep_tokens = 12,
                                             .sampling = {.ignore_end = 1, .max_tokens = 20}};
     context = new_context(model, shifting);
-    CHECK(infer_prompt(context, letters(LENGTH, 0), NULL) && puppet_collect(context, 100, NULL));
+    CHECK(infer_prompt(context, puppet_letters(LENGTH, 0), NULL) && puppet_collect(context, 100, NULL));
     reply = infer_context_reply(context);
     CHECK(reply->finish == INFER_FINISH_MAX_TOKENS && reply->forgotten_tokens == 34);
-    CHECK(!strncmp(puppet_seen(context) + strlen("<s>"), letters(10, 0), 10));
-    CHECK(infer_prompt(context, letters(40, 1), NULL) && reply->forgotten_tokens > 0);
+    CHECK(!strncmp(puppet_seen(context) + strlen("<s>"), puppet_letters(10, 0), 10));
+    CHECK(infer_prompt(context, puppet_letters(40, 1), NULL) && reply->forgotten_tokens > 0);
     infer_sequence_truncate(context, 0, 70);
     infer_sequence_truncate(fresh, 0, 0);
     infer_sequence_pages(context, 0, own, 1);

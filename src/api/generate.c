@@ -62,7 +62,11 @@ INFER_API const char *infer_next(infer_context *context, infer_error *err) {
     if (!reply->finish) {
         const infer__reply_mark mark = infer__writer_mark(writer);
         const size_t calls = reply->call_count, tokens = reply->tokens;
+        infer__cache_hold(&context->engine.cache);
+        infer__cache_hold(&context->draft_engine.cache);
         const int ok = infer__generate(context, err);
+        infer__cache_let_go(&context->draft_engine.cache);
+        infer__cache_let_go(&context->engine.cache);
 #ifndef INFER_NO_CHAT
         infer__conversation_show_reply(&context->conversation, reply);
 #endif

@@ -336,12 +336,14 @@ static void infer__run_batch(infer_scheduler *scheduler) {
 INFER_API const infer_step *infer_scheduler_step(infer_scheduler *scheduler) {
     if (!scheduler) return NULL;
     scheduler->step.update_count = 0;
+    infer__cache_hold(infer__scheduler_cache(scheduler));
     infer__start_requests(scheduler);
     infer__share_rows(scheduler);
     INFER__EACH_RUNNING(request, scheduler) {
         if (request->rows) infer__find_room(scheduler, request);
     }
     infer__run_batch(scheduler);
+    infer__cache_let_go(infer__scheduler_cache(scheduler));
     for (size_t i = 0; i < scheduler->step.update_count; i++) {
         const infer_update *update = &scheduler->updates[i];
         if (update->reply->finish) infer__scheduler_remove(scheduler, update->request);

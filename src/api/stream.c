@@ -111,7 +111,8 @@ static void infer__stream_note_output(infer__stream *stream) {
 }
 
 static int infer__stream_has_output(const infer__stream *stream) {
-    return stream->call_number && stream->call_number == stream->engine->call_number;
+    const infer__engine *engine = stream->engine;
+    return stream->call_number && stream->call_number == engine->call_number && !engine->cache.lost_outputs;
 }
 
 static int infer__stream_append(infer__stream *stream, const int32_t *tokens, size_t count, infer_error *err) {

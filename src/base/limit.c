@@ -1,5 +1,5 @@
 /* A limit on all that a model and its contexts allocate. It stands between their heaps and the program's allocator, and
- * makes room by taking the caches of idle contexts. */
+ * makes room by taking the caches and workspaces of idle contexts. */
 
 /* Memory that its owner can do without while idle. Any thread may then call `evict`, which allocates nothing. */
 typedef struct infer__tenant {

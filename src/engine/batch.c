@@ -38,7 +38,7 @@ typedef struct infer__engine {
     infer__sampler *sampler; /* NULL leaves the last batch's outputs for the caller to choose from */
     uint32_t top_k;
     infer__result *results;
-    float *saved_logits; /* those of every batch but the last, which stay with the runner */
+    float *saved_logits; /* those of every batch but the last, which stay with the runner unless it is leased */
     size_t result_count, result_capacity, saved_count, saved_capacity;
 } infer__engine;
 
@@ -68,6 +68,14 @@ static infer__runner_options infer__runner_limits(const infer__plan *plan, const
     return limits;
 }
 
+static infer__runner *infer__make_runner(const infer__runner_recipe *recipe, infer__heap *heap, infer_error *err) {
+    infer__runner *runner = recipe->backend->new_runner(recipe->backend, heap, &recipe->limits, err);
+#ifdef INFER_CHECK_RESULTS
+    if (runner) runner = infer__checker_new(heap, recipe->plan, runner, recipe->limits, recipe->threads, err);
+#endif
+    return runner;
+}
+
 /* `options` has its defaults filled in. The engine needs infer__engine_release whatever happens. */
 static int infer__engine_init(infer__engine *engine, infer__heap *heap, const infer__plan *plan,
                               infer__backend *backend, const infer_context_options *options, uint32_t threads,
@@ -79,19 +87,16 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
     engine->pace.budget = options->time_budget;
     engine->should_stop = options->should_stop;
     engine->user = options->user;
-    infer__limit *limit = infer__limit_of(heap);
-    if (limit && !(engine->cache.lease = infer__lease_new(limit, heap, err))) return 0;
-    infer__heap *runner_heap = engine->cache.lease ? &engine->cache.lease->heap : heap;
-    infer__runner *runner = backend->new_runner(backend, runner_heap, &engine->limits, err);
-#ifdef INFER_CHECK_RESULTS
-    if (runner) runner = infer__checker_new(runner_heap, plan, runner, engine->limits, threads, err);
-#else
-    (void)threads;
-#endif
+    const infer__runner_recipe recipe = {backend, plan, engine->limits, threads};
+    const int is_limited = infer__limit_of(heap) != NULL;
+    infer__runner *runner = is_limited ? infer__lease_new(&recipe, heap, err) : infer__make_runner(&recipe, heap, err);
     if (!runner) return infer__name_limit(heap, err);
     engine->runner = runner;
+    engine->cache.lease = is_limited ? (infer__lease *)runner : NULL;
     engine->plan = plan;
     infer__cache_init(&engine->cache, heap, plan, runner, options->max_length, rows);
+    infer__cache_hold(&engine->cache);
+    infer__cache_let_go(&engine->cache);
     if (options->profile && !infer__profile_init(&engine->profile, heap, plan, err)) return 0;
     engine->rows = INFER__NEW(heap, infer__row, rows, "batch", err);
     if (engine->rows) engine->order = INFER__NEW(heap, uint32_t, rows, "batch", err);
@@ -104,14 +109,13 @@ static int infer__engine_init(infer__engine *engine, infer__heap *heap, const in
 
 static void infer__engine_release(infer__engine *engine) {
     if (!engine->heap) return;
-    infer__lease_end(engine->cache.lease);
     if (engine->runner) engine->runner->destroy(engine->runner);
     infer__cache_release(&engine->cache);
     void *const blocks[] = {engine->room.candidates, engine->room.by_token, engine->profile.seconds,
                             engine->profile.totals,  engine->rows,          engine->order,
                             engine->tables,          engine->members,       engine->outputs,
                             engine->results,         engine->saved_logits,  engine->hidden.places,
-                            engine->hidden.dense,    engine->cache.lease};
+                            engine->hidden.dense};
     for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(engine->heap, blocks[i]);
 }
 
@@ -198,6 +202,7 @@ static int infer__batch_begin(infer__engine *engine, uint32_t top_k, infer_error
     batch->end_step = engine->plan->step_count;
     batch->step_seconds = engine->profile.seconds;
     batch->pace = &engine->pace;
+    engine->cache.lost_outputs = 0;
     infer__batch_lay_out(engine);
     infer__batch_place_hidden(engine);
     engine->row_count = engine->output_count = engine->member_count = 0;

@@ -77,7 +77,8 @@ typedef struct infer__cache {
     infer__heap *heap;
     const infer__plan *plan;
     infer__runner *runner;
-    infer__lease *lease; /* NULL without a memory limit */
+    infer__lease *lease; /* the same under a memory limit, or NULL */
+    int lost_outputs;    /* to that limit, since the last batch */
     uint32_t max_length, batch_rows;
     uint64_t max_bytes;          /* of all slabs; 0 for no limit. Whoever sets it makes room by emptying sequences */
     uint64_t ample_bytes;        /* a pool this large gives up spare checkpoints sooner than grow */

@@ -43,7 +43,7 @@ static int infer__engine_admit(infer__engine *engine, const infer_row *rows, siz
         if (sequence->length + ++sequence->rows_asked > cache->max_length) return infer__fail_full(cache, err);
         outputs += rows[i].want != INFER_WANT_NOTHING;
         sequence->outputs_asked += rows[i].want != INFER_WANT_NOTHING;
-        saved_rows += rows[i].want == INFER_WANT_LOGITS && i < last_batch;
+        saved_rows += rows[i].want == INFER_WANT_LOGITS && (i < last_batch || cache->lease);
     }
     for (size_t i = 0; i < count; i++) {
         infer__sequence *sequence = &cache->sequences[rows[i].sequence];
@@ -133,7 +133,7 @@ static int infer__engine_run_batch(infer__engine *engine, const infer_row *rows,
             infer__decision choice = infer__engine_decision(engine, result->sequence, result->length, output);
             result->token = infer__sampler_choose(engine->sampler, &choice, err);
             if (result->token < 0) return 0;
-        } else if (is_last) {
+        } else if (is_last && !engine->cache.lease) {
             result->logits = engine->outputs[output].logits;
         } else {
             float *saved = engine->saved_logits + engine->saved_count++ * vocabulary;

@@ -25,8 +25,9 @@ typedef struct infer_options {
     int (*progress)(void *user, float fraction);
     infer_placement placement;
     /* In bytes, on all that the model and its contexts ever allocate, on the host and the GPUs together. A mapped file
-     * is not counted. To keep to it, the contexts that have been idle longest give up their caches, and compute them
-     * again when they are next used. Then the host's callbacks may free on one thread what they gave on another. */
+     * is not counted. To keep to it, the contexts that have been idle longest give up their caches and workspaces,
+     * and make them again when they are next used. Then the host's callbacks may free on one thread what they gave on
+     * another. */
     uint64_t memory_limit;
     /* Loads just the layers from `first_layer` up to `end_layer`, for infer_eval_hidden. Layer 0 comes with the
      * embedding. An `end_layer` of 0 takes all the rest, and the head. */
@@ -58,9 +59,9 @@ INFER_API infer_model *infer_load_memory(const void *data, size_t size, const in
  * no weights. Overrides are applied to `gguf`. */
 INFER_API int infer_estimate(infer_gguf *gguf, const infer_options *options, infer_layout *layout, infer_error *err);
 
-/* For a model with a `memory_limit`, which may be UINT64_MAX: takes idle contexts' caches until at most `bytes` are
- * allocated or none is left, and returns how many are. Any thread may call it at any time. Without a limit, returns 0.
- */
+/* For a model with a `memory_limit`, which may be UINT64_MAX: takes idle contexts' caches and workspaces until at most
+ * `bytes` are allocated or none is left, and returns how many are. Any thread may call it at any time. Without a limit,
+ * returns 0. */
 INFER_API uint64_t infer_model_trim(const infer_model *model, uint64_t bytes);
 
 /* The kernels that the model's GPUs have compiled so far, with those that it was given. Returns their size, and stores
