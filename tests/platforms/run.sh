@@ -91,7 +91,7 @@ enum { QOS_CLASS_UTILITY, QOS_CLASS_USER_INTERACTIVE };
 int pthread_set_qos_class_self_np(unsigned, int);
 END
     for processor in x86_64 aarch64; do
-        target="clang --target=$processor-linux-gnu -xc -std=gnu99 $vulkan"
+        target="clang --target=$processor-linux-gnu -xc -std=gnu99 -idirafter /usr/$processor-linux-gnu/include $vulkan"
         parses stddef.h $target -U__linux__ -D__APPLE__ -isystem "$scratch/apple" &&
             parses stddef.h $target -D__ANDROID__ || return
     done
