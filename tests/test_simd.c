@@ -8,7 +8,7 @@
     const infer__simd *simd;                                                                                           \
     for (uint32_t level = 0; ((simd) = infer__simd_level(level)) != NULL; level++)
 
-enum { WIDEST = 9 * INFER__SPAN };
+enum { WIDEST = 17 * INFER__SPAN };
 
 static void fill(float *values, size_t count, float size, uint64_t *random) {
     for (size_t i = 0; i < count; i++) values[i] = size * tiny_uniform(random);
@@ -58,7 +58,7 @@ static int product_is_right(const infer__simd *simd, infer__rows rows, const inf
 
 /* The weights start at an odd address and end with their allocation. */
 static void check_products(infer_type type, uint32_t width, uint32_t row_count, uint64_t *random) {
-    static const uint32_t chosen[] = {8, 3, 5, 0, 1, 7, 2, 4, 6}, counts[] = {1, 2, 3, 9};
+    static const uint32_t chosen[] = {8, 3, 5, 0, 1, 7, 2, 4, 6}, counts[] = {1, 2, 5, 9};
     static float values[9 * WIDEST];
     static infer__input_span spans[9 * WIDEST / INFER__SPAN];
     const size_t stride = (size_t)infer_row_size(type, width);
@@ -92,7 +92,8 @@ static void products_match_the_scalar_decoders(void) {
 
 /* The greatest codes times the greatest inputs, which would overflow 16 bits if too many were added there. */
 static void products_of_extremes_are_exact(void) {
-    static const infer_type types[] = {INFER_TYPE_Q4_0, INFER_TYPE_Q5_0, INFER_TYPE_Q8_0, INFER_TYPE_Q6_K};
+    static const infer_type types[] = {INFER_TYPE_Q4_0, INFER_TYPE_Q5_0, INFER_TYPE_Q8_0, INFER_TYPE_Q6_K,
+                                       INFER_TYPE_Q6_K};
     float values[INFER__SPAN];
     infer__input_span span;
     uint8_t row[272];
@@ -101,11 +102,12 @@ static void products_of_extremes_are_exact(void) {
         const infer__type *type = infer__type_info(types[t]);
         const infer__rows rows = {types[t], row, 0, 1, INFER__SPAN, 0};
         memset(row, types[t] == INFER_TYPE_Q8_0 ? 0x80 : 0xff, sizeof row);
+        if (t == 4) memset(row, 0, 192); /* its least codes are further from its centre */
         for (size_t at = types[t] == INFER_TYPE_Q6_K ? 208 : 0; at + 2 <= sizeof row; at += type->block_bytes)
             tiny_store_half(row + at, 1);
         EACH_LEVEL(simd) {
-            for (uint32_t count = 1; count < 5; count += 3) {
-                const uint32_t same[4] = {0, 0, 0, 0};
+            for (uint32_t count = 1; count < 9; count += 7) {
+                const uint32_t same[8] = {0};
                 const infer__inputs inputs = {values, 0, &span, 1, same, count};
                 CHECK(product_is_right(simd, rows, &inputs));
             }

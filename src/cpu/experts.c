@@ -98,17 +98,21 @@ static void infer__cpu_expert_up_task(void *user, uint32_t index, uint32_t threa
 static infer__inputs infer__cpu_hidden(const infer__cpu_runner *cpu, size_t first, uint32_t count) {
     const infer__experts *experts = &cpu->step->experts;
     const size_t size = infer__segment_inputs(&experts->down), choices = (size_t)cpu->row_count * experts->used;
-    infer__input_span *spans = infer__cpu_segment_spans(cpu->simd, &experts->down) ? cpu->rounded + first : NULL;
-    const infer__inputs inputs = {cpu->hidden + first * size, size, spans, choices, NULL, count};
+    infer__input_span *spans = infer__cpu_segment_spans(cpu->simd, &experts->down) ? cpu->rounded : NULL;
+    const infer__inputs inputs = {cpu->hidden, size, spans, choices, cpu->expert_rows + first, count};
     return inputs;
 }
 
+/* From here on, each choice has a row of its own. */
 static void infer__cpu_round_hidden_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const uint32_t used = cpu->step->experts.used;
-    const infer__inputs inputs = infer__cpu_hidden(cpu, (size_t)index * used, used);
+    const infer__inputs inputs = infer__cpu_hidden(cpu, 0, 0);
     (void)thread;
-    for (size_t i = 0; inputs.spans && i < used; i++) infer__round_input(&inputs, i, inputs.stride);
+    for (uint32_t i = index * used; i < (index + 1) * used; i++) {
+        cpu->expert_rows[i] = i;
+        if (inputs.spans) infer__round_input(&inputs, i, inputs.stride);
+    }
 }
 
 /* Tiles of the output from every expert in turn, so that sums have the same order in any batch. */

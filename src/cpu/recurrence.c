@@ -71,7 +71,7 @@ static void infer__cpu_read_state(const infer__cpu_runner *cpu, const float *sta
                                   float *result) {
     const size_t width = cpu->step->scan.key_size, height = cpu->step->scan.value_size;
     if (cpu->simd && width % 8 == 0 && height % 4 == 0) {
-        cpu->math->dot_short_rows(infer__float_rows(state, width, height, width), &vector, 1, result, 0);
+        infer__dot_short_rows(cpu->math, infer__float_rows(state, width, height, width), &vector, 1, result, 0);
         return;
     }
     for (size_t i = 0; i < height; i++) result[i] = cpu->math->dot(state + i * width, vector, width);

@@ -99,6 +99,10 @@ INFER__OF_TWO(floats, wider, vmaxq_f32(a.half[h], vabsq_f32(b.half[h])))
 
 INFER__BY_HALF(ints, load_ints, (const void *from), infer__load_16_bytes((const uint8_t *)from + 16 * h))
 INFER__BY_HALF(ints, load_twice, (const void *from), infer__load_16_bytes(from))
+INFER__BY_HALF(ints, load_halves, (const void *low, const void *high), infer__load_16_bytes(h ? high : low))
+INFER__BY_HALF(ints, same_halves, (infer__v8_ints a, infer__v8_ints b, size_t half), h ? b.half[half] : a.half[half])
+INFER__BY_HALF(ints, gather_quarters, (const uint8_t *table, const size_t *indices),
+               vreinterpretq_u32_u8(vcombine_u8(vld1_u8(table + 8 * indices[2 * h]), vld1_u8(table + 8 * indices[2 * h + 1]))))
 INFER__BY_HALF(ints, splat_int, (uint32_t value), vdupq_n_u32(value))
 INFER__BY_HALF(ints, from_quarters, (uint64_t a, uint64_t b, uint64_t c, uint64_t d),
                vcombine_u32(vcreate_u32(h ? c : a), vcreate_u32(h ? d : b)))
@@ -131,8 +135,15 @@ INFER__V8 void infer__v8_store_f16(uint8_t *to, infer__v8_floats a) {
     INFER__EACH (h, 2) vst1_u8(to + 8 * h, vreinterpret_u8_f16(vcvt_f16_f32(a.half[h])));
 }
 
-INFER__V8 infer__v8_ints infer__v8_from_words(const uint32_t *words) {
+INFER__V8 infer__v8_ints infer__v8_apply_signs(infer__v8_ints a, infer__v8_ints signs) {
+    const infer__v8_ints masks = infer__v8_greater_bytes(infer__v8_splat_int(0), signs);
+    return infer__v8_sub_bytes(infer__v8_xor(a, masks), masks);
+}
+
+INFER__V8 infer__v8_ints infer__v8_gather_words(const uint8_t *table, const size_t *indices) {
     infer__v8_ints result = infer__v8_splat_int(0);
+    uint32_t words[8];
+    INFER__EACH (i, 8) words[i] = infer__load_u32(table + 4 * indices[i]);
     INFER__EACH (h, 2) {
         result.half[h] = vsetq_lane_u32(words[4 * h + 1], vdupq_n_u32(words[4 * h]), 1);
         result.half[h] = vsetq_lane_u32(words[4 * h + 3], vsetq_lane_u32(words[4 * h + 2], result.half[h], 2), 3);
@@ -178,34 +189,30 @@ INFER__V8 infer__v8_ints infer__v8_to_bytes(const infer__v8_floats *vectors) {
     return result;
 }
 
-INFER__V8 infer__v8_ints infer__v8_dot_runs(infer__code_range range, const infer__v8_ints *codes,
-                                            const infer__v8_ints *inputs) {
-    infer__v8_ints result;
-    (void)range;
-    INFER__EACH (h, 2) {
-        uint32x4_t sums[4];
-        INFER__EACH (i, 4) {
-            sums[i] = vdupq_n_u32(0);
-            INFER__DOT(sums[i], codes[i].half[h], inputs[i].half[h]);
-        }
-        result.half[h] = vpaddq_u32(vpaddq_u32(sums[0], sums[1]), vpaddq_u32(sums[2], sums[3]));
-    }
-    return result;
+/* Partial sums are always wide here. */
+INFER__V8 infer__v8_ints infer__v8_multiply_bytes(int is_signed, infer__v8_ints codes, infer__v8_ints inputs) {
+    infer__v8_ints sums = infer__v8_splat_int(0);
+    (void)is_signed;
+    INFER__EACH (h, 2) INFER__DOT(sums.half[h], codes.half[h], inputs.half[h]);
+    return sums;
 }
 
 /* clang-format off */
-INFER__BY_HALF(ints, half_runs, (infer__v8_ints a), h ? vzip2q_u32(a.half[0], a.half[1]) : vzip1q_u32(a.half[0], a.half[1]))
-INFER__OF_TWO(ints, whole_runs, h ? vaddq_u32(b.half[0], b.half[1]) : vaddq_u32(a.half[0], a.half[1]))
+INFER__V8 infer__v8_ints infer__v8_widen_sums(infer__v8_ints a) { return a; }
+INFER__BY_HALF(ints, negate_sums, (infer__v8_ints a), vsubq_u32(vdupq_n_u32(0), a.half[h]))
+INFER__BY_HALF(ints, add_sums, (INFER__MAYBE_UNUSED int is_wide, infer__v8_ints a, infer__v8_ints b), vaddq_u32(a.half[h], b.half[h]))
+INFER__BY_HALF(ints, fold_sums, (INFER__MAYBE_UNUSED int is_wide, INFER__MAYBE_UNUSED int is_second, infer__v8_ints a, infer__v8_ints b),
+               vpaddq_u32(a.half[h], b.half[h]))
 /* clang-format on */
 
 /* ---- Tiles of codes ---- */
 
 INFER__V8 void infer__dotprod_step(infer__code_range range, infer__v8_ints sums[][2], const float *tile,
-                                   const infer__input_span *const *inputs, size_t at) {
+                                   const int8_t *const *inputs, size_t at) {
     (void)range;
     INFER__EACH (j, INFER__TILE_INPUTS)
         INFER__EACH (i, 4) {
-            const int8x8_t input = vld1_s8(inputs[j]->codes + at);
+            const int8x8_t input = vld1_s8(inputs[j] + at);
             INFER__DOT_BY_WORD(sums[j][i / 2].half[i % 2], infer__load_16_bytes(tile + 4 * i), input, 0);
             INFER__DOT_BY_WORD(sums[j][i / 2].half[i % 2], infer__load_16_bytes(tile + INFER__TILE_ROWS + 4 * i), input,
                                1);
@@ -233,12 +240,11 @@ static void infer__i8mm_arrange_codes(infer__span_form form, float *tile) {
 }
 
 INFER__V8 void infer__i8mm_step(infer__code_range range, infer__v8_ints sums[][2], const float *tile,
-                                const infer__input_span *const *inputs, size_t at) {
+                                const int8_t *const *inputs, size_t at) {
     (void)range;
     INFER__EACH (j, INFER__TILE_INPUTS)
         INFER__EACH (i, 4) {
-            const int8x16_t pair =
-                vcombine_s8(vld1_s8(inputs[j / 2 * 2]->codes + at), vld1_s8(inputs[j / 2 * 2 + 1]->codes + at));
+            const int8x16_t pair = vcombine_s8(vld1_s8(inputs[j / 2 * 2] + at), vld1_s8(inputs[j / 2 * 2 + 1] + at));
             INFER__MULTIPLY_SQUARE(sums[j][i / 2].half[i % 2], pair,
                                    infer__load_16_bytes(tile + j % 2 * INFER__TILE_ROWS + 4 * i));
         }

@@ -65,16 +65,14 @@ static void infer__score(infer__attender *attender, infer__rows keys, uint32_t s
     const size_t size = attender->key_size, stride = INFER__ROUND_UP(size, 32) + 16;
     const int are_few = attender->count <= INFER__FEW_QUERIES && size % 8 == 0;
     const infer__fetch nothing = {(uintptr_t)scores, 0};
-    const float *inputs[INFER__TILE_INPUTS];
+    const float *inputs[INFER__FEW_QUERIES];
     if (!are_few || !infer__reads_in_place(simd->arithmetic, keys.type)) {
         simd->arithmetic->widen(keys, attender->rows, stride);
         keys = infer__float_rows(attender->rows, stride, keys.count, size);
     }
     if (are_few) {
-        for (size_t i = 0; i < attender->count; i += 2) {
-            for (size_t j = 0; j < 2; j++) inputs[j] = attender->vectors + (i + j) * size;
-            simd->arithmetic->dot_short_rows(keys, inputs, 2, scores + i * INFER__PAGE_TOKENS, INFER__PAGE_TOKENS);
-        }
+        for (size_t i = 0; i < attender->count; i++) inputs[i] = attender->vectors + i * size;
+        infer__dot_short_rows(simd->arithmetic, keys, inputs, attender->count, scores, INFER__PAGE_TOKENS);
         return;
     }
     memset(attender->rows + keys.count * stride, 0, (INFER__TILE_ROWS - keys.count) * stride * sizeof(float));

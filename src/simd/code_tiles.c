@@ -2,40 +2,54 @@
 
 /* Adds one group of two vectors' worth of a tile's rows to the sums. */
 INFER__HELPER void INFER__K(multiply_group)(infer__code_range range, size_t groups, size_t group, const float *tile,
-                                            const infer__input_span *const *inputs, float *sums) {
-    const size_t size = INFER__SPAN / groups, factor = groups - 8 + group;
-    const float *scales = tile + (INFER__SPAN / 4 + group) * INFER__TILE_ROWS;
+                                            const infer__rounded *const *inputs, float *sums) {
+    const size_t place = infer__code_place(groups, group, 0), factor = infer__factor_place(groups, group);
+    const int has_offsets = range != INFER__CODES_SIGNED && range != INFER__CODES_ABOUT_32;
+    const float *scales = tile + (INFER__SPAN / 4 + factor) * INFER__TILE_ROWS;
     const float *offsets = scales + groups * INFER__TILE_ROWS;
-    INFER__V(ints) dots[INFER__TILE_INPUTS][2];
-    INFER__EACH (j, INFER__TILE_INPUTS)
+    const int8_t *codes[INFER__TILE_INPUTS];
+    INFER__V(ints) dots[INFER__TILE_INPUTS][2], earlier[INFER__TILE_INPUTS][2];
+    INFER__EACH (j, INFER__TILE_INPUTS) {
+        codes[j] = inputs[j]->codes + place;
         INFER__EACH (i, 2) {
-            dots[j][i] = INFER__V(splat_int)(0);
-#ifdef INFER__HAS_STARTS
+            const uint32_t start = range == INFER__CODES_ABOUT_32 ? inputs[j]->starts[factor] : 0;
+            dots[j][i] = earlier[j][i] = INFER__V(splat_int)(start);
+#ifdef INFER__NARROW_SUMS
             if (range == INFER__CODES_SIGNED) dots[j][i] = INFER__V(load_ints)(offsets + i * INFER__LANES);
 #endif
         }
-    INFER__EACH (step, 4) {
-        const size_t at = group * size + 8 * step;
-        if (8 * step < size) INFER__K(step)(range, dots, tile + at * (INFER__TILE_ROWS / 4), inputs, at);
     }
-    INFER__EACH (j, INFER__TILE_INPUTS)
+    INFER__EACH (step, 4) {
+        const size_t at = infer__code_place(8, 0, 8 * step);
+        if (step == 32 / groups) break;
+        INFER__EACH (k, 8) {
+            if (range != INFER__CODES_TO_31 || step != 2) break;
+            earlier[k / 2][k % 2] = INFER__K(settle)(range, dots, k / 2, k % 2);
+            dots[k / 2][k % 2] = INFER__V(splat_int)(0);
+        }
+        INFER__K(step)(range, dots, tile + (place + at) * (INFER__TILE_ROWS / 4), codes, at);
+    }
+    const INFER__FLOATS scale[2] = {INFER__V(load)(scales), INFER__V(load)(scales + INFER__LANES)};
+    const INFER__FLOATS offset[2] = {INFER__V(load)(offsets), INFER__V(load)(offsets + INFER__LANES)};
+    INFER__EACH (j, INFER__TILE_INPUTS) {
+        const INFER__FLOATS unit = INFER__V(splat)(inputs[j]->scales[group * 8 / groups]);
+        const INFER__FLOATS total = INFER__V(splat)(inputs[j]->sums[factor]);
         INFER__EACH (i, 2) {
             float *at = sums + j * INFER__TILE_ROWS + i * INFER__LANES;
-            const INFER__FLOATS scale =
-                INFER__V(mul)(INFER__V(load)(scales + i * INFER__LANES), INFER__V(splat)(inputs[j]->scales[factor]));
-            INFER__FLOATS sum =
-                INFER__V(fma)(INFER__V(to_floats)(INFER__K(settle)(range, dots, j, i)), scale, INFER__V(load)(at));
-            if (range != INFER__CODES_SIGNED) {
-                sum = INFER__V(fma)(INFER__V(load)(offsets + i * INFER__LANES),
-                                    INFER__V(splat)(inputs[j]->sums[factor]), sum);
-            }
-            INFER__V(store)(at, sum);
+            INFER__V(ints) dot = INFER__K(settle)(range, dots, j, i);
+#ifdef INFER__NARROW_SUMS
+            if (range == INFER__CODES_TO_31) dot = INFER__V(add_sums)(1, dot, earlier[j][i]);
+#endif
+            const INFER__FLOATS sum =
+                has_offsets ? INFER__V(fma)(offset[i], total, INFER__V(load)(at)) : INFER__V(load)(at);
+            INFER__V(store)(at, INFER__V(fma)(INFER__V(to_floats)(dot), INFER__V(mul)(scale[i], unit), sum));
         }
+    }
 }
 
 INFER__HELPER void INFER__K(multiply_groups)(infer__code_range range, size_t groups, const float *tile, size_t width,
-                                             const infer__input_span *const *inputs, float *sums, infer__fetch fetch) {
-    const infer__input_span *const four[INFER__TILE_INPUTS] = {inputs[0], inputs[1], inputs[2], inputs[3]};
+                                             const infer__rounded *const *inputs, float *sums, infer__fetch fetch) {
+    const infer__rounded *const four[INFER__TILE_INPUTS] = {inputs[0], inputs[1], inputs[2], inputs[3]};
     const size_t lines = INFER__DIVIDE_UP(fetch.lines, groups * (INFER__TILE_ROWS / 2 / INFER__LANES));
     for (size_t row = 0; row < INFER__TILE_ROWS; row += 2 * INFER__LANES) {
         for (size_t group = 0; group < width * groups / INFER__SPAN; group++) {
@@ -47,10 +61,23 @@ INFER__HELPER void INFER__K(multiply_groups)(infer__code_range range, size_t gro
 }
 
 INFER__KERNEL void INFER__K(multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
-                                            const infer__input_span *const *inputs, float *sums, infer__fetch fetch) {
-    const infer__code_range range = INFER__RANGES(form.range);
-    INFER__EACH (i, 6) {
-        if (range != (infer__code_range)(i / 2) || form.groups != 8u << i % 2) continue;
-        INFER__K(multiply_groups)((infer__code_range)(i / 2), 8u << i % 2, tile, width, inputs, sums, fetch);
+                                            const infer__rounded *const *inputs, float *sums, infer__fetch fetch) {
+#define INFER__MULTIPLY_AS(range, groups) \
+    INFER__K(multiply_groups)(INFER__RANGES(INFER__CODES_##range), groups, tile, width, inputs, sums, fetch)
+#define INFER__IS(name) (INFER__RANGES(INFER__CODES_##name) == INFER__CODES_##name && form.range == INFER__CODES_##name)
+    if (form.groups == 8) {
+        if (INFER__IS(SIGNED))
+            INFER__MULTIPLY_AS(SIGNED, 8);
+        else if (INFER__IS(TO_31))
+            INFER__MULTIPLY_AS(TO_31, 8);
+        else
+            INFER__MULTIPLY_AS(TO_15, 8);
+    } else {
+        if (INFER__IS(SIGNED))
+            INFER__MULTIPLY_AS(SIGNED, 16);
+        else if (INFER__IS(ABOUT_32))
+            INFER__MULTIPLY_AS(ABOUT_32, 16);
+        else
+            INFER__MULTIPLY_AS(TO_15, 16); /* half as many products, so they may be twice as great */
     }
 }

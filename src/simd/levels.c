@@ -13,7 +13,7 @@
 #undef INFER__TARGET
 
 /* The two levels of each family share their text, since no build has both families. INFER__RANGES gives the range that
- * a level treats another as. With INFER__HAS_STARTS, sums of signed codes start from integers in the offsets' place. */
+ * a level treats another as. With INFER__NARROW_SUMS, a level adds products up in 16 bits. */
 #ifdef INFER__CODE_KERNELS
 
 #define INFER__V(name) infer__v8_##name
@@ -21,16 +21,16 @@
 #ifdef INFER__X86
 #define INFER__K(name) infer__avx2_##name
 #define INFER__RANGES(range) (range)
-#define INFER__HAS_STARTS
+#define INFER__NARROW_SUMS
 #else
 #define INFER__K(name) infer__dotprod_##name
-#define INFER__RANGES(range) ((range) == INFER__CODES_SIGNED ? INFER__CODES_SIGNED : INFER__CODES_TO_63)
+#define INFER__RANGES(range) ((range) == INFER__CODES_SIGNED ? INFER__CODES_SIGNED : INFER__CODES_TO_15)
 #endif
 #include "simd/vectors.c"
 #include "simd/float_tiles.c"
 #include "simd/code_tiles.c"
 #undef INFER__K
-#undef INFER__HAS_STARTS
+#undef INFER__NARROW_SUMS
 
 #ifdef INFER__X86
 #undef INFER__V
@@ -39,7 +39,7 @@
 #define INFER__V(name) infer__v16_##name
 #define INFER__TARGET INFER__V16_TARGET
 #define INFER__K(name) infer__avx512_##name
-#define INFER__RANGES(range) INFER__CODES_TO_63
+#define INFER__RANGES(range) INFER__CODES_TO_15
 #include "simd/float_tiles.c"
 #else
 #define INFER__K(name) infer__i8mm_##name

@@ -1,15 +1,12 @@
-/* Up to 32 rows of a matrix times any number of inputs. One input or two meet each row as it is read. For more, the
- * rows are unpacked a span at a time into a tile, which every input then meets. */
+/* Up to 32 rows of a matrix times any number of inputs. A few inputs meet each row as it is read. For more, the rows
+ * are unpacked a span at a time into a tile, which every input then meets. */
 
-enum {
-    INFER__FLOAT_SPAN = 128, /* so that a tile of floats leaves room in the first cache */
-    INFER__FEW_INPUTS = 2
-};
+enum { INFER__FLOAT_SPAN = 128 }; /* so that a tile of floats leaves room in the first cache */
 
 typedef struct infer__inputs {
     const float *values; /* input i starts at [i * stride] */
     size_t stride;
-    infer__input_span *spans; /* span s of input i is at [s * span_stride + i] */
+    infer__input_span *spans; /* room for each span of `span_stride` inputs */
     size_t span_stride;
     const uint32_t *chosen; /* the indices of `count` inputs, or NULL for the first */
     uint32_t count;
@@ -19,6 +16,7 @@ typedef struct infer__inputs {
 typedef struct infer__product_room {
     float rows[INFER__TILE_ROWS * (INFER__SPAN + 16)];
     float tile[INFER__TILE_ROWS * INFER__SPAN];
+    uint8_t grid[INFER__GRID_BYTES];
 } infer__product_room;
 
 static infer__rows infer__float_rows(const float *values, size_t stride, size_t count, size_t width) {
@@ -37,7 +35,11 @@ static size_t infer__bytes_before(const infer__type *type, size_t weights) {
     return weights / type->block_weights * type->block_bytes;
 }
 
-/* Shares out the fetching of the 32 rows that follow a tile's, which are most likely this thread's next. */
+/* From a lot of weights to the lot that this thread will most likely take next: unless it says, the rows that follow.
+ */
+static uintptr_t infer__to_next_lot(infer__rows rows) { return rows.ahead ? rows.ahead : rows.count * rows.stride; }
+
+/* Shares out the fetching of the next lot. */
 typedef struct infer__read_ahead {
     infer__fetch fetch;
     size_t lines_a_call;
@@ -47,7 +49,7 @@ typedef struct infer__read_ahead {
 static infer__read_ahead infer__plan_read_ahead(infer__rows rows, size_t span, size_t input_count) {
     const size_t span_bytes = rows.count * infer__bytes_before(infer__type_info(rows.type), span);
     const size_t lines = INFER__DIVIDE_UP(span_bytes, 64 * INFER__DIVIDE_UP(input_count, INFER__TILE_INPUTS));
-    const uintptr_t next = (uintptr_t)rows.data + rows.count * rows.stride;
+    const uintptr_t next = (uintptr_t)rows.data + infer__to_next_lot(rows);
     const infer__read_ahead ahead = {{next, 0}, INFER__ROUND_UP(lines, 16), next};
     return ahead;
 }
@@ -62,6 +64,7 @@ static infer__fetch infer__next_fetch(infer__read_ahead *ahead) {
 static infer__rows infer__some_columns(infer__rows rows, size_t first, size_t most) {
     rows.data += infer__bytes_before(infer__type_info(rows.type), first);
     rows.width = (uint32_t)INFER__MIN(most, rows.width - first);
+    rows.ahead = 0;
     return rows;
 }
 
@@ -74,38 +77,66 @@ static int infer__reads_in_place(const infer__arithmetic *arithmetic, infer_type
     return type == INFER_TYPE_F32 || (arithmetic->reads_halves && (type == INFER_TYPE_F16 || type == INFER_TYPE_BF16));
 }
 
-/* Two rows at a time, for up to four inputs: one from each of two lots, or from each half of one. Other rows become
- * floats first. */
+/* sums[j * sum_stride + i] = rows[i] . inputs[j], up to the next multiple of four rows. */
+static void infer__dot_short_rows(const infer__arithmetic *arithmetic, infer__rows rows, const float *const *inputs,
+                                  size_t input_count, float *sums, size_t sum_stride) {
+    infer__rows shape = rows;
+    shape.stride *= 4;
+    shape.count = INFER__MAX(rows.count / 4, 1);
+    for (size_t done = 0; done < rows.count; done += (size_t)4 * shape.count, shape.count = 1) {
+        const uint8_t *starts[4];
+        for (size_t i = 0; i < 4; i++) starts[i] = rows.data + INFER__MIN(done + i, rows.count - 1) * rows.stride;
+        arithmetic->dot_rows(shape, starts, inputs, input_count, sums + done, sum_stride);
+    }
+}
+
+/* Two rows at a time, for one input that stays in the first cache: from two lots, or from each half of one. */
+static void infer__dot_narrow_floats(const infer__arithmetic *arithmetic, const infer__rows *lots, size_t lot_count,
+                                     const float *input, float *sums, size_t lot_stride) {
+    const size_t half = lot_count == 2 ? 0 : lots->count / 2;
+    infer__rows shape = lots[0];
+    shape.count -= (uint32_t)half;
+    const uint8_t *const starts[2] = {shape.data, lots[lot_count - 1].data + half * shape.stride};
+    arithmetic->dot_two_rows(shape, starts, input, sums, lot_count == 2 ? lot_stride : half);
+}
+
+/* Four rows at a time, from each half of two lots or each quarter of one. Where they do not go evenly, some come twice.
+ * Rows that are not read in place become floats first, a piece at a time. */
 static void infer__dot_floats(const infer__arithmetic *arithmetic, const infer__rows *lots, size_t lot_count,
                               const infer__inputs *inputs, float *sums, size_t lot_stride, infer__product_room *room) {
-    infer__rows rows = lots[0];
+    const infer__rows rows = lots[0];
     const int widens = !infer__reads_in_place(arithmetic, rows.type);
-    const size_t piece = widens ? 8 * (size_t)INFER__SPAN : rows.width, half = lot_count == 2 ? 0 : rows.count / 2;
-    const uint8_t *other_data = lots[lot_count - 1].data + half * rows.stride;
-    const float *four[INFER__TILE_INPUTS];
-    if (lot_count == 1) lot_stride = half;
-    rows.ahead = INFER__READ_AHEAD;
-    for (size_t row = 0; row < rows.count - half; row++) {
+    if (!widens && inputs->count == 1 && rows.width % 16 == 0 && rows.width <= 4096) {
+        infer__dot_narrow_floats(arithmetic, lots, lot_count,
+                                 inputs->values + infer__input_index(inputs, 0) * inputs->stride, sums, lot_stride);
+        return;
+    }
+    const size_t cuts = 4 / lot_count, count = INFER__DIVIDE_UP(rows.count, cuts);
+    const size_t piece = widens ? 8 * (size_t)INFER__SPAN : rows.width;
+    for (size_t row = 0; row < count; row++) {
+        float totals[4 * INFER__FEW_INPUTS] = {0}, found[4 * INFER__FEW_INPUTS];
+        size_t chosen[4];
+        for (size_t i = 0; i < 4; i++) chosen[i] = INFER__MIN(i / lot_count * count + row, rows.count - 1);
         for (size_t at = 0; at < rows.width; at += piece) {
-            infer__rows part = infer__some_columns(rows, at, piece),
-                        shape = widens ? infer__float_rows(NULL, 0, 0, part.width) : part;
-            const size_t offset = (size_t)(part.data - rows.data) + row * rows.stride;
-            const uint8_t *two[2] = {rows.data + offset, other_data + offset};
-            float results[2 * INFER__TILE_INPUTS];
-            for (size_t i = 0; widens && i < 2; i++) {
-                part.data = two[i];
-                part.count = 1;
-                arithmetic->widen(part, room->rows + i * piece, 0);
-                two[i] = (const uint8_t *)(room->rows + i * piece);
+            infer__rows part = infer__some_columns(rows, at, piece);
+            const size_t skipped = (size_t)(part.data - rows.data);
+            const float *values[INFER__FEW_INPUTS];
+            const uint8_t *four[4];
+            part.count = 1;
+            part.ahead = INFER__READ_AHEAD / 4;
+            for (size_t i = 0; i < 4; i++) {
+                four[i] = part.data = lots[i % lot_count].data + chosen[i] * rows.stride + skipped;
+                if (widens) arithmetic->widen(part, room->rows + i * piece, 0);
+                if (widens) four[i] = (const uint8_t *)(room->rows + i * piece);
             }
-            infer__four_inputs(inputs, 0, at, four);
-            arithmetic->dot_two_rows(shape, two, four, inputs->count, results);
-            for (size_t i = 0; i < (size_t)2 * inputs->count; i++) {
-                float *sum = sums + i % 2 * lot_stride + i / 2 * INFER__TILE_ROWS + row;
-                if (lot_count == 1 && row == half && i % 2 == 0) continue; /* an odd count's middle row comes twice */
-                *sum = at ? *sum + results[i] : results[i];
-            }
+            for (size_t j = 0; j < inputs->count; j++)
+                values[j] = inputs->values + infer__input_index(inputs, j) * inputs->stride + at;
+            arithmetic->dot_rows(widens ? infer__float_rows(NULL, 0, 1, part.width) : part, four, values, inputs->count,
+                                 found, 4);
+            for (size_t i = 0; i < (size_t)4 * inputs->count; i++) totals[i] += found[i];
         }
+        for (size_t i = 0; i < (size_t)4 * inputs->count; i++)
+            sums[(i & (lot_count - 1)) * lot_stride + i / 4 * INFER__TILE_ROWS + chosen[i % 4]] = totals[i];
     }
 }
 
@@ -133,19 +164,33 @@ static void infer__multiply_as_floats(const infer__simd *simd, infer__rows rows,
 
 /* Whether a product reads its inputs' `spans`, and not their `values`. */
 static int infer__takes_spans(const infer__simd *simd, infer_type type) {
-    return simd->multiply_codes && infer__span_kernels_for(type);
+    return simd->multiply_codes && infer__span_kernel_for(type);
+}
+
+/* How many inputs it is faster to read each row again for than to make tiles: more where reading takes little work. */
+static uint32_t infer__inputs_without_tiles(infer_type type) {
+    const uint32_t span_bytes = infer__span_kernel_for(type)->span_bytes;
+    return span_bytes > 256 ? INFER__FEW_INPUTS : span_bytes > 128 ? 3 : 2;
+}
+
+/* Span `span` of input `index`, which is `width` wide. */
+static infer__rounded *infer__rounded_span(const infer__inputs *inputs, size_t width, size_t groups, size_t span,
+                                           size_t index) {
+    const size_t skipped =
+        groups == 8 ? 0 : INFER__DIVIDE_UP(width, INFER__SPAN) * inputs->span_stride * infer__rounded_bytes(8);
+    return (infer__rounded *)(void *)((uint8_t *)inputs->spans + skipped +
+                                      (span * inputs->span_stride + index) * infer__rounded_bytes(groups));
 }
 
 /* Fills an input's spans from its values. */
 static void infer__round_input(const infer__inputs *inputs, size_t index, size_t width) {
-    const float *values = inputs->values + index * inputs->stride;
-    infer__input_span *spans = inputs->spans + index;
-    for (; width >= INFER__SPAN; width -= INFER__SPAN, values += INFER__SPAN, spans += inputs->span_stride)
-        infer__round_span(values, spans);
-    if (!width) return;
-    float padded[INFER__SPAN] = {0};
-    memcpy(padded, values, width * sizeof *values);
-    infer__round_span(padded, spans);
+    float padded[INFER__SPAN];
+    for (size_t at = 0; at < width; at += INFER__SPAN) {
+        const float *values = inputs->values + index * inputs->stride + at;
+        infer__round_span(width - at < INFER__SPAN ? infer__pad(padded, INFER__SPAN, values, width - at, 0) : values,
+                          infer__rounded_span(inputs, width, 8, at / INFER__SPAN, index),
+                          infer__rounded_span(inputs, width, 16, at / INFER__SPAN, index));
+    }
 }
 
 /* The span of each row that starts at weight `at`. A short one is copied out, so that nothing past it is read. */
@@ -162,47 +207,69 @@ static infer__rows infer__whole_spans(infer__rows rows, size_t at, float *room) 
     return rows;
 }
 
-/* For one lot of rows that are no whole number of spans, and have too little after them to read on into. */
-static void infer__dot_last_rows(const infer__span_kernels *kernels, infer__walk walk, infer__product_room *room) {
-    const uint32_t whole = walk.rows.width / INFER__SPAN * INFER__SPAN;
-    float tails[INFER__FEW_INPUTS * INFER__TILE_ROWS];
-    infer__walk tail = walk;
-    tail.rows = infer__whole_spans(walk.rows, whole, room->tile);
-    tail.data[0] = tail.rows.data;
-    tail.sums[0] = tails;
-    walk.rows.width = whole;
-    for (size_t j = 0; j < INFER__FEW_INPUTS && walk.inputs[j]; j++)
-        tail.inputs[j] += whole / INFER__SPAN * walk.input_stride;
-    kernels->dot(walk);
-    kernels->dot(tail);
-    for (size_t j = 0; j < INFER__FEW_INPUTS && walk.inputs[j]; j++) {
-        for (size_t i = 0; i < walk.rows.count; i++)
-            walk.sums[0][j * INFER__TILE_ROWS + i] += tails[j * INFER__TILE_ROWS + i];
+/* Takes spans from `first_span` on of inputs that are `width` wide. Lots take turns by the row, or by parts of a wide
+ * one. */
+static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__inputs *inputs, size_t width,
+                             size_t first_span, float *sums, size_t lot_stride, const infer__product_room *room) {
+    const infer__span_kernel *kernel = infer__span_kernel_for(rows->type);
+    const uint32_t spans = INFER__DIVIDE_UP(rows->width, INFER__SPAN), bytes = spans * kernel->span_bytes;
+    const uint32_t turns = bytes <= 2400 ? 1 : INFER__DIVIDE_UP(bytes, 1400);
+    const size_t input_stride = inputs->span_stride * infer__rounded_bytes(kernel->form.groups);
+    const uint8_t *rounded[INFER__FEW_INPUTS];
+    for (size_t j = 0; j < inputs->count; j++)
+        rounded[j] = (const uint8_t *)infer__rounded_span(inputs, width, kernel->form.groups, first_span,
+                                                          infer__input_index(inputs, j));
+    infer__walk walk = {{rows[0].data, rows[lots - 1].data},
+                        lots,
+                        rows->stride,
+                        rows->count,
+                        spans,
+                        room->grid,
+                        rounded[0],
+                        input_stride,
+                        {sums, sums + lot_stride},
+                        NULL};
+    if (turns == 1 && inputs->count == 1) {
+        kernel->walk(&walk);
+        return;
+    }
+    const size_t turn_spans = INFER__DIVIDE_UP(spans, turns);
+    walk.count = 1;
+    for (size_t row = 0; row < rows->count; row++) {
+        for (size_t first = 0; first < spans; first += turn_spans) {
+            walk.spans = INFER__MIN(spans - first, turn_spans);
+            for (size_t j = 0; j < inputs->count; j++) {
+                walk.input = rounded[j] + first * input_stride;
+                for (size_t i = 0; i < lots; i++) {
+                    walk.data[i] = rows[i].data + row * rows->stride + first * kernel->span_bytes;
+                    walk.sums[i] = sums + i * lot_stride + j * INFER__TILE_ROWS + row;
+                }
+                kernel->walk(&walk);
+            }
+        }
     }
 }
 
-/* Takes one lot of rows, or two that differ only in their data. */
+/* Takes one lot of rows, or two that differ only in their data. Rows that are no whole number of spans read on into the
+ * next, so a lot's last have their ends copied out. */
 static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__inputs *inputs, float *sums,
                              size_t lot_stride, infer__product_room *room) {
-    const infer__span_kernels *kernels = infer__span_kernels_for(rows->type);
-    const uint32_t overrun = INFER__ROUND_UP(rows->width, INFER__SPAN) - rows->width;
+    const uint32_t whole = rows->width / INFER__SPAN * INFER__SPAN;
+    const uint32_t overrun = whole == rows->width ? 0 : whole + INFER__SPAN - rows->width;
     const uint32_t last_count = INFER__MIN(rows->count, INFER__DIVIDE_UP(overrun, rows->width));
-    const size_t count = rows->count - last_count;
-    infer__walk walk = {rows[0],
-                        lots,
-                        {rows[0].data, rows[lots - 1].data},
-                        {sums, sums + lot_stride},
-                        {NULL, NULL},
-                        inputs->span_stride};
-    for (size_t j = 0; j < inputs->count; j++) walk.inputs[j] = inputs->spans + infer__input_index(inputs, j);
-    walk.rows.count = (uint32_t)count;
-    kernels->dot(walk);
-    walk.rows.count = last_count;
-    walk.lots = 1;
+    infer__rows some[2] = {rows[0], rows[lots - 1]};
+    some->count -= last_count;
+    infer__expand_grid(rows->type, room->grid);
+    infer__dot_spans(some, lots, inputs, rows->width, 0, sums, lot_stride, room);
     for (size_t i = 0; last_count && i < lots; i++) {
-        walk.data[0] = walk.rows.data = rows[i].data + count * rows[i].stride;
-        walk.sums[0] = sums + i * lot_stride + count;
-        infer__dot_last_rows(kernels, walk, room);
+        infer__rows last = rows[i];
+        float *last_sums = sums + i * lot_stride + some->count;
+        last.data += some->count * last.stride;
+        last.count = last_count;
+        const infer__rows ends = infer__whole_spans(last, whole, room->tile);
+        last.width = whole;
+        if (whole) infer__dot_spans(&last, 1, inputs, rows->width, 0, last_sums, 0, room);
+        infer__dot_spans(&ends, 1, inputs, rows->width, whole / INFER__SPAN, last_sums, 0, room);
     }
 }
 
@@ -215,21 +282,27 @@ static void infer__fetch_some(infer__read_ahead *ahead) {
 
 static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                      float *sums, infer__product_room *room) {
-    const infer__span_kernels *kernels = infer__span_kernels_for(rows.type);
-    const size_t words = INFER__SPAN / 4 + kernels->form.groups * (kernels->form.range == INFER__CODES_SIGNED ? 1 : 2);
+    const infer__span_kernel *kernel = infer__span_kernel_for(rows.type);
+    const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
     infer__read_ahead ahead = infer__plan_read_ahead(rows, INFER__SPAN, inputs->count);
-    const infer__input_span *spans = inputs->spans, *four[INFER__TILE_INPUTS];
-    for (size_t at = 0; at < rows.width; at += INFER__SPAN, spans += inputs->span_stride) {
+    const infer__rounded *four[INFER__TILE_INPUTS];
+    infer__expand_grid(rows.type, room->grid);
+    for (size_t at = 0; at < rows.width; at += INFER__SPAN) {
         const infer__rows part = infer__whole_spans(rows, at, room->tile);
+        const infer__walk walk = {
+            {part.data, NULL}, 1,    part.stride, part.count,   1,
+            room->grid,        NULL, 0,           {NULL, NULL}, (infer__span *)(void *)room->rows};
         ahead.end += rows.count * infer__bytes_before(infer__type_info(rows.type), part.width);
         infer__fetch_some(&ahead);
-        kernels->unpack(part, (infer__span *)(void *)room->rows);
+        kernel->walk(&walk);
         infer__fetch_some(&ahead);
         simd->arithmetic->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
-        if (simd->arrange_codes) simd->arrange_codes(kernels->form, room->tile);
+        if (simd->arrange_codes) simd->arrange_codes(kernel->form, room->tile);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
-            for (size_t j = 0; j < INFER__TILE_INPUTS; j++) four[j] = spans + infer__input_index(inputs, first + j);
-            simd->multiply_codes(kernels->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS,
+            for (size_t j = 0; j < INFER__TILE_INPUTS; j++)
+                four[j] = infer__rounded_span(inputs, rows.width, kernel->form.groups, at / INFER__SPAN,
+                                              infer__input_index(inputs, first + j));
+            simd->multiply_codes(kernel->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS,
                                  infer__next_fetch(&ahead));
         }
     }
@@ -237,6 +310,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
 
 #else
 #define infer__takes_spans(simd, type) 0
+#define infer__inputs_without_tiles(type) 0u
 #define infer__dot_codes(...) ((void)0)
 #define infer__multiply_as_codes infer__multiply_as_floats
 #define infer__round_input(inputs, index, width) ((void)(inputs))
@@ -253,16 +327,16 @@ static void infer__multiply(const infer__simd *simd, const infer__rows *rows, si
                             float *sums, infer__product_room *room) {
     const size_t stride = infer__sum_floats(inputs->count);
     const size_t together = lots == 2 && rows[0].type == rows[1].type && rows[0].count == rows[1].count ? 2 : 1;
+    memset(sums, 0, lots * stride * sizeof *sums);
     for (size_t i = 0; i < lots;) {
         const int takes_spans = infer__takes_spans(simd, rows[i].type);
-        if (takes_spans && inputs->count <= INFER__FEW_INPUTS) {
+        if (takes_spans && inputs->count <= infer__inputs_without_tiles(rows[i].type)) {
             infer__dot_codes(rows + i, together, inputs, sums + i * stride, stride, room);
             i += together;
-        } else if (!takes_spans && inputs->count <= INFER__TILE_INPUTS && rows[i].width % 8 == 0) {
+        } else if (!takes_spans && inputs->count <= INFER__FEW_INPUTS && rows[i].width % 8 == 0) {
             infer__dot_floats(simd->arithmetic, rows + i, together, inputs, sums + i * stride, stride, room);
             i += together;
         } else {
-            memset(sums + i * stride, 0, stride * sizeof *sums);
             (takes_spans ? infer__multiply_as_codes : infer__multiply_as_floats)(simd, rows[i], inputs,
                                                                                  sums + i * stride, room);
             i++;

@@ -1,5 +1,5 @@
 /* The same for the types whose codes come from a grid; formats/unpack_codebook.c describes them. The header holds the
- * grids packed, and a kernel starts by expanding its grid to bytes. */
+ * grids packed, and a product starts by expanding its grid to bytes. */
 
 /* Four points of eight 2-bit coordinates. A byte's coordinate is masked where it lies in its nibble, so the table has
  * each level at its index and at four times that. */
@@ -34,27 +34,37 @@ INFER__V8 infer__bytes infer__three_bit_points(const uint16_t *points, const int
                              infer__fields_to_bytes(infer__v8_load_u16((const uint8_t *)points), 3));
 }
 
-/* Lane i is the point of `size` bytes at index i. */
-INFER__V8 infer__bytes infer__gather_points(const uint8_t *grid, size_t size, const size_t *indices) {
-    uint64_t wide[4];
-    uint32_t narrow[8];
-    if (size == 4) {
-        INFER__EACH (i, 8) narrow[i] = infer__load_u32(grid + 4 * indices[i]);
-        return infer__v8_from_words(narrow);
+/* Which of a span's points of `size` bytes is point k of vector i. */
+INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_t k) {
+    const size_t half = 16 / size;
+    return groups == 16 ? 2 * half * i + k : (i / 2 + k / half * 4) * 2 * half + i % 2 * half + k % half;
+}
+
+/* Fills the codes with points of `size` bytes, whose indices are an expression in their numbers. */
+#define INFER__GATHER_POINTS(size, groups, number, index) \
+    INFER__EACH (vector, 8) { \
+        size_t indices[8]; \
+        INFER__EACH (k, 32 / (size)) { \
+            const size_t number = infer__point_number(size, groups, vector, k); \
+            indices[k] = (index); \
+        } \
+        codes[vector] = \
+            (size) == 4 ? infer__v8_gather_words(grid, indices) : infer__v8_gather_quarters(grid, indices); \
     }
-    INFER__EACH (i, 4) memcpy(&wide[i], grid + 8 * indices[i], 8);
-    return infer__v8_from_quarters(wide[0], wide[1], wide[2], wide[3]);
+
+/* A byte, with `bits` bits from bit `from` of a word above it. */
+INFER__V8 size_t infer__with_high_bits(size_t low, size_t word, size_t from, size_t bits) {
+    return low | (word << 8 >> from & (((size_t)256 << bits) - 256));
 }
 
-/* A run's points, whose indices have their low bytes at `low` and their high bits in fields of a word. */
-INFER__V8 infer__bytes infer__run_of_points(const uint8_t *grid, size_t size, const uint8_t *low, size_t high,
-                                            size_t bits) {
-    size_t indices[8];
-    INFER__EACH (i, 8)
-        indices[i] = i < 32 / size ? low[i] | (high << 8 >> i * bits & (((size_t)256 << bits) - 256)) : 0;
-    return infer__gather_points(grid, size, indices);
+/* Negative where a bit that infer__spread_bits gave is set, and never 0. */
+INFER__V8 infer__bytes infer__to_signs(infer__bytes spread) {
+    const uint64_t short_of_sign = 0x01406070787c7e7f;
+    return infer__v8_add_bytes(spread,
+                               infer__v8_from_quarters(short_of_sign, short_of_sign, short_of_sign, short_of_sign));
 }
 
+/* Does nothing for a type that has no grid. */
 INFER__V8_TARGET static void infer__expand_grid(infer_type type, uint8_t *grid) {
     static const int8_t iq1_s_levels[3] = {0, 1, 2}, iq1_m_levels[3] = {1, 5, 9};
     static const struct {
@@ -70,7 +80,8 @@ INFER__V8_TARGET static void infer__expand_grid(infer_type type, uint8_t *grid) 
                  {INFER_TYPE_IQ3_XXS, infer__iq3_xxs_grid, infer__iq3_xxs_levels, 256, 4},
                  {INFER_TYPE_IQ3_S, infer__iq3_s_grid, infer__iq3_s_levels, 512, 4}};
     size_t i = 0;
-    while (grids[i].type != type) i++;
+    while (i < INFER__COUNT(grids) && grids[i].type != type) i++;
+    if (i == INFER__COUNT(grids)) return;
     const uint16_t *points = grids[i].points, *end = points + grids[i].count;
     int8_t levels[8] = {0};
     memcpy(levels, grids[i].levels, grids[i].size == 8 ? 3 : 8);
@@ -95,10 +106,8 @@ INFER__V8 infer__v8_floats infer__odd_scales(infer__bytes codes, const uint8_t *
 /* Eight words of four times seven signs below a scale. */
 INFER__V8 infer__v8_floats infer__read_signs(const uint8_t *block, infer__bytes words, float factor,
                                              infer__bytes *signs) {
-    uint8_t bits[32];
-    infer__v8_store_ints(bits, infer__add_parity(infer__fields_to_bytes(words, 7)));
-    INFER__FORGET_MEMORY();
-    INFER__EACH (i, 8) signs[i] = infer__word_to_masks(bits + 4 * i);
+    const infer__bytes bits = infer__add_parity(infer__fields_to_bytes(words, 7));
+    INFER__EACH (i, 8) signs[i] = infer__to_signs(infer__spread_bits(bits, 0x01000100 + 0x02020202 * i));
     return infer__odd_scales(infer__v8_shift(words, 28), block, factor);
 }
 
@@ -108,52 +117,42 @@ INFER__SPAN_READER(iq2_xxs) {
         words[i] = infer__load_u32(blocks + 6 + 16 * i) | (uint64_t)infer__load_u32(blocks + 14 + 16 * i) << 32;
     factors[0] =
         infer__read_signs(blocks, infer__v8_from_quarters(words[0], words[1], words[2], words[3]), 0.125f, signs);
-    INFER__EACH (i, 8) codes[i] = infer__run_of_points(grid, 8, blocks + 2 + 8 * i, 0, 0);
+    INFER__GATHER_POINTS(8, 8, n, blocks[2 + n / 4 * 8 + n % 4])
 }
 
 INFER__SPAN_READER(iq2_xs) {
-    uint8_t bits[64];
+    infer__bytes bits[2];
     INFER__EACH (i, 2) {
-        factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 66 + 4 * i), 4), blocks, 0.125f);
-        infer__v8_store_ints(bits + 32 * i,
-                             infer__add_parity(infer__take_bits(infer__v8_load_ints(blocks + 2 + 32 * i), 1, 7, 0)));
+        factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 66 + 4 * i), 4, 16), blocks, 0.125f);
+        bits[i] = infer__add_parity(infer__take_bits(infer__v8_load_ints(blocks + 2 + 32 * i), 1, 7, 0));
     }
-    INFER__FORGET_MEMORY();
     INFER__EACH (i, 8) {
-        size_t indices[4];
-        INFER__EACH (k, 4) indices[k] = infer__load_u16(blocks + 2 + 8 * i + 2 * k) & 511;
-        codes[i] = infer__gather_points(grid, 8, indices);
-        signs[i] = infer__bits_to_masks(infer__v8_load_twice(bits + i / 2 * 16), i % 2 ? 0x0f0d0b09 : 0x07050301);
+        const infer__bytes two_runs = infer__v8_same_halves(bits[i / 4], bits[i / 4], i / 2 % 2);
+        signs[i] = infer__to_signs(infer__spread_bits(two_runs, i % 2 ? 0x0f0d0b09 : 0x07050301));
     }
+    INFER__GATHER_POINTS(8, 16, n, infer__load_u16(blocks + 2 + 2 * n) & 511)
 }
 
 INFER__SPAN_READER(iq2_s) {
     INFER__EACH (i, 2)
-        factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 74 + 4 * i), 4), blocks, 0.125f);
+        factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 74 + 4 * i), 4, 16), blocks, 0.125f);
+    INFER__GATHER_POINTS(8, 16, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 4], n % 4 * 2, 2))
     INFER__EACH (i, 8) {
-        codes[i] = infer__run_of_points(grid, 8, blocks + 2 + 4 * i, blocks[66 + i], 2);
-        signs[i] = infer__word_to_masks(blocks + 34 + 4 * i);
+        signs[i] =
+            infer__to_signs(infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 34 + 4 * i)), 0x03020100));
     }
 }
 
 INFER__SPAN_READER(iq3_xxs) {
     factors[0] = infer__read_signs(blocks, infer__v8_load_ints(blocks + 66), 0.25f, signs);
-    INFER__EACH (i, 8) codes[i] = infer__run_of_points(grid, 4, blocks + 2 + 8 * i, 0, 0);
+    INFER__GATHER_POINTS(4, 8, n, blocks[2 + n])
 }
 
 INFER__SPAN_READER(iq3_s) {
-    uint32_t words[64];
+    factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4, 8), blocks, 1);
+    INFER__GATHER_POINTS(4, 8, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 8], n % 8, 1))
     INFER__EACH (i, 8) {
-        const infer__bytes high = infer__v8_shift(infer__fields(blocks[66 + i], 1), -8);
-        infer__v8_store_ints(words + 8 * i, infer__v8_or(infer__v8_load_u8(blocks + 2 + 8 * i), high));
-    }
-    INFER__FORGET_MEMORY();
-    factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4), blocks, 1);
-    INFER__EACH (i, 8) {
-        size_t indices[8];
-        INFER__EACH (k, 8) indices[k] = words[8 * i + k];
-        codes[i] = infer__gather_points(grid, 4, indices);
-        signs[i] = infer__word_to_masks(blocks + 74 + 4 * i);
+        signs[i] = infer__to_signs(infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i));
     }
 }
 
@@ -163,8 +162,8 @@ INFER__SPAN_READER(iq1_s) {
     const infer__v8_floats downs = infer__v8_to_floats(infer__v8_shift(words, 3));
     factors[0] = infer__odd_scales(infer__take_bits(words, 0, 3, 0), blocks, 1);
     factors[1] = infer__v8_mul(factors[0], infer__v8_fma(downs, infer__v8_splat(-0.25f), infer__v8_splat(-0.875f)));
-    INFER__EACH (i, 8)
-        codes[i] = infer__run_of_points(grid, 8, blocks + 2 + 4 * i, infer__load_u16(blocks + 34 + 2 * i), 3);
+    INFER__GATHER_POINTS(8, 8, n,
+                         infer__with_high_bits(blocks[2 + n], infer__load_u16(blocks + 34 + n / 4 * 2), n % 4 * 3, 3))
 }
 
 /* The codes count quarters from nine eighths below zero. */
@@ -176,15 +175,15 @@ INFER__SPAN_READER(iq1_m) {
     INFER__EACH (i, 2) {
         const uint32_t scales =
             (infer__load_u16(blocks + 48 + 4 * i) & 0xfffu) | (uint32_t)infer__load_u16(blocks + 50 + 4 * i) << 12;
-        factors[i] = infer__odd_scales(infer__fields(scales, 3), (const uint8_t *)&unit, 0.25f);
+        factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
         factors[2 + i] = infer__v8_times(factors[i], -4.5f);
     }
+    INFER__GATHER_POINTS(8, 16, n, infer__with_high_bits(blocks[n], blocks[32 + n / 2], n % 2 * 4, 3))
     INFER__EACH (i, 8) {
         const uint64_t first = 2 * i * ones;
         const infer__bytes flags = infer__v8_look_up(infer__v8_load_twice(blocks + 32),
                                                      infer__v8_from_quarters(first, first, first + ones, first + ones));
         const infer__bytes downs = infer__v8_equal_bytes(infer__v8_and(flags, down_bits), down_bits);
-        codes[i] = infer__v8_add_bytes(
-            infer__run_of_points(grid, 8, blocks + 4 * i, infer__load_u16(blocks + 32 + 2 * i) & 0x7777u, 4), downs);
+        codes[i] = infer__v8_add_bytes(codes[i], downs);
     }
 }

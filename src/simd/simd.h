@@ -33,7 +33,9 @@
 /* Keeps the compiler from holding more in registers than there is room for. */
 #ifdef __GNUC__
 #define INFER__FORGET_MEMORY() __asm__("" ::: "memory")
+#define INFER__RARELY(condition) __builtin_expect(condition, 0)
 #else
+#define INFER__RARELY(condition) (condition)
 #define INFER__FORGET_MEMORY() ((void)0)
 #endif
 
@@ -47,10 +49,12 @@
 #endif
 
 enum {
-    INFER__SPAN = 256,       /* weights of a row that are unpacked at once */
-    INFER__TILE_ROWS = 32,   /* rows of weights that lie side by side in a tile */
-    INFER__TILE_INPUTS = 4,  /* inputs that meet a tile at once */
-    INFER__READ_AHEAD = 2048 /* bytes; a processor's own prefetcher stops at the end of each page */
+    INFER__SPAN = 256,         /* weights of a row that are unpacked at once */
+    INFER__TILE_ROWS = 32,     /* rows of weights that lie side by side in a tile */
+    INFER__TILE_INPUTS = 4,    /* inputs that meet a tile at once */
+    INFER__FEW_INPUTS = 6,     /* that meet each row as it is read, with no tile */
+    INFER__GRID_BYTES = 16384, /* of the largest codebook */
+    INFER__READ_AHEAD = 2048   /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
 /* 256 weights: each is its group's scale times its code, plus the group's offset. */
@@ -59,11 +63,24 @@ typedef struct infer__span {
     float factors[32]; /* a scale for each group of 16 or 32, then an offset for each */
 } infer__span;
 
+/* Where a span keeps code `at` of a group. Groups of 16 are in order. Those of 32 are paired, i with i + 4: 32 bytes
+ * hold the first halves of both and the next 32 the rest, so that one addition joins the halves' products. */
+INFER__INLINE size_t infer__code_place(size_t groups, size_t group, size_t at) {
+    return groups == 16 ? 16 * group + at : group % 4 * 64 + group / 4 * 16 + at / 16 * 32 + at % 16;
+}
+
+/* Where it keeps a group's scale and offset. Of each eight groups of 16, the even ones come first. */
+INFER__INLINE size_t infer__factor_place(size_t groups, size_t group) {
+    return groups == 16 ? group / 8 * 8 + group % 2 * 4 + group % 8 / 2 : group;
+}
+
 /* The smaller the codes, the more of their products AVX2 can add up in 16 bits. */
 typedef enum infer__code_range {
     INFER__CODES_TO_15,
+    INFER__CODES_TO_31,
     INFER__CODES_TO_63,
-    INFER__CODES_SIGNED /* with no offsets */
+    INFER__CODES_ABOUT_32, /* to 63, in groups of 16 whose offsets are -32 times their scales */
+    INFER__CODES_SIGNED    /* with no offsets */
 } infer__code_range;
 
 typedef struct infer__span_form {
@@ -71,11 +88,22 @@ typedef struct infer__span_form {
     uint32_t groups; /* 8 or 16 */
 } infer__span_form;
 
-/* 256 of an input's values, rounded to 8 bits with a scale for each 32. The scales, and the sums of the rounded values,
- * are given for 8 groups and then for 16. */
-typedef struct infer__input_span {
+/* 256 of an input's values, rounded to 8 bits with a scale for each 32, and laid out for 8 groups or for 16. The first
+ * layout ends after eight sums. */
+typedef struct infer__rounded {
     int8_t codes[INFER__SPAN];
-    float scales[24], sums[24];
+    float scales[8];
+    float sums[16];      /* of each group's rounded values */
+    uint32_t starts[16]; /* each group's partial sums with codes of -32 */
+} infer__rounded;
+
+INFER__INLINE size_t infer__rounded_bytes(size_t groups) {
+    return groups == 8 ? INFER__SPAN + 16 * sizeof(float) : sizeof(infer__rounded);
+}
+
+/* Room for both. All of a product's spans in one layout lie together, so that more of them stay in the first cache. */
+typedef struct infer__input_span {
+    float room[(INFER__SPAN + 16 * sizeof(float) + sizeof(infer__rounded)) / sizeof(float)];
 } infer__input_span;
 
 /* Rows of one type at any address: part of a matrix, or cells of the cache. */
@@ -110,13 +138,13 @@ typedef struct infer__arithmetic {
     void (*widen)(infer__rows rows, float *to, size_t to_stride);
     /* Makes a tile of `words` words from each of 32 rows, reading and writing up to the next multiple of 8. */
     void (*interleave)(const float *rows, size_t stride, size_t words, float *tile);
-    /* These two take rows of floats that are a multiple of 8 wide. The first writes sums[j * sum_stride + i] = rows[i]
-     * . inputs[j] up to the next multiple of four rows, for two inputs or, with F32, one; it takes no BF16. The second
-     * writes sums[2 * j + i] of eight, for one input or four. */
-    void (*dot_short_rows)(infer__rows rows, const float *const *inputs, uint32_t input_count, float *sums,
-                           size_t sum_stride);
-    void (*dot_two_rows)(infer__rows shape, const uint8_t *const *rows, const float *const *inputs,
-                         uint32_t input_count, float *sums);
+    /* sums[j * sum_stride + 4 * r + i] = row r from starts[i] . inputs[j], for rows of floats that are a multiple of 8
+     * wide. `shape` says all but where they start. */
+    void (*dot_rows)(infer__rows shape, const uint8_t *const *starts, const float *const *inputs, size_t input_count,
+                     float *sums, size_t sum_stride);
+    /* sums[i * sum_stride + r] = row r from starts[i] . input, for two starts and a multiple of 16. */
+    void (*dot_two_rows)(infer__rows shape, const uint8_t *const *starts, const float *input, float *sums,
+                         size_t sum_stride);
     int reads_halves; /* if not, kernels are given F32 alone */
 } infer__arithmetic;
 
@@ -129,7 +157,7 @@ typedef struct infer__simd {
                             infer__fetch fetch);
     /* The same for a tile of spans, which `arrange_codes` has seen. NULL if the level multiplies only floats. */
     void (*multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
-                           const infer__input_span *const *inputs, float *sums, infer__fetch fetch);
+                           const infer__rounded *const *inputs, float *sums, infer__fetch fetch);
     void (*arrange_codes)(infer__span_form form, float *tile);
 } infer__simd;
 

@@ -1,5 +1,5 @@
-/* Spans of weights and of inputs: unpacking rows, multiplying them by one input as they are read, and rounding inputs.
- * Memory is what limits this work, so both levels of a processor's family share the one copy. */
+/* Spans of weights and of inputs: unpacking rows, multiplying them by a few inputs as they are read, and rounding
+ * inputs. Memory is most often what limits this work, so both levels of a processor's family share the one copy. */
 
 /* How a type's reader gives a span. */
 typedef struct infer__span_reading {
@@ -12,149 +12,177 @@ INFER__V8 int infer__has_offsets(infer__span_reading reading) {
     return reading.range != INFER__CODES_SIGNED && !reading.has_signs;
 }
 
-INFER__V8 infer__bytes infer__negate_where(infer__bytes bytes, infer__bytes masks) {
-    return infer__v8_sub_bytes(infer__v8_xor(bytes, masks), masks);
-}
-
 INFER__V8 void infer__store_span(infer__span_reading reading, const infer__bytes *codes, const infer__bytes *signs,
                                  const infer__v8_floats *factors, infer__span *span) {
     INFER__EACH (i, 8)
         infer__v8_store_ints(span->codes + 32 * i,
-                             reading.has_signs ? infer__negate_where(codes[i], signs[i]) : codes[i]);
+                             reading.has_signs ? infer__v8_apply_signs(codes[i], signs[i]) : codes[i]);
     INFER__EACH (i, 4) {
         if (i < reading.groups / (infer__has_offsets(reading) ? 4 : 8))
             infer__v8_store(span->factors + 8 * i, factors[i]);
     }
 }
 
-/* `sum` plus the span's products with an input. */
-INFER__V8 infer__v8_floats infer__dot_span(infer__span_reading reading, const infer__bytes *codes,
-                                           const infer__bytes *signs, const infer__v8_floats *factors,
-                                           const infer__input_span *input, infer__v8_floats sum) {
-    const size_t vectors = reading.groups / 8;
-    const float *scales = input->scales + reading.groups - 8, *sums = input->sums + reading.groups - 8;
-    infer__v8_ints inputs[8], dots[2];
-    INFER__EACH (i, 8) {
-        inputs[i] = infer__v8_load_ints(input->codes + 32 * i);
-        if (reading.has_signs) inputs[i] = infer__negate_where(inputs[i], signs[i]);
-    }
-    INFER__EACH (i, 2) dots[i] = infer__v8_dot_runs(reading.range, codes + 4 * i, inputs + 4 * i);
-    INFER__EACH (i, 2) {
-        if (i == vectors) break;
-        const infer__v8_ints groups =
-            vectors == 1 ? infer__v8_whole_runs(dots[0], dots[1]) : infer__v8_half_runs(dots[i]);
-        if (infer__has_offsets(reading)) sum = infer__v8_fma(factors[vectors + i], infer__v8_load(sums + 8 * i), sum);
-        sum =
-            infer__v8_fma(infer__v8_to_floats(groups), infer__v8_mul(factors[i], infer__v8_load(scales + 8 * i)), sum);
-    }
-    return sum;
+/* How often sums of two products can be doubled in 16 bits. Those of codes about 32 wrap around until they are centred.
+ */
+INFER__V8 size_t infer__narrow_doublings(infer__code_range range) {
+    return range == INFER__CODES_TO_15 ? 3 : range == INFER__CODES_TO_63 ? 1 : range == INFER__CODES_SIGNED ? 0 : 2;
 }
 
-/* One lot of rows, or two of one shape that take turns: a core fetches a fifth faster from two places than from one. */
+/* Sums the products in each half of four vectors, or of four pairs: the low halves' come first. `codes` and `inputs`
+ * start at the first of them. The sums stay narrow for as long as they fit. */
+INFER__V8 infer__v8_ints infer__sum_products(infer__code_range range, size_t together, const infer__bytes *codes,
+                                             const infer__bytes *inputs) {
+    const size_t room = infer__narrow_doublings(range), joins = together - 1;
+    infer__v8_ints twos[2];
+    INFER__EACH (i, 2) {
+        infer__v8_ints ones[2];
+        INFER__EACH (k, 2) {
+            INFER__EACH (part, 2) {
+                const size_t at = (2 * i + k) * together + part;
+                if (part == together) break;
+                infer__v8_ints sums = infer__v8_multiply_bytes(range == INFER__CODES_SIGNED, codes[at], inputs[at]);
+                if (joins && !room) sums = infer__v8_widen_sums(sums);
+                ones[k] = part ? infer__v8_add_sums(!room, ones[k], sums) : sums;
+            }
+            if (room == joins) ones[k] = infer__v8_widen_sums(ones[k]);
+        }
+        twos[i] = infer__v8_fold_sums(room <= joins, 0, ones[0], ones[1]);
+        if (room == joins + 1) twos[i] = infer__v8_widen_sums(twos[i]);
+    }
+    return infer__v8_fold_sums(room <= joins + 1, 1, twos[0], twos[1]);
+}
+
+/* A row's product with an input. A span's integer sums wait until the next has been begun, so that the processor has no
+ * long chain of instructions to hold. */
+typedef struct infer__running_dot {
+    infer__v8_floats sum, scales[2];
+    infer__v8_ints dots[2];
+} infer__running_dot;
+
+INFER__V8 void infer__settle_dot(infer__span_reading reading, infer__running_dot *dot) {
+    const size_t doublings = reading.groups == 8 ? 3 : 2;
+    INFER__EACH (i, 2) {
+        if (i == reading.groups / 8) break;
+        const infer__v8_ints wide =
+            infer__narrow_doublings(reading.range) < doublings ? dot->dots[i] : infer__v8_widen_sums(dot->dots[i]);
+        dot->sum = infer__v8_fma(infer__v8_to_floats(wide), dot->scales[i], dot->sum);
+    }
+}
+
+INFER__V8 void infer__dot_span(infer__span_reading reading, const infer__bytes *codes, const infer__bytes *signs,
+                               const infer__v8_floats *factors, const infer__rounded *input, infer__running_dot *dot) {
+    const size_t vectors = reading.groups / 8;
+    infer__bytes inputs[8];
+    infer__settle_dot(reading, dot);
+    INFER__EACH (i, 8) {
+        inputs[i] = infer__v8_load_ints(input->codes + 32 * i);
+        if (reading.has_signs) inputs[i] = infer__v8_apply_signs(inputs[i], signs[i]);
+    }
+    INFER__EACH (i, 2) {
+        if (i == vectors) break;
+        const float *scales = input->scales + 4 * i;
+        dot->dots[i] = infer__sum_products(reading.range, 2 / vectors, codes + 4 * i, inputs + 4 * i);
+        dot->scales[i] = infer__v8_mul(
+            factors[i], infer__v8_from_bits(vectors == 1 ? infer__v8_load_ints(scales) : infer__v8_load_twice(scales)));
+        if (reading.range == INFER__CODES_ABOUT_32) {
+            dot->dots[i] = infer__v8_add_sums(0, dot->dots[i], infer__v8_load_ints(input->starts + 8 * i));
+        } else if (infer__has_offsets(reading)) {
+            dot->sum = infer__v8_fma(factors[vectors + i], infer__v8_load(input->sums + 8 * i), dot->sum);
+        }
+    }
+}
+
+/* A type's kernel reads `spans` of each of some rows. It adds their products with an input to the sums, or without one
+ * it unpacks them. It takes whole spans, so past a row's end it reads the next row, which meets inputs of zero. */
 typedef struct infer__walk {
-    infer__rows rows;
-    size_t lots;
     const uint8_t *data[2];
-    float *sums[2];                     /* of each lot; the second input's are INFER__TILE_ROWS on */
-    const infer__input_span *inputs[2]; /* the second may be NULL */
-    size_t input_stride;                /* from one span to the next */
+    size_t lots; /* Two take turns, since a core fetches a fifth faster from two places than from one. */
+    size_t stride, count, spans;
+    const uint8_t *grid;
+    const uint8_t *input; /* an infer__rounded */
+    size_t input_stride;  /* bytes from one span to the next */
+    float *sums[2];
+    infer__span *unpacked;
 } infer__walk;
 
-enum { INFER__TURN_SPANS = 8 };
-
-/* Both kernels take whole spans: past a row's end they read the next row, which meets inputs of zero. */
-typedef struct infer__span_kernels {
+typedef struct infer__span_kernel {
     infer_type type;
+    uint32_t span_bytes;
     infer__span_form form;
-    /* One span of each row, from `rows.data` on. */
-    void (*unpack)(infer__rows rows, infer__span *spans);
-    /* A sum for each row and input of the walk. */
-    void (*dot)(infer__walk walk);
-} infer__span_kernels;
+    void (*walk)(const infer__walk *walk);
+} infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the bytes of its grid. */
+/* Each type, its reader, the bytes of a span, and the fields of infer__span_reading. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
-    X(Q4_0, q4_0, 144, TO_15, 8, 0, 0) \
-    X(Q4_1, q4_1, 160, TO_15, 8, 0, 0) \
-    X(Q5_0, q5_0, 176, TO_63, 8, 0, 0) \
-    X(Q5_1, q5_1, 192, TO_63, 8, 0, 0) \
-    X(Q8_0, q8_0, 272, SIGNED, 8, 0, 0) \
-    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, 0) \
-    X(MXFP4, mxfp4, 136, TO_63, 8, 0, 0) \
-    X(Q1_0, q1_0, 36, TO_15, 8, 0, 0) \
-    X(Q2_K, q2_k, 84, TO_15, 16, 0, 0) \
-    X(Q3_K, q3_k, 110, TO_15, 16, 0, 0) \
-    X(Q4_K, q4_k, 144, TO_15, 8, 0, 0) \
-    X(Q5_K, q5_k, 176, TO_63, 8, 0, 0) \
-    X(Q6_K, q6_k, 210, TO_63, 16, 0, 0) \
-    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, 0) \
-    X(TQ1_0, tq1_0, 54, TO_15, 8, 0, 0) \
-    X(TQ2_0, tq2_0, 66, TO_15, 8, 0, 0) \
-    X(NVFP4, nvfp4, 144, TO_63, 16, 0, 0) \
-    X(IQ1_S, iq1_s, 50, TO_15, 8, 0, 16384) \
-    X(IQ1_M, iq1_m, 56, TO_15, 16, 0, 16384) \
-    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, 2048) \
-    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, 4096) \
-    X(IQ2_S, iq2_s, 82, TO_63, 16, 1, 8192) \
-    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, 1024) \
-    X(IQ3_S, iq3_s, 110, TO_15, 8, 1, 2048)
+    X(Q4_0, q4_0, 144, TO_15, 8, 0) \
+    X(Q4_1, q4_1, 160, TO_15, 8, 0) \
+    X(Q5_0, q5_0, 176, TO_31, 8, 0) \
+    X(Q5_1, q5_1, 192, TO_31, 8, 0) \
+    X(Q8_0, q8_0, 272, SIGNED, 8, 0) \
+    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0) \
+    X(MXFP4, mxfp4, 136, TO_31, 8, 0) \
+    X(Q1_0, q1_0, 36, TO_15, 8, 0) \
+    X(Q2_K, q2_k, 84, TO_15, 16, 0) \
+    X(Q3_K, q3_k, 110, TO_15, 16, 0) \
+    X(Q4_K, q4_k, 144, TO_15, 8, 0) \
+    X(Q5_K, q5_k, 176, TO_31, 8, 0) \
+    X(Q6_K, q6_k, 210, ABOUT_32, 16, 0) \
+    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0) \
+    X(TQ1_0, tq1_0, 54, TO_15, 8, 0) \
+    X(TQ2_0, tq2_0, 66, TO_15, 8, 0) \
+    X(NVFP4, nvfp4, 144, TO_31, 16, 0) \
+    X(IQ1_S, iq1_s, 50, TO_15, 8, 0) \
+    X(IQ1_M, iq1_m, 56, TO_15, 16, 0) \
+    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1) \
+    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1) \
+    X(IQ2_S, iq2_s, 82, TO_63, 16, 1) \
+    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1) \
+    X(IQ3_S, iq3_s, 110, TO_15, 8, 1)
 /* clang-format on */
 
-#define INFER__DEFINE_SPAN_KERNELS(type, name, span_bytes, range, groups, has_signs, grid_bytes) \
-    INFER__V8_TARGET static void infer__unpack_spans_##name(infer__rows rows, infer__span *spans) { \
+#define INFER__DEFINE_WALKER(type, name, span_bytes, range, groups, has_signs) \
+    INFER__V8_TARGET static void infer__walk_##name(const infer__walk *given) { \
         const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
-        uint64_t grid[(grid_bytes) / 8 + 1]; \
-        if (grid_bytes) infer__expand_grid(INFER_TYPE_##type, (uint8_t *)grid); \
-        for (size_t row = 0; row < rows.count; row++, rows.data += rows.stride) { \
-            infer__bytes codes[8], signs[8]; \
-            infer__v8_floats factors[4]; \
-            infer__read_##name(rows.data, (const uint8_t *)grid, codes, signs, factors); \
-            infer__store_span(reading, codes, signs, factors, &spans[row]); \
-        } \
-    } \
-    INFER__V8_TARGET static void infer__dot_spans_##name(infer__walk walk) { \
-        const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
-        const size_t count = INFER__DIVIDE_UP(walk.rows.width, INFER__SPAN); \
-        uint64_t grid[(grid_bytes) / 8 + 1]; \
-        if (grid_bytes) infer__expand_grid(INFER_TYPE_##type, (uint8_t *)grid); \
-        for (size_t pass = 0; pass < (size_t)walk.rows.count << (walk.inputs[1] != NULL); pass++) { \
-            const size_t row = walk.inputs[1] ? pass / 2 : pass, which = walk.inputs[1] ? pass % 2 : 0; \
-            const infer__input_span *input = walk.inputs[which]; \
-            infer__v8_floats sums[2] = {infer__v8_splat(0), infer__v8_splat(0)}, factors[4]; \
-            infer__bytes codes[8], signs[8]; \
-            for (size_t first = 0; first < count; first += INFER__TURN_SPANS) { \
-                for (size_t lot = 0; lot < walk.lots; lot++) { \
-                    const uint8_t *blocks = walk.data[lot] + row * walk.rows.stride + first * (span_bytes); \
-                    infer__v8_floats sum = sums[lot]; \
-                    for (size_t i = first; i < INFER__MIN(first + INFER__TURN_SPANS, count); \
-                         i++, blocks += (span_bytes)) { \
-                        infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
-                        infer__read_##name(blocks, (const uint8_t *)grid, codes, signs, factors); \
-                        sum = infer__dot_span(reading, codes, signs, factors, input + i * walk.input_stride, sum); \
-                    } \
-                    sums[lot] = sum; \
+        const infer__walk walk = *given; \
+        infer__span *unpacked = walk.unpacked; \
+        for (size_t turn = 0; turn < 2 * walk.count; turn += 3 - walk.lots) { \
+            const size_t row = turn / 2, lot = turn % 2; \
+            const uint8_t *blocks = given->data[lot] + row * walk.stride, *end = blocks + walk.spans * (span_bytes); \
+            const infer__v8_floats zero = infer__v8_splat(0); \
+            infer__running_dot dot = {zero, {zero, zero}, {infer__v8_splat_int(0), infer__v8_splat_int(0)}}; \
+            size_t at = 0; \
+            do { \
+                infer__v8_floats factors[4]; \
+                infer__bytes codes[8], signs[8]; \
+                if (walk.input) infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
+                infer__read_##name(blocks, walk.grid, codes, signs, factors); \
+                if (INFER__RARELY(!walk.input)) { \
+                    infer__store_span(reading, codes, signs, factors, unpacked++); \
+                } else { \
+                    infer__dot_span(reading, codes, signs, factors, \
+                                    (const infer__rounded *)(const void *)(walk.input + at), &dot); \
                 } \
-            } \
-            for (size_t lot = 0; lot < walk.lots; lot++) \
-                walk.sums[lot][which * INFER__TILE_ROWS + row] = infer__v8_sum(sums[lot]); \
+                at += walk.input_stride; \
+            } while ((blocks += (span_bytes)) < end); \
+            if (!walk.input) continue; \
+            infer__settle_dot(reading, &dot); \
+            given->sums[lot][row] += infer__v8_sum(dot.sum); \
         } \
     }
 
-INFER__SPAN_TYPES(INFER__DEFINE_SPAN_KERNELS)
+INFER__SPAN_TYPES(INFER__DEFINE_WALKER)
 
 /* Signs go into a tile with the codes. */
 #define INFER__TILE_RANGE(range, has_signs) \
     ((infer__code_range)INFER__MAX((int)(range), (has_signs)*INFER__CODES_SIGNED))
-#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, grid_bytes) \
-    {INFER_TYPE_##type, \
-     {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, \
-     infer__unpack_spans_##name, \
-     infer__dot_spans_##name},
+#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs) \
+    {INFER_TYPE_##type, span_bytes, {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, infer__walk_##name},
 
 /* NULL for a type that is multiplied as floats. */
-static const infer__span_kernels *infer__span_kernels_for(infer_type type) {
-    static const infer__span_kernels all[] = {INFER__SPAN_TYPES(INFER__SPAN_ENTRY)};
+static const infer__span_kernel *infer__span_kernel_for(infer_type type) {
+    static const infer__span_kernel all[] = {INFER__SPAN_TYPES(INFER__SPAN_ENTRY)};
     for (size_t i = 0; i < INFER__COUNT(all); i++) {
         if (all[i].type == type) return &all[i];
     }
@@ -163,7 +191,7 @@ static const infer__span_kernels *infer__span_kernels_for(infer_type type) {
 
 /* ---- Inputs ---- */
 
-INFER__V8_TARGET static void infer__round_span(const float *values, infer__input_span *span) {
+INFER__V8_TARGET static void infer__round_span(const float *values, infer__rounded *by_8, infer__rounded *by_16) {
     float square[64], turned[64], inverses[8];
     infer__bytes codes[8];
     INFER__EACH (group, 8) {
@@ -181,17 +209,24 @@ INFER__V8_TARGET static void infer__round_span(const float *values, infer__input
         infer__v8_floats scaled[4];
         INFER__EACH (i, 4) scaled[i] = infer__v8_times(infer__v8_load(values + 32 * group + 8 * i), inverses[group]);
         codes[group] = infer__v8_to_bytes(scaled);
-        infer__v8_store_ints(span->codes + 32 * group, codes[group]);
+        infer__v8_store_ints(by_16->codes + 32 * group, codes[group]);
     }
 
+    INFER__EACH (i, 8) infer__v8_store_ints(by_8->codes + 32 * i, infer__paired_run(codes, i));
+
     const infer__bytes one = infer__splat_byte(1), ones[4] = {one, one, one, one};
-    infer__v8_ints sums[2];
-    INFER__EACH (i, 2) sums[i] = infer__v8_dot_runs(INFER__CODES_TO_15, ones, codes + 4 * i);
-    infer__v8_store(span->scales, scales);
-    infer__v8_store(span->sums, infer__v8_mul(infer__v8_to_floats(infer__v8_whole_runs(sums[0], sums[1])), scales));
-    INFER__EACH (i, 16) span->scales[8 + i] = span->scales[i / 2];
+    const infer__bytes centre = infer__splat_byte(32), centres[4] = {centre, centre, centre, centre};
+    infer__v8_ints halves[2];
+    infer__v8_store(by_8->scales, scales);
+    infer__v8_store(by_16->scales, scales);
     INFER__EACH (i, 2) {
-        const infer__v8_floats halves = infer__v8_to_floats(infer__v8_half_runs(sums[i]));
-        infer__v8_store(span->sums + 8 + 8 * i, infer__v8_mul(halves, infer__v8_load(span->scales + 8 + 8 * i)));
+        const infer__v8_ints centred = infer__sum_products(INFER__CODES_ABOUT_32, 1, centres, codes + 4 * i);
+        const infer__v8_floats half_scales = infer__v8_from_bits(infer__v8_load_twice(by_16->scales + 4 * i));
+        halves[i] = infer__v8_widen_sums(infer__sum_products(INFER__CODES_TO_15, 1, ones, codes + 4 * i));
+        infer__v8_store_ints(by_16->starts + 8 * i, infer__v8_negate_sums(centred));
+        infer__v8_store(by_16->sums + 8 * i, infer__v8_mul(infer__v8_to_floats(halves[i]), half_scales));
     }
+    const infer__v8_ints wholes = infer__v8_add_sums(1, infer__v8_same_halves(halves[0], halves[1], 0),
+                                                     infer__v8_same_halves(halves[0], halves[1], 1));
+    infer__v8_store(by_8->sums, infer__v8_mul(infer__v8_to_floats(wholes), scales));
 }

@@ -187,55 +187,79 @@ INFER__KERNEL void INFER__V(interleave)(const float *rows, size_t stride, size_t
     }
 }
 
-/* sums[j * row_count + i] = rows[i] . inputs[j], for four or eight sums. Prefetches as far on from each row as `shape`
- * says. */
-INFER__HELPER void INFER__V(dot_block)(infer_type type, infer__rows shape, const uint8_t *const *rows, size_t row_count,
-                                       const float *const *inputs, size_t input_count, float *sums) {
-    INFER__FLOATS parts[8];
-    INFER__EACH (i, 8) parts[i] = INFER__V(splat)(0);
+INFER__HELPER void INFER__V(dot_two_typed)(infer_type type, infer__rows shape, const uint8_t *const *starts,
+                                           const float *input, float *sums, size_t sum_stride) {
+    const size_t size = type == INFER_TYPE_F32 ? 4 : 2;
+    for (size_t row = 0; row < shape.count; row++) {
+        const uint8_t *rows[2] = {starts[0] + row * shape.stride, starts[1] + row * shape.stride};
+        INFER__FLOATS parts[4];
+        INFER__EACH (i, 4) parts[i] = INFER__V(splat)(0);
+        for (size_t at = 0; at < shape.width; at += 2 * INFER__LANES) {
+            INFER__EACH (i, 4) {
+                const size_t own = at + i / 2 * INFER__LANES;
+                if (i < 2) infer__prefetch(rows[i] + at * size, INFER__READ_AHEAD, 1);
+                parts[i] = INFER__V(fma)(INFER__V(read)(type, rows[i % 2], own), INFER__V(load)(input + own), parts[i]);
+            }
+        }
+        INFER__EACH (i, 2) sums[i * sum_stride + row] = INFER__V(sum)(INFER__V(add)(parts[i], parts[i + 2]));
+    }
+}
+
+INFER__KERNEL void INFER__V(dot_two_rows)(infer__rows shape, const uint8_t *const *starts, const float *input,
+                                          float *sums, size_t sum_stride) {
+    if (INFER__LANES < 8 || shape.type == INFER_TYPE_F32) {
+        INFER__V(dot_two_typed)(INFER_TYPE_F32, shape, starts, input, sums, sum_stride);
+    } else if (shape.type == INFER_TYPE_F16) {
+        INFER__V(dot_two_typed)(INFER_TYPE_F16, shape, starts, input, sums, sum_stride);
+    } else {
+        INFER__V(dot_two_typed)(INFER_TYPE_BF16, shape, starts, input, sums, sum_stride);
+    }
+}
+
+/* Four rows times one input or two. */
+INFER__HELPER void INFER__V(dot_block)(infer_type type, infer__rows shape, const uint8_t *const *rows,
+                                       const float *const *inputs, size_t input_count, float *sums, size_t sum_stride) {
+    const size_t size = type == INFER_TYPE_F32 ? 4 : 2;
+    INFER__FLOATS parts[2][4];
+    INFER__EACH (i, 4) parts[0][i] = parts[1][i] = INFER__V(splat)(0);
     for (size_t at = 0; at < shape.width; at += INFER__LANES) {
         INFER__EACH (i, 4) {
-            if (i == row_count) break;
             const INFER__FLOATS values = INFER__V(read)(type, rows[i], at);
-            if (at % 16 == 0) infer__prefetch(rows[i] + (type == INFER_TYPE_F32 ? 4 * at : 2 * at), shape.ahead, 1);
-            INFER__EACH (j, 4) {
-                const size_t k = j * row_count + i;
-                if (j < input_count) parts[k] = INFER__V(fma)(values, INFER__V(load)(inputs[j] + at), parts[k]);
+            if (at * size % 64 == 0) infer__prefetch(rows[i] + at * size, shape.ahead, 1);
+            INFER__EACH (j, 2) {
+                if (j < input_count) parts[j][i] = INFER__V(fma)(values, INFER__V(load)(inputs[j] + at), parts[j][i]);
             }
         }
     }
-    INFER__V(sum_four)(parts, sums);
-    if (row_count * input_count > 4) INFER__V(sum_four)(parts + 4, sums + 4);
+    INFER__V(sum_four)(parts[0], sums);
+    if (input_count == 2) INFER__V(sum_four)(parts[1], sums + sum_stride);
 }
 
-INFER__KERNEL void INFER__V(dot_short_rows)(infer__rows rows, const float *const *inputs, uint32_t input_count,
-                                            float *sums, size_t sum_stride) {
-    const int has_halves = INFER__LANES >= 8 && rows.type == INFER_TYPE_F16;
-    for (size_t first = 0; first < rows.count; first += 4) {
-        const uint8_t *four[4];
-        float results[8];
-        INFER__EACH (i, 4) four[i] = rows.data + INFER__MIN(first + i, rows.count - 1) * rows.stride;
-        if (input_count == 1) {
-            INFER__V(dot_block)(INFER_TYPE_F32, rows, four, 4, inputs, 1, sums + first);
-            continue;
-        }
-        if (has_halves) INFER__V(dot_block)(INFER_TYPE_F16, rows, four, 4, inputs, 2, results);
-        if (!has_halves) INFER__V(dot_block)(INFER_TYPE_F32, rows, four, 4, inputs, 2, results);
-        INFER__EACH (j, 2) memcpy(sums + j * sum_stride + first, results + 4 * j, 4 * sizeof *sums);
+INFER__HELPER void INFER__V(dot_typed_rows)(infer_type type, infer__rows shape, const uint8_t *const *starts,
+                                            const float *const *inputs, size_t input_count, float *sums,
+                                            size_t sum_stride) {
+    for (size_t row = 0; row < shape.count; row++, sums += 4) {
+        const uint8_t *rows[4];
+        size_t j = 0;
+        INFER__EACH (i, 4) rows[i] = starts[i] + row * shape.stride;
+        for (; j + 2 <= input_count; j += 2)
+            INFER__V(dot_block)(type, shape, rows, inputs + j, 2, sums + j * sum_stride, sum_stride);
+        if (j < input_count) INFER__V(dot_block)(type, shape, rows, inputs + j, 1, sums + j * sum_stride, 0);
     }
 }
 
-INFER__KERNEL void INFER__V(dot_two_rows)(infer__rows shape, const uint8_t *const *rows, const float *const *inputs,
-                                          uint32_t input_count, float *sums) {
-    INFER__EACH (i, 3) {
-        const infer_type type = i == 0 ? INFER_TYPE_F32 : i == 1 ? INFER_TYPE_F16 : INFER_TYPE_BF16;
-        if (type != shape.type || (i && INFER__LANES < 8)) continue;
-        if (input_count == 1) INFER__V(dot_block)(type, shape, rows, 2, inputs, 1, sums);
-        if (input_count != 1) INFER__V(dot_block)(type, shape, rows, 2, inputs, 4, sums);
+INFER__KERNEL void INFER__V(dot_rows)(infer__rows shape, const uint8_t *const *starts, const float *const *inputs,
+                                      size_t input_count, float *sums, size_t sum_stride) {
+    if (INFER__LANES < 8 || shape.type == INFER_TYPE_F32) {
+        INFER__V(dot_typed_rows)(INFER_TYPE_F32, shape, starts, inputs, input_count, sums, sum_stride);
+    } else if (shape.type == INFER_TYPE_F16) {
+        INFER__V(dot_typed_rows)(INFER_TYPE_F16, shape, starts, inputs, input_count, sums, sum_stride);
+    } else {
+        INFER__V(dot_typed_rows)(INFER_TYPE_BF16, shape, starts, inputs, input_count, sums, sum_stride);
     }
 }
 
 static const infer__arithmetic INFER__V(arithmetic) = {
-    INFER__V(dot_product), INFER__V(combine),        INFER__V(find_greatest), INFER__V(exponentiate),
-    INFER__V(activate),    INFER__V(to_halves),      INFER__V(add_outer),     INFER__V(widen),
-    INFER__V(interleave),  INFER__V(dot_short_rows), INFER__V(dot_two_rows),  INFER__LANES >= 8};
+    INFER__V(dot_product), INFER__V(combine),   INFER__V(find_greatest), INFER__V(exponentiate),
+    INFER__V(activate),    INFER__V(to_halves), INFER__V(add_outer),     INFER__V(widen),
+    INFER__V(interleave),  INFER__V(dot_rows),  INFER__V(dot_two_rows),  INFER__LANES >= 8};

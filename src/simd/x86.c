@@ -134,6 +134,13 @@ INFER__V8 __m256i infer__v8_splat_int(uint32_t value) { return _mm256_set1_epi32
 INFER__V8 __m256i infer__v8_load_twice(const void *from) {
     return _mm256_broadcastsi128_si256(infer__load_16_bytes(from));
 }
+INFER__V8 __m256i infer__v8_load_halves(const void *low, const void *high) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(infer__load_16_bytes(low)), infer__load_16_bytes(high), 1);
+}
+/* The low half of each, or the high. */
+INFER__V8 __m256i infer__v8_same_halves(__m256i a, __m256i b, size_t half) {
+    return half ? _mm256_permute2x128_si256(a, b, 0x31) : _mm256_permute2x128_si256(a, b, 0x20);
+}
 INFER__V8 __m256i infer__v8_and(__m256i a, __m256i b) { return _mm256_and_si256(a, b); }
 INFER__V8 __m256i infer__v8_or(__m256i a, __m256i b) { return _mm256_or_si256(a, b); }
 INFER__V8 __m256i infer__v8_xor(__m256i a, __m256i b) { return _mm256_xor_si256(a, b); }
@@ -148,6 +155,9 @@ INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256
 INFER__V8 __m256i infer__v8_look_up(__m256i table, __m256i indices) { return _mm256_shuffle_epi8(table, indices); }
 INFER__V8 __m256 infer__v8_from_bits(__m256i a) { return _mm256_castsi256_ps(a); }
 
+/* Negates the bytes whose signs are negative. No sign is 0. */
+INFER__V8 __m256i infer__v8_apply_signs(__m256i a, __m256i signs) { return _mm256_sign_epi8(a, signs); }
+
 /* Shifts words to the right, or to the left by a negative count. */
 INFER__V8 __m256i infer__v8_shift(__m256i a, int right) {
     return right > 0 ? _mm256_srli_epi32(a, right) : right < 0 ? _mm256_slli_epi32(a, -right) : a;
@@ -157,9 +167,20 @@ INFER__V8 __m256i infer__v8_from_quarters(uint64_t a, uint64_t b, uint64_t c, ui
     return _mm256_set_epi64x((int64_t)d, (int64_t)c, (int64_t)b, (int64_t)a);
 }
 
-INFER__V8 __m256i infer__v8_from_words(const uint32_t *words) {
-    return _mm256_setr_epi32((int)words[0], (int)words[1], (int)words[2], (int)words[3], (int)words[4], (int)words[5],
-                             (int)words[6], (int)words[7]);
+/* Lane i is the word at `indices[i]` of a table. Loads that fill a vector spare the ports that shuffle. */
+INFER__V8 __m256i infer__v8_gather_words(const uint8_t *table, const size_t *indices) {
+    __m256i words[8];
+    INFER__EACH (i, 8) words[i] = infer__v8_splat_int(infer__load_u32(table + 4 * indices[i]));
+    INFER__EACH (i, 4) words[i] = _mm256_blend_epi32(words[2 * i], words[2 * i + 1], 0xaa);
+    return _mm256_blend_epi32(_mm256_blend_epi32(words[0], words[1], 0xcc),
+                              _mm256_blend_epi32(words[2], words[3], 0xcc), 0xf0);
+}
+
+INFER__V8 __m256i infer__v8_gather_quarters(const uint8_t *table, const size_t *indices) {
+    __m256i parts[4];
+    INFER__EACH (i, 4) parts[i] = _mm256_broadcastq_epi64(infer__load_8_bytes(table + 8 * indices[i]));
+    return _mm256_blend_epi32(_mm256_blend_epi32(parts[0], parts[1], 0xcc),
+                              _mm256_blend_epi32(parts[2], parts[3], 0xcc), 0xf0);
 }
 
 INFER__V8 __m256 infer__v8_splat_f16(const uint8_t *from) {
@@ -186,38 +207,25 @@ INFER__V8 __m256i infer__v8_to_bytes(const __m256 *vectors) {
     return _mm256_permutevar8x32_epi32(_mm256_packs_epi16(low, high), _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
 }
 
-/* Sums the products of four runs of 32 codes with inputs that are above -128: in the first four lanes those of each
- * run's first 16, and in the others those of the rest. Sums stay in 16 bits for as long as they fit. */
-INFER__V8 __m256i infer__v8_dot_runs(infer__code_range range, const __m256i *codes, const __m256i *inputs) {
-    const __m256i ones = _mm256_set1_epi16(1);
-    __m256i sums[4];
-    INFER__EACH (i, 4) {
-        if (range != INFER__CODES_SIGNED) {
-            sums[i] = _mm256_maddubs_epi16(codes[i], inputs[i]);
-        } else {
-            sums[i] = _mm256_maddubs_epi16(_mm256_abs_epi8(codes[i]), _mm256_sign_epi8(inputs[i], codes[i]));
-            sums[i] = _mm256_madd_epi16(sums[i], ones);
-        }
-    }
-    INFER__EACH (i, 2) {
-        const __m256i low = _mm256_unpacklo_epi32(sums[2 * i], sums[2 * i + 1]);
-        const __m256i high = _mm256_unpackhi_epi32(sums[2 * i], sums[2 * i + 1]);
-        sums[i] = range == INFER__CODES_SIGNED ? _mm256_add_epi32(low, high) : _mm256_add_epi16(low, high);
-        if (range == INFER__CODES_TO_63) sums[i] = _mm256_madd_epi16(sums[i], ones);
-    }
-    const __m256i low = _mm256_unpacklo_epi64(sums[0], sums[1]), high = _mm256_unpackhi_epi64(sums[0], sums[1]);
-    return range == INFER__CODES_TO_15 ? _mm256_madd_epi16(_mm256_add_epi16(low, high), ones)
-                                       : _mm256_add_epi32(low, high);
+/* A word of partial sums is the sum of some products: as two halves of 16 bits that wrap around, or once it is wide, as
+ * one integer. This starts it with four products, of inputs above -128. */
+INFER__V8 __m256i infer__v8_multiply_bytes(int is_signed, __m256i codes, __m256i inputs) {
+    if (!is_signed) return _mm256_maddubs_epi16(codes, inputs);
+    return _mm256_maddubs_epi16(_mm256_abs_epi8(codes), _mm256_sign_epi8(inputs, codes));
 }
 
-/* From those sums, the four runs' eight groups of 16 in order. */
-INFER__V8 __m256i infer__v8_half_runs(__m256i sums) {
-    return _mm256_permutevar8x32_epi32(sums, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+INFER__V8 __m256i infer__v8_widen_sums(__m256i a) { return _mm256_madd_epi16(a, _mm256_set1_epi16(1)); }
+INFER__V8 __m256i infer__v8_negate_sums(__m256i a) { return _mm256_sub_epi16(_mm256_setzero_si256(), a); }
+
+INFER__V8 __m256i infer__v8_add_sums(int is_wide, __m256i a, __m256i b) {
+    return is_wide ? _mm256_add_epi32(a, b) : _mm256_add_epi16(a, b);
 }
 
-/* From two lots, the eight whole runs. */
-INFER__V8 __m256i infer__v8_whole_runs(__m256i first, __m256i second) {
-    return _mm256_add_epi32(_mm256_blend_epi32(first, second, 0xf0), _mm256_permute2x128_si256(first, second, 0x21));
+/* A first fold of two pairs of vectors, and a second of the results, leave in word i of each half the total of that
+ * half of vector i. */
+INFER__V8 __m256i infer__v8_fold_sums(int is_wide, int is_second, __m256i a, __m256i b) {
+    if (is_second) return infer__v8_add_sums(is_wide, _mm256_unpacklo_epi64(a, b), _mm256_unpackhi_epi64(a, b));
+    return infer__v8_add_sums(is_wide, _mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
 }
 
 /* ---- Sixteen floats ---- */
@@ -243,73 +251,59 @@ INFER__V16 __m512 infer__v16_load_f16(const uint8_t *from) {
 }
 
 /* ---- Tiles of codes. A step takes two words from each of two vectors' worth of rows, and adds their products with
- * four inputs to the sums. After a group's steps, the sums are settled into one 32-bit integer a row. ---- */
+ * eight codes of four inputs to the sums. After a group's steps, the sums are settled into one integer a row. ---- */
 
 /* AVX2 multiplies a byte without a sign by one with. A negative code keeps its magnitude and flips the input's bits,
  * which gives the product less that magnitude. So the tile gains masks, and the sums start from what they will lack. */
 enum { INFER__TILE_MASKS = sizeof(infer__span) / sizeof(float) * INFER__TILE_ROWS };
 
 INFER__V8_TARGET static void infer__avx2_arrange_codes(infer__span_form form, float *tile) {
-    const size_t words = INFER__SPAN / 4 / form.groups;
-    float *starts = tile + (size_t)(INFER__SPAN / 4 + form.groups) * INFER__TILE_ROWS;
     if (form.range != INFER__CODES_SIGNED) return;
-    for (size_t group = 0; group < form.groups; group++, starts += INFER__TILE_ROWS) {
+    for (size_t group = 0; group < form.groups; group++) {
+        float *starts =
+            tile + (INFER__SPAN / 4 + form.groups + infer__factor_place(form.groups, group)) * INFER__TILE_ROWS;
         __m256i lacking[4];
         INFER__EACH (i, 4) lacking[i] = _mm256_setzero_si256();
-        for (size_t word = 0; word < words; word++, tile += INFER__TILE_ROWS)
+        for (size_t at = 0; at < INFER__SPAN / form.groups; at += 4) {
+            float *word = tile + infer__code_place(form.groups, group, at) * (INFER__TILE_ROWS / 4);
             INFER__EACH (i, 4) {
-                const __m256i codes = infer__v8_load_ints(tile + 8 * i), magnitudes = _mm256_abs_epi8(codes);
+                const __m256i codes = infer__v8_load_ints(word + 8 * i), magnitudes = _mm256_abs_epi8(codes);
                 const __m256i masks = _mm256_cmpgt_epi8(_mm256_setzero_si256(), codes);
                 lacking[i] = _mm256_add_epi16(lacking[i], _mm256_maddubs_epi16(magnitudes, masks));
-                infer__v8_store_ints(tile + 8 * i, magnitudes);
-                infer__v8_store_ints(tile + INFER__TILE_MASKS + 8 * i, masks);
+                infer__v8_store_ints(word + 8 * i, magnitudes);
+                infer__v8_store_ints(word + INFER__TILE_MASKS + 8 * i, masks);
             }
+        }
         INFER__EACH (i, 4) infer__v8_store_ints(starts + 8 * i, _mm256_madd_epi16(lacking[i], _mm256_set1_epi16(-1)));
     }
 }
 
 INFER__V8 void infer__avx2_step(infer__code_range range, __m256i sums[][2], const float *tile,
-                                const infer__input_span *const *inputs, size_t at) {
-    const __m256i ones = _mm256_set1_epi16(1);
-    const size_t together = range == INFER__CODES_TO_63 ? 2 : 1;
-    INFER__EACH (word, 2) {
-        if (word % together) continue;
+                                const int8_t *const *inputs, size_t at) {
+    const int is_signed = range == INFER__CODES_SIGNED;
+    INFER__EACH (word, 2)
         INFER__EACH (j, INFER__TILE_INPUTS)
             INFER__EACH (i, 2) {
                 const float *codes = tile + word * INFER__TILE_ROWS + 8 * i;
-                const uint8_t *input = (const uint8_t *)inputs[j]->codes + at + 4 * word;
-                const __m256i first = infer__v8_splat_int(infer__load_u32(input));
-                if (range == INFER__CODES_SIGNED) {
-                    const __m256i flipped = _mm256_xor_si256(first, infer__v8_load_ints(codes + INFER__TILE_MASKS));
-                    const __m256i pairs = _mm256_maddubs_epi16(infer__v8_load_ints(codes), flipped);
-                    sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
-                } else if (range == INFER__CODES_TO_15) {
-                    sums[j][i] = _mm256_add_epi16(sums[j][i], _mm256_maddubs_epi16(infer__v8_load_ints(codes), first));
-                } else {
-                    const __m256i second = infer__v8_splat_int(infer__load_u32(input + 4));
-                    const __m256i pairs =
-                        _mm256_add_epi16(_mm256_maddubs_epi16(infer__v8_load_ints(codes), first),
-                                         _mm256_maddubs_epi16(infer__v8_load_ints(codes + INFER__TILE_ROWS), second));
-                    sums[j][i] = _mm256_add_epi32(sums[j][i], _mm256_madd_epi16(pairs, ones));
-                }
+                __m256i input = infer__v8_splat_int(infer__load_u32((const uint8_t *)inputs[j] + at + 4 * word));
+                if (is_signed) input = _mm256_xor_si256(input, infer__v8_load_ints(codes + INFER__TILE_MASKS));
+                const __m256i pairs = _mm256_maddubs_epi16(infer__v8_load_ints(codes), input);
+                sums[j][i] = infer__v8_add_sums(is_signed, sums[j][i], is_signed ? infer__v8_widen_sums(pairs) : pairs);
                 INFER__PIN(sums[j][i]);
             }
-    }
 }
 
 INFER__V8 __m256i infer__avx2_settle(infer__code_range range, __m256i sums[][2], size_t input, size_t vector) {
-    return range == INFER__CODES_TO_15 ? _mm256_madd_epi16(sums[input][vector], _mm256_set1_epi16(1))
-                                       : sums[input][vector];
+    return range == INFER__CODES_SIGNED ? sums[input][vector] : infer__v8_widen_sums(sums[input][vector]);
 }
 
 INFER__V16 void infer__avx512_step(infer__code_range range, __m512i sums[][2], const float *tile,
-                                   const infer__input_span *const *inputs, size_t at) {
+                                   const int8_t *const *inputs, size_t at) {
     (void)range;
     INFER__EACH (word, 2)
         INFER__EACH (j, INFER__TILE_INPUTS)
             INFER__EACH (i, 2) {
-                const __m512i input =
-                    infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j]->codes + at + 4 * word));
+                const __m512i input = infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j] + at + 4 * word));
                 sums[j][i] = _mm512_dpbusd_epi32(sums[j][i],
                                                  infer__v16_load_ints(tile + word * INFER__TILE_ROWS + 16 * i), input);
             }
