@@ -69,7 +69,7 @@ static void check_products(infer_type type, uint32_t width, uint32_t row_count, 
     fill_exact_inputs(values, 9, width, random);
     EACH_LEVEL(simd) {
         for (size_t i = 0; i < INFER__COUNT(counts); i++) {
-            const infer__inputs inputs = {values, width, spans, 9, row_count % 2 ? chosen : NULL, counts[i]};
+            const infer__inputs inputs = {values, width, spans, 9, row_count % 2 ? chosen : NULL, counts[i], 0};
             if (CHECK(product_is_right(simd, rows, &inputs))) continue;
             printf("    %s, %s, %u by %u, %u inputs\n", simd->id, infer_type_name(type), width, row_count, counts[i]);
         }
@@ -108,7 +108,7 @@ static void products_of_extremes_are_exact(void) {
         EACH_LEVEL(simd) {
             for (uint32_t count = 1; count < 9; count += 7) {
                 const uint32_t same[8] = {0};
-                const infer__inputs inputs = {values, 0, &span, 1, same, count};
+                const infer__inputs inputs = {values, 0, &span, 1, same, count, 0};
                 CHECK(product_is_right(simd, rows, &inputs));
             }
         }

@@ -95,48 +95,57 @@ static void infer__cpu_expert_up_task(void *user, uint32_t index, uint32_t threa
 }
 
 /* A range of `by_expert`, as inputs to the experts' last matrices. */
-static infer__inputs infer__cpu_hidden(const infer__cpu_runner *cpu, size_t first, uint32_t count) {
+static infer__inputs infer__cpu_hidden(const infer__cpu_runner *cpu, uint32_t first, uint32_t count) {
     const infer__experts *experts = &cpu->step->experts;
     const size_t size = infer__segment_inputs(&experts->down), choices = (size_t)cpu->row_count * experts->used;
     infer__input_span *spans = infer__cpu_segment_spans(cpu->simd, &experts->down) ? cpu->rounded : NULL;
-    const infer__inputs inputs = {cpu->hidden, size, spans, choices, cpu->expert_rows + first, count};
+    const infer__inputs inputs = {cpu->hidden, size, spans, choices, NULL, count, first};
     return inputs;
 }
 
-/* From here on, each choice has a row of its own. */
 static void infer__cpu_round_hidden_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
     const uint32_t used = cpu->step->experts.used;
     const infer__inputs inputs = infer__cpu_hidden(cpu, 0, 0);
     (void)thread;
-    for (uint32_t i = index * used; i < (index + 1) * used; i++) {
-        cpu->expert_rows[i] = i;
-        if (inputs.spans) infer__round_input(&inputs, i, inputs.stride);
+    for (uint32_t i = 0; inputs.spans && i < used; i++)
+        infer__round_input(&inputs, (size_t)index * used + i, inputs.stride);
+}
+
+/* Adds one expert's share to some tiles of the output. */
+static void infer__cpu_add_expert(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t task, float *scratch) {
+    const infer__step *step = cpu->step;
+    const infer__cpu_choice *choices = cpu->by_expert + span.first;
+    const infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, &step->experts.down, 0, choices[0].expert, task);
+    const infer__inputs inputs = infer__cpu_hidden(cpu, span.first, span.count);
+    const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, scratch);
+    for (size_t lot = 0; lot < tiles.lots; lot++, sums += infer__sum_floats(span.count)) {
+        for (uint32_t row = 0; !step->adds && !span.first && row < cpu->row_count; row++)
+            memset(infer__cpu_row(cpu, step->output, row) + tiles.first[lot], 0, tiles.counts[lot] * sizeof(float));
+        for (size_t i = 0; i < span.count; i++) {
+            float *output = infer__cpu_row(cpu, step->output, choices[i].row) + tiles.first[lot];
+            cpu->math->combine(output, sums + i * INFER__TILE_ROWS, step->scale * choices[i].weight, NULL, output,
+                               tiles.counts[lot]);
+        }
     }
 }
 
-/* Tiles of the output from every expert in turn, so that sums have the same order in any batch. */
+/* A task takes a run of tiles, since a core is slow to start reading in a new place. Many rows make short runs, which
+ * keep the task short. */
+static uint32_t infer__cpu_down_tasks(const infer__cpu_runner *cpu) {
+    const uint32_t tiles = infer__cpu_matrix_tasks(cpu, &cpu->step->experts.down, 0);
+    const uint32_t run = cpu->row_count > INFER__TILE_ROWS ? 4 : 16;
+    return INFER__MIN(INFER__ROUND_UP(INFER__DIVIDE_UP(tiles, run), 2 * cpu->pool->thread_count), tiles);
+}
+
+/* From every expert in turn, so that sums have the same order in any batch. */
 static void infer__cpu_expert_down_task(void *user, uint32_t index, uint32_t thread) {
     const infer__cpu_runner *cpu = (const infer__cpu_runner *)user;
-    const infer__step *step = cpu->step;
-    infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, &step->experts.down, 0, 0, index);
-    for (size_t lot = 0; !step->adds && lot < tiles.lots; lot++) {
-        for (uint32_t row = 0; row < cpu->row_count; row++) {
-            memset(infer__cpu_row(cpu, step->output, row) + tiles.first[lot], 0, tiles.counts[lot] * sizeof(float));
-        }
-    }
-    for (const infer__cpu_span *span = cpu->experts; span < cpu->experts + cpu->expert_count; span++) {
-        const infer__cpu_choice *choices = cpu->by_expert + span->first;
-        const infer__inputs inputs = infer__cpu_hidden(cpu, span->first, span->count);
-        tiles.matrix = choices[0].expert;
-        const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
-        for (size_t lot = 0; lot < tiles.lots; lot++, sums += infer__sum_floats(span->count)) {
-            for (size_t i = 0; i < span->count; i++) {
-                float *output = infer__cpu_row(cpu, step->output, choices[i].row) + tiles.first[lot];
-                cpu->math->combine(output, sums + i * INFER__TILE_ROWS, step->scale * choices[i].weight, NULL, output,
-                                   tiles.counts[lot]);
-            }
-        }
+    const uint64_t tiles = infer__cpu_matrix_tasks(cpu, &cpu->step->experts.down, 0),
+                   tasks = infer__cpu_down_tasks(cpu);
+    for (uint32_t i = 0; i < cpu->expert_count; i++) {
+        for (uint64_t tile = index * tiles / tasks; tile < (index + 1) * tiles / tasks; tile++)
+            infer__cpu_add_expert(cpu, cpu->experts[i], (uint32_t)tile, infer__cpu_scratch(cpu, thread));
     }
 }
 
@@ -150,5 +159,5 @@ static void infer__cpu_experts(infer__cpu_runner *cpu) {
                      cpu->expert_count * infer__cpu_matrix_tasks(cpu, up, step->is_gated));
     infer__cpu_phase(cpu, infer__cpu_round_hidden_task, cpu->row_count);
     infer__cpu_choose_tiles(cpu, infer__segment_outputs(down));
-    infer__cpu_phase(cpu, infer__cpu_expert_down_task, infer__cpu_matrix_tasks(cpu, down, 0));
+    infer__cpu_phase(cpu, infer__cpu_expert_down_task, infer__cpu_down_tasks(cpu));
 }

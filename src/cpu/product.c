@@ -12,8 +12,7 @@ typedef struct infer__cpu_tiles {
 static void infer__cpu_choose_tiles(infer__cpu_runner *cpu, uint32_t outputs) {
     const uint32_t enough = 16 * (cpu->pool->thread_count - 1);
     cpu->tile_rows = INFER__TILE_ROWS;
-    while (cpu->row_count <= INFER__FEW_INPUTS && cpu->tile_rows > 8 && outputs < enough * cpu->tile_rows)
-        cpu->tile_rows /= 2;
+    while (cpu->row_count <= 2 && cpu->tile_rows > 8 && outputs < enough * cpu->tile_rows) cpu->tile_rows /= 2;
 }
 
 static uint32_t infer__cpu_matrix_tasks(const infer__cpu_runner *cpu, const infer__segment *segment, int is_gated) {
@@ -107,7 +106,8 @@ static infer__inputs infer__cpu_inputs(const infer__cpu_runner *cpu, size_t inde
         (step->norm.kind ? cpu->prepared : cpu->slots[step->input]) + step->input_at + index * step->input_stride;
     infer__input_span *spans =
         cpu->rounded + (index ? index * infer__cpu_step_spans(cpu->simd, step) * cpu->row_count : 0);
-    const infer__inputs inputs = {values, cpu->plan->widths[step->input], spans, cpu->row_count, NULL, cpu->row_count};
+    const infer__inputs inputs = {values, cpu->plan->widths[step->input], spans, cpu->row_count, NULL, cpu->row_count,
+                                  0};
     return inputs;
 }
 

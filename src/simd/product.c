@@ -8,8 +8,8 @@ typedef struct infer__inputs {
     size_t stride;
     infer__input_span *spans; /* room for each span of `span_stride` inputs */
     size_t span_stride;
-    const uint32_t *chosen; /* the indices of `count` inputs, or NULL for the first */
-    uint32_t count;
+    const uint32_t *chosen; /* the indices of `count` inputs, or NULL for those from `first` on */
+    uint32_t count, first;
 } infer__inputs;
 
 /* One thread's. */
@@ -28,18 +28,14 @@ static infer__rows infer__float_rows(const float *values, size_t stride, size_t 
 /* Inputs past the last repeat it. */
 static size_t infer__input_index(const infer__inputs *inputs, size_t i) {
     i = INFER__MIN(i, inputs->count - 1);
-    return inputs->chosen ? inputs->chosen[i] : i;
+    return inputs->chosen ? inputs->chosen[i] : inputs->first + i;
 }
 
 static size_t infer__bytes_before(const infer__type *type, size_t weights) {
     return weights / type->block_weights * type->block_bytes;
 }
 
-/* From a lot of weights to the lot that this thread will most likely take next: unless it says, the rows that follow.
- */
-static uintptr_t infer__to_next_lot(infer__rows rows) { return rows.ahead ? rows.ahead : rows.count * rows.stride; }
-
-/* Shares out the fetching of the next lot. */
+/* Shares out the fetching of the 32 rows that follow a tile's, which are most likely this thread's next. */
 typedef struct infer__read_ahead {
     infer__fetch fetch;
     size_t lines_a_call;
@@ -49,7 +45,7 @@ typedef struct infer__read_ahead {
 static infer__read_ahead infer__plan_read_ahead(infer__rows rows, size_t span, size_t input_count) {
     const size_t span_bytes = rows.count * infer__bytes_before(infer__type_info(rows.type), span);
     const size_t lines = INFER__DIVIDE_UP(span_bytes, 64 * INFER__DIVIDE_UP(input_count, INFER__TILE_INPUTS));
-    const uintptr_t next = (uintptr_t)rows.data + infer__to_next_lot(rows);
+    const uintptr_t next = (uintptr_t)rows.data + rows.count * rows.stride;
     const infer__read_ahead ahead = {{next, 0}, INFER__ROUND_UP(lines, 16), next};
     return ahead;
 }
@@ -64,7 +60,6 @@ static infer__fetch infer__next_fetch(infer__read_ahead *ahead) {
 static infer__rows infer__some_columns(infer__rows rows, size_t first, size_t most) {
     rows.data += infer__bytes_before(infer__type_info(rows.type), first);
     rows.width = (uint32_t)INFER__MIN(most, rows.width - first);
-    rows.ahead = 0;
     return rows;
 }
 
@@ -280,11 +275,20 @@ static void infer__fetch_some(infer__read_ahead *ahead) {
     ahead->fetch.at += (size_t)64 * 16;
 }
 
+/* Many inputs push the weights out of the nearer caches. So the last 32 of them each bring back one row's next span. */
+static void infer__fetch_spans(uintptr_t first, size_t stride, size_t span_bytes, size_t inputs_left) {
+    for (size_t i = 0; i < INFER__TILE_INPUTS && inputs_left <= INFER__TILE_ROWS; i++) {
+        const uintptr_t span = first + (INFER__TILE_ROWS - inputs_left + i) * stride;
+        for (size_t at = 0; at < span_bytes + 32; at += 64) INFER__PREFETCH(span + at);
+    }
+}
+
 static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                      float *sums, infer__product_room *room) {
     const infer__span_kernel *kernel = infer__span_kernel_for(rows.type);
     const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
     infer__read_ahead ahead = infer__plan_read_ahead(rows, INFER__SPAN, inputs->count);
+    const size_t rounded_bytes = infer__rounded_bytes(kernel->form.groups);
     const infer__rounded *four[INFER__TILE_INPUTS];
     infer__expand_grid(rows.type, room->grid);
     for (size_t at = 0; at < rows.width; at += INFER__SPAN) {
@@ -298,10 +302,17 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
         infer__fetch_some(&ahead);
         simd->arithmetic->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
         if (simd->arrange_codes) simd->arrange_codes(kernel->form, room->tile);
+        const uint8_t *spans =
+            (const uint8_t *)infer__rounded_span(inputs, rows.width, kernel->form.groups, at / INFER__SPAN, 0);
+        const uintptr_t next_span =
+            (uintptr_t)rows.data +
+            (at + INFER__SPAN < rows.width ? (at / INFER__SPAN + 1) * kernel->span_bytes : rows.count * rows.stride);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
             for (size_t j = 0; j < INFER__TILE_INPUTS; j++)
-                four[j] = infer__rounded_span(inputs, rows.width, kernel->form.groups, at / INFER__SPAN,
-                                              infer__input_index(inputs, first + j));
+                four[j] = (const infer__rounded *)(const void *)(spans +
+                                                                 infer__input_index(inputs, first + j) * rounded_bytes);
+            if (inputs->count >= INFER__TILE_ROWS)
+                infer__fetch_spans(next_span, rows.stride, kernel->span_bytes, inputs->count - first);
             simd->multiply_codes(kernel->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS,
                                  infer__next_fetch(&ahead));
         }

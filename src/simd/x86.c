@@ -188,10 +188,10 @@ INFER__V8 __m256 infer__v8_splat_f16(const uint8_t *from) {
 }
 
 INFER__V8 __m256 infer__v8_gather_f16(const uint8_t *from, size_t stride) {
-    short halves[8];
-    INFER__EACH (i, 8) halves[i] = (short)infer__load_u16(from + i * stride);
-    return _mm256_cvtph_ps(
-        _mm_setr_epi16(halves[0], halves[1], halves[2], halves[3], halves[4], halves[5], halves[6], halves[7]));
+#define INFER__WITH_HALF(halves, i) _mm_insert_epi16(halves, (short)infer__load_u16(from + (i)*stride), i)
+    __m128i halves = INFER__WITH_HALF(_mm_cvtsi32_si128((int)infer__load_u32(from)), 1);
+    halves = INFER__WITH_HALF(INFER__WITH_HALF(INFER__WITH_HALF(halves, 2), 3), 4);
+    return _mm256_cvtph_ps(INFER__WITH_HALF(INFER__WITH_HALF(INFER__WITH_HALF(halves, 5), 6), 7));
 }
 
 /* The greater magnitude, or NaN if either is. `a` is not negative. */
