@@ -116,7 +116,6 @@ INFER__OF_TWO(ints, sub_bytes, INFER__ON_BYTES(vsubq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, equal_bytes, INFER__ON_BYTES(vceqq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, greater_bytes, vreinterpretq_u32_u8(vcgtq_s8(vreinterpretq_s8_u32(a.half[h]), vreinterpretq_s8_u32(b.half[h]))))
 INFER__BY_HALF(ints, load_u16, (const uint8_t *from), vmovl_u16(infer__load_8_bytes(from + 8 * h)))
-INFER__BY_HALF(ints, load_u8, (const uint8_t *from), h ? vmovl_high_u16(vmovl_u8(vld1_u8(from))) : vmovl_u16(vget_low_u16(vmovl_u8(vld1_u8(from)))))
 INFER__OF_TWO(ints, look_up, INFER__ON_BYTES(vqtbl1q_u8, a.half[h], b.half[h]))
 
 INFER__V8 float infer__v8_sum(infer__v8_floats a) { return vaddvq_f32(vaddq_f32(a.half[0], a.half[1])); }

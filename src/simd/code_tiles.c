@@ -62,22 +62,18 @@ INFER__HELPER void INFER__K(multiply_groups)(infer__code_range range, size_t gro
 
 INFER__KERNEL void INFER__K(multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
                                             const infer__rounded *const *inputs, float *sums, infer__fetch fetch) {
-#define INFER__MULTIPLY_AS(range, groups) \
-    INFER__K(multiply_groups)(INFER__RANGES(INFER__CODES_##range), groups, tile, width, inputs, sums, fetch)
-#define INFER__IS(name) (INFER__RANGES(INFER__CODES_##name) == INFER__CODES_##name && form.range == INFER__CODES_##name)
-    if (form.groups == 8) {
-        if (INFER__IS(SIGNED))
-            INFER__MULTIPLY_AS(SIGNED, 8);
-        else if (INFER__IS(TO_31))
-            INFER__MULTIPLY_AS(TO_31, 8);
-        else
-            INFER__MULTIPLY_AS(TO_15, 8);
-    } else {
-        if (INFER__IS(SIGNED))
-            INFER__MULTIPLY_AS(SIGNED, 16);
-        else if (INFER__IS(ABOUT_32))
-            INFER__MULTIPLY_AS(ABOUT_32, 16);
-        else
-            INFER__MULTIPLY_AS(TO_15, 16); /* half as many products, so they may be twice as great */
+    const int by_8 = form.groups == 8;
+    if (INFER__TELLS(form.range, INFER__CODES_SIGNED) && by_8) {
+        INFER__K(multiply_groups)(INFER__CODES_SIGNED, 8, tile, width, inputs, sums, fetch);
+    } else if (INFER__TELLS(form.range, INFER__CODES_SIGNED)) {
+        INFER__K(multiply_groups)(INFER__CODES_SIGNED, 16, tile, width, inputs, sums, fetch);
+    } else if (INFER__TELLS(form.range, INFER__CODES_ABOUT_32)) {
+        INFER__K(multiply_groups)(INFER__CODES_ABOUT_32, 16, tile, width, inputs, sums, fetch);
+    } else if (INFER__TELLS(form.range, INFER__CODES_TO_31) && by_8) {
+        INFER__K(multiply_groups)(INFER__CODES_TO_31, 8, tile, width, inputs, sums, fetch);
+    } else if (by_8) {
+        INFER__K(multiply_groups)(INFER__CODES_TO_15, 8, tile, width, inputs, sums, fetch);
+    } else { /* half as many products, so it serves for codes to 31 too */
+        INFER__K(multiply_groups)(INFER__CODES_TO_15, 16, tile, width, inputs, sums, fetch);
     }
 }

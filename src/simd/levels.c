@@ -12,19 +12,20 @@
 #undef INFER__V
 #undef INFER__TARGET
 
-/* The two levels of each family share their text, since no build has both families. INFER__RANGES gives the range that
- * a level treats another as. With INFER__NARROW_SUMS, a level adds products up in 16 bits. */
+/* The two levels of each family share their text, since no build has both families. INFER__TELLS says whether a range
+ * is a kind that the level has a kernel for; it treats the others as INFER__CODES_TO_15. With INFER__NARROW_SUMS, a
+ * level adds products up in 16 bits. */
 #ifdef INFER__CODE_KERNELS
 
 #define INFER__V(name) infer__v8_##name
 #define INFER__TARGET INFER__V8_TARGET
 #ifdef INFER__X86
 #define INFER__K(name) infer__avx2_##name
-#define INFER__RANGES(range) (range)
+#define INFER__TELLS(range, kind) ((range) == (kind))
 #define INFER__NARROW_SUMS
 #else
 #define INFER__K(name) infer__dotprod_##name
-#define INFER__RANGES(range) ((range) == INFER__CODES_SIGNED ? INFER__CODES_SIGNED : INFER__CODES_TO_15)
+#define INFER__TELLS(range, kind) ((kind) == INFER__CODES_SIGNED && (range) == INFER__CODES_SIGNED)
 #endif
 #include "simd/vectors.c"
 #include "simd/float_tiles.c"
@@ -35,11 +36,11 @@
 #ifdef INFER__X86
 #undef INFER__V
 #undef INFER__TARGET
-#undef INFER__RANGES
+#undef INFER__TELLS
 #define INFER__V(name) infer__v16_##name
 #define INFER__TARGET INFER__V16_TARGET
 #define INFER__K(name) infer__avx512_##name
-#define INFER__RANGES(range) INFER__CODES_TO_15
+#define INFER__TELLS(range, kind) 0
 #include "simd/float_tiles.c"
 #else
 #define INFER__K(name) infer__i8mm_##name

@@ -1,7 +1,12 @@
 /* Up to 32 rows of a matrix times any number of inputs. A few inputs meet each row as it is read. For more, the rows
  * are unpacked a span at a time into a tile, which every input then meets. */
 
-enum { INFER__FLOAT_SPAN = 128 }; /* so that a tile of floats leaves room in the first cache */
+enum {
+    INFER__FLOAT_SPAN = 128,     /* so that a tile of floats leaves room in the first cache */
+    INFER__NARROW_FLOATS = 4096, /* of an input that stays there */
+    INFER__NARROW_BYTES = 2400,  /* of a row that is read in one turn */
+    INFER__TURN_BYTES = 1400     /* of each turn of a wider row */
+};
 
 typedef struct infer__inputs {
     const float *values; /* input i starts at [i * stride] */
@@ -101,7 +106,7 @@ static void infer__dot_floats(const infer__arithmetic *arithmetic, const infer__
                               const infer__inputs *inputs, float *sums, size_t lot_stride, infer__product_room *room) {
     const infer__rows rows = lots[0];
     const int widens = !infer__reads_in_place(arithmetic, rows.type);
-    if (!widens && inputs->count == 1 && rows.width % 16 == 0 && rows.width <= 4096) {
+    if (!widens && inputs->count == 1 && rows.width % 16 == 0 && rows.width <= INFER__NARROW_FLOATS) {
         infer__dot_narrow_floats(arithmetic, lots, lot_count,
                                  inputs->values + infer__input_index(inputs, 0) * inputs->stride, sums, lot_stride);
         return;
@@ -208,7 +213,7 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
                              size_t first_span, float *sums, size_t lot_stride, const infer__product_room *room) {
     const infer__span_kernel *kernel = infer__span_kernel_for(rows->type);
     const uint32_t spans = INFER__DIVIDE_UP(rows->width, INFER__SPAN), bytes = spans * kernel->span_bytes;
-    const uint32_t turns = bytes <= 2400 ? 1 : INFER__DIVIDE_UP(bytes, 1400);
+    const uint32_t turns = bytes <= INFER__NARROW_BYTES ? 1 : INFER__DIVIDE_UP(bytes, INFER__TURN_BYTES);
     const size_t input_stride = inputs->span_stride * infer__rounded_bytes(kernel->form.groups);
     const uint8_t *rounded[INFER__FEW_INPUTS];
     for (size_t j = 0; j < inputs->count; j++)
@@ -283,38 +288,42 @@ static void infer__fetch_spans(uintptr_t first, size_t stride, size_t span_bytes
     }
 }
 
+static void infer__make_tile(const infer__simd *simd, const infer__span_kernel *kernel, infer__rows spans,
+                             infer__read_ahead *ahead, infer__product_room *room) {
+    const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
+    infer__span *unpacked = (infer__span *)(void *)room->rows;
+    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid, NULL, 0, {NULL}, unpacked};
+    ahead->end += spans.count * infer__bytes_before(infer__type_info(spans.type), spans.width);
+    infer__fetch_some(ahead);
+    kernel->walk(&walk);
+    infer__fetch_some(ahead);
+    simd->arithmetic->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
+    if (simd->arrange_codes) simd->arrange_codes(kernel->form, room->tile);
+}
+
 static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, const infer__inputs *inputs,
                                      float *sums, infer__product_room *room) {
     const infer__span_kernel *kernel = infer__span_kernel_for(rows.type);
-    const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
+    const size_t groups = kernel->form.groups, size = infer__rounded_bytes(groups);
     infer__read_ahead ahead = infer__plan_read_ahead(rows, INFER__SPAN, inputs->count);
-    const size_t rounded_bytes = infer__rounded_bytes(kernel->form.groups);
     const infer__rounded *four[INFER__TILE_INPUTS];
     infer__expand_grid(rows.type, room->grid);
-    for (size_t at = 0; at < rows.width; at += INFER__SPAN) {
-        const infer__rows part = infer__whole_spans(rows, at, room->tile);
-        const infer__walk walk = {
-            {part.data, NULL}, 1,    part.stride, part.count,   1,
-            room->grid,        NULL, 0,           {NULL, NULL}, (infer__span *)(void *)room->rows};
-        ahead.end += rows.count * infer__bytes_before(infer__type_info(rows.type), part.width);
-        infer__fetch_some(&ahead);
-        kernel->walk(&walk);
-        infer__fetch_some(&ahead);
-        simd->arithmetic->interleave(room->rows, sizeof(infer__span) / sizeof(float), words, room->tile);
-        if (simd->arrange_codes) simd->arrange_codes(kernel->form, room->tile);
-        const uint8_t *spans =
-            (const uint8_t *)infer__rounded_span(inputs, rows.width, kernel->form.groups, at / INFER__SPAN, 0);
-        const uintptr_t next_span =
-            (uintptr_t)rows.data +
-            (at + INFER__SPAN < rows.width ? (at / INFER__SPAN + 1) * kernel->span_bytes : rows.count * rows.stride);
+    for (size_t span = 0, count = INFER__DIVIDE_UP(rows.width, INFER__SPAN); span < count; span++) {
+        const infer__rows part = infer__whole_spans(rows, span * INFER__SPAN, room->tile);
+        const uint8_t *spans = (const uint8_t *)infer__rounded_span(inputs, rows.width, groups, span, 0);
+        const size_t next = span + 1 < count ? (span + 1) * kernel->span_bytes : rows.count * rows.stride;
+        infer__make_tile(simd, kernel, part, &ahead, room);
         for (size_t first = 0; first < inputs->count; first += INFER__TILE_INPUTS) {
             for (size_t j = 0; j < INFER__TILE_INPUTS; j++)
-                four[j] = (const infer__rounded *)(const void *)(spans +
-                                                                 infer__input_index(inputs, first + j) * rounded_bytes);
+                four[j] = (const infer__rounded *)(const void *)(spans + infer__input_index(inputs, first + j) * size);
             if (inputs->count >= INFER__TILE_ROWS)
-                infer__fetch_spans(next_span, rows.stride, kernel->span_bytes, inputs->count - first);
-            simd->multiply_codes(kernel->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS,
-                                 infer__next_fetch(&ahead));
+                infer__fetch_spans((uintptr_t)rows.data + next, rows.stride, kernel->span_bytes, inputs->count - first);
+            infer__fetch fetch = infer__next_fetch(&ahead);
+            if (!fetch.lines && !inputs->chosen) { /* inputs too may be in a far cache */
+                fetch.at = (uintptr_t)spans + (inputs->first + first + (size_t)2 * INFER__TILE_INPUTS) * size;
+                fetch.lines = INFER__DIVIDE_UP(INFER__TILE_INPUTS * size, 64);
+            }
+            simd->multiply_codes(kernel->form, room->tile, part.width, four, sums + first * INFER__TILE_ROWS, fetch);
         }
     }
 }

@@ -150,9 +150,11 @@ INFER__SPAN_READER(iq3_xxs) {
 
 INFER__SPAN_READER(iq3_s) {
     factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4, 8), blocks, 1);
+    factors[1] = infer__v8_times(factors[0], -15);
     INFER__GATHER_POINTS(4, 8, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 8], n % 8, 1))
     INFER__EACH (i, 8) {
-        signs[i] = infer__to_signs(infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i));
+        const infer__bytes bits = infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i);
+        codes[i] = infer__v8_add_bytes(infer__v8_apply_signs(codes[i], infer__to_signs(bits)), infer__splat_byte(15));
     }
 }
 

@@ -23,8 +23,7 @@ INFER__V8 void infer__store_span(infer__span_reading reading, const infer__bytes
     }
 }
 
-/* How often sums of two products can be doubled in 16 bits. Those of codes about 32 wrap around until they are centred.
- */
+/* How often sums of two products can be doubled in 16 bits. Codes about 32 wrap around until they are centred. */
 INFER__V8 size_t infer__narrow_doublings(infer__code_range range) {
     return range == INFER__CODES_TO_15 ? 3 : range == INFER__CODES_TO_63 ? 1 : range == INFER__CODES_SIGNED ? 0 : 2;
 }
@@ -139,7 +138,7 @@ typedef struct infer__span_kernel {
     X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1) \
     X(IQ2_S, iq2_s, 82, TO_63, 16, 1) \
     X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1) \
-    X(IQ3_S, iq3_s, 110, TO_15, 8, 1)
+    X(IQ3_S, iq3_s, 110, TO_31, 8, 0)
 /* clang-format on */
 
 #define INFER__DEFINE_WALKER(type, name, span_bytes, range, groups, has_signs) \

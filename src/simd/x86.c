@@ -148,7 +148,6 @@ INFER__V8 __m256i infer__v8_add_bytes(__m256i a, __m256i b) { return _mm256_add_
 INFER__V8 __m256i infer__v8_sub_bytes(__m256i a, __m256i b) { return _mm256_sub_epi8(a, b); }
 INFER__V8 __m256i infer__v8_equal_bytes(__m256i a, __m256i b) { return _mm256_cmpeq_epi8(a, b); }
 INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) { return _mm256_cmpgt_epi8(a, b); }
-INFER__V8 __m256i infer__v8_load_u8(const uint8_t *from) { return _mm256_cvtepu8_epi32(infer__load_8_bytes(from)); }
 INFER__V8 __m256i infer__v8_load_u16(const uint8_t *from) { return _mm256_cvtepu16_epi32(infer__load_16_bytes(from)); }
 INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256_srlv_epi32(a, right); }
 /* Each half looks in its own half of the table. An index of -1 gives 0. */
