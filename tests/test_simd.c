@@ -58,7 +58,7 @@ static int product_is_right(const infer__simd *simd, infer__rows rows, const inf
 
 /* The weights start at an odd address and end with their allocation. */
 static void check_products(infer_type type, uint32_t width, uint32_t row_count, uint64_t *random) {
-    static const uint32_t chosen[] = {8, 3, 5, 0, 1, 7, 2, 4, 6}, counts[] = {1, 2, 5, 9};
+    static const uint32_t chosen[] = {8, 3, 5, 0, 1, 7, 2, 4, 6}, counts[] = {1, 2, 3, 5, 9};
     static float values[9 * WIDEST];
     static infer__input_span spans[9 * WIDEST / INFER__SPAN];
     const size_t stride = (size_t)infer_row_size(type, width);

@@ -17,7 +17,7 @@ static void infer__cpu_choose_tiles(infer__cpu_runner *cpu, uint32_t outputs) {
 
 static uint32_t infer__cpu_matrix_tasks(const infer__cpu_runner *cpu, const infer__segment *segment, int is_gated) {
     const uint32_t tiles = INFER__DIVIDE_UP(infer__segment_outputs(segment), cpu->tile_rows);
-    return is_gated || cpu->row_count > INFER__TILE_INPUTS ? tiles : INFER__DIVIDE_UP(tiles, 2);
+    return is_gated || cpu->row_count > INFER__FEW_INPUTS ? tiles : INFER__DIVIDE_UP(tiles, 2);
 }
 
 static infer__cpu_tiles infer__cpu_tiles_at(const infer__cpu_runner *cpu, const infer__segment *segment, int is_gated,

@@ -170,7 +170,7 @@ static int infer__takes_spans(const infer__simd *simd, infer_type type) {
 /* How many inputs it is faster to read each row again for than to make tiles: more where reading takes little work. */
 static uint32_t infer__inputs_without_tiles(infer_type type) {
     const uint32_t span_bytes = infer__span_kernel_for(type)->span_bytes;
-    return span_bytes > 256 ? INFER__FEW_INPUTS : span_bytes > 128 ? 3 : 2;
+    return span_bytes > 256 || infer__pair_walker(type) ? INFER__FEW_INPUTS : span_bytes > 128 ? 3 : 2;
 }
 
 /* Span `span` of input `index`, which is `width` wide. */
@@ -225,7 +225,7 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
                         rows->count,
                         spans,
                         room->grid,
-                        rounded[0],
+                        {rounded[0], NULL},
                         input_stride,
                         {sums, sums + lot_stride},
                         NULL};
@@ -234,17 +234,20 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
         return;
     }
     const size_t turn_spans = INFER__DIVIDE_UP(spans, turns);
+    infer__walker *walk_pair = infer__pair_walker(rows->type);
     walk.count = 1;
     for (size_t row = 0; row < rows->count; row++) {
         for (size_t first = 0; first < spans; first += turn_spans) {
             walk.spans = INFER__MIN(spans - first, turn_spans);
-            for (size_t j = 0; j < inputs->count; j++) {
-                walk.input = rounded[j] + first * input_stride;
+            for (size_t j = 0, together; j < inputs->count; j += together) {
+                together = walk_pair && j + 1 < inputs->count ? 2 : 1;
+                walk.inputs[0] = rounded[j] + first * input_stride;
+                walk.inputs[1] = rounded[j + together - 1] + first * input_stride;
                 for (size_t i = 0; i < lots; i++) {
                     walk.data[i] = rows[i].data + row * rows->stride + first * kernel->span_bytes;
                     walk.sums[i] = sums + i * lot_stride + j * INFER__TILE_ROWS + row;
                 }
-                kernel->walk(&walk);
+                (together == 2 ? walk_pair : kernel->walk)(&walk);
             }
         }
     }
@@ -292,7 +295,7 @@ static void infer__make_tile(const infer__simd *simd, const infer__span_kernel *
                              infer__read_ahead *ahead, infer__product_room *room) {
     const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
     infer__span *unpacked = (infer__span *)(void *)room->rows;
-    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid, NULL, 0, {NULL}, unpacked};
+    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid, {NULL}, 0, {NULL}, unpacked};
     ahead->end += spans.count * infer__bytes_before(infer__type_info(spans.type), spans.width);
     infer__fetch_some(ahead);
     kernel->walk(&walk);

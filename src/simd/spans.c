@@ -59,6 +59,12 @@ typedef struct infer__running_dot {
     infer__v8_ints dots[2];
 } infer__running_dot;
 
+INFER__V8 infer__running_dot infer__start_dot(void) {
+    const infer__v8_floats zero = infer__v8_splat(0);
+    const infer__running_dot dot = {zero, {zero, zero}, {infer__v8_splat_int(0), infer__v8_splat_int(0)}};
+    return dot;
+}
+
 INFER__V8 void infer__settle_dot(infer__span_reading reading, infer__running_dot *dot) {
     const size_t doublings = reading.groups == 8 ? 3 : 2;
     INFER__EACH (i, 2) {
@@ -69,8 +75,14 @@ INFER__V8 void infer__settle_dot(infer__span_reading reading, infer__running_dot
     }
 }
 
+INFER__V8 float infer__finish_dot(infer__span_reading reading, infer__running_dot *dot) {
+    infer__settle_dot(reading, dot);
+    return infer__v8_sum(dot->sum);
+}
+
 INFER__V8 void infer__dot_span(infer__span_reading reading, const infer__bytes *codes, const infer__bytes *signs,
-                               const infer__v8_floats *factors, const infer__rounded *input, infer__running_dot *dot) {
+                               const infer__v8_floats *factors, const void *rounded, infer__running_dot *dot) {
+    const infer__rounded *input = (const infer__rounded *)rounded;
     const size_t vectors = reading.groups / 8;
     infer__bytes inputs[8];
     infer__settle_dot(reading, dot);
@@ -99,17 +111,19 @@ typedef struct infer__walk {
     size_t lots; /* Two take turns, since a core fetches a fifth faster from two places than from one. */
     size_t stride, count, spans;
     const uint8_t *grid;
-    const uint8_t *input; /* an infer__rounded */
-    size_t input_stride;  /* bytes from one span to the next */
+    const uint8_t *inputs[2]; /* each an infer__rounded; the second's sums are INFER__TILE_ROWS on */
+    size_t input_stride;      /* bytes from one span to the next */
     float *sums[2];
     infer__span *unpacked;
 } infer__walk;
+
+typedef void infer__walker(const infer__walk *walk);
 
 typedef struct infer__span_kernel {
     infer_type type;
     uint32_t span_bytes;
     infer__span_form form;
-    void (*walk)(const infer__walk *walk);
+    infer__walker *walk;
 } infer__span_kernel;
 
 /* Each type, its reader, the bytes of a span, and the fields of infer__span_reading. */
@@ -141,37 +155,49 @@ typedef struct infer__span_kernel {
     X(IQ3_S, iq3_s, 110, TO_31, 8, 0)
 /* clang-format on */
 
-#define INFER__DEFINE_WALKER(type, name, span_bytes, range, groups, has_signs) \
-    INFER__V8_TARGET static void infer__walk_##name(const infer__walk *given) { \
+#define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, has_signs) \
+    INFER__V8_TARGET static void function(const infer__walk *given) { \
         const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
         const infer__walk walk = *given; \
+        const int unpacks = (input_count) == 1 && !walk.inputs[0]; \
         infer__span *unpacked = walk.unpacked; \
         for (size_t turn = 0; turn < 2 * walk.count; turn += 3 - walk.lots) { \
             const size_t row = turn / 2, lot = turn % 2; \
             const uint8_t *blocks = given->data[lot] + row * walk.stride, *end = blocks + walk.spans * (span_bytes); \
-            const infer__v8_floats zero = infer__v8_splat(0); \
-            infer__running_dot dot = {zero, {zero, zero}, {infer__v8_splat_int(0), infer__v8_splat_int(0)}}; \
+            infer__running_dot dots[2] = {infer__start_dot(), infer__start_dot()}; \
             size_t at = 0; \
             do { \
                 infer__v8_floats factors[4]; \
                 infer__bytes codes[8], signs[8]; \
-                if (walk.input) infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
+                if (!unpacks) infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
                 infer__read_##name(blocks, walk.grid, codes, signs, factors); \
-                if (INFER__RARELY(!walk.input)) { \
+                if (INFER__RARELY(unpacks)) { \
                     infer__store_span(reading, codes, signs, factors, unpacked++); \
                 } else { \
-                    infer__dot_span(reading, codes, signs, factors, \
-                                    (const infer__rounded *)(const void *)(walk.input + at), &dot); \
+                    infer__dot_span(reading, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
+                    if ((input_count) == 2) \
+                        infer__dot_span(reading, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
                 } \
                 at += walk.input_stride; \
             } while ((blocks += (span_bytes)) < end); \
-            if (!walk.input) continue; \
-            infer__settle_dot(reading, &dot); \
-            given->sums[lot][row] += infer__v8_sum(dot.sum); \
+            if (!unpacks) given->sums[lot][row] += infer__finish_dot(reading, &dots[0]); \
+            if ((input_count) == 2) given->sums[lot][INFER__TILE_ROWS + row] += infer__finish_dot(reading, &dots[1]); \
         } \
     }
 
-INFER__SPAN_TYPES(INFER__DEFINE_WALKER)
+#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs) \
+    INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs)
+INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
+
+/* The commonest types also have a kernel for two inputs at once. */
+INFER__DEFINE_WALKER(infer__walk_pair_q4_0, 2, q4_0, 144, TO_15, 8, 0)
+INFER__DEFINE_WALKER(infer__walk_pair_q4_k, 2, q4_k, 144, TO_15, 8, 0)
+INFER__DEFINE_WALKER(infer__walk_pair_q6_k, 2, q6_k, 210, ABOUT_32, 16, 0)
+
+static infer__walker *infer__pair_walker(infer_type type) {
+    if (type == INFER_TYPE_Q4_0) return infer__walk_pair_q4_0;
+    return type == INFER_TYPE_Q4_K ? infer__walk_pair_q4_k : type == INFER_TYPE_Q6_K ? infer__walk_pair_q6_k : NULL;
+}
 
 /* Signs go into a tile with the codes. */
 #define INFER__TILE_RANGE(range, has_signs) \
