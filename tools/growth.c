@@ -232,7 +232,8 @@ static tiny_file input_of(const shape *each, uint32_t count) {
     append_numbered(&file, each->start, count);
     for (uint32_t i = 0; i < count; i++) append_numbered(&file, each->item, i);
     append_numbered(&file, each->end, count);
-    file.data[file.size] = '\0';
+    tiny_append(&file, NULL, 1); /* for those that take a C string */
+    file.size--;
     return file;
 }
 

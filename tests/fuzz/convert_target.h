@@ -149,7 +149,10 @@ static inline int fuzz_converts(const char *data, size_t size) {
         remove(path);
     }
     convert_release(&job);
-    while (fuzz_command.blocks) fuzz_free(fuzz_command.blocks + 1);
+    for (fuzz_block *block = fuzz_command.blocks, *next; block; block = next) {
+        next = block->next;
+        fuzz_free(block + 1);
+    }
     for (size_t i = 0; i < FUZZ_FILES; i++) tiny_free(&fuzz_command.files[i]);
     memset(fuzz_command.files, 0, sizeof fuzz_command.files);
     return !fuzz_complaint[0];
