@@ -24,11 +24,16 @@ const uint CELL_LOADS = 4 / FOLD;
 const uint LOADS_AHEAD = OCTETS <= 2 ? CELL_LOADS : OCTETS <= 4 ? 2 : 1;
 
 #define HALF_MATH
-#define HELD TEAM_STRIPS
+#define HELD (TEAM_STRIPS + 1)
 #include "lib/weights.glsl"
 #define SUM_PARTS PARTS
 #define STAGING 0
 #include "lib/reduce.glsl"
+
+// With one token and a small matrix, the time is that of a team's trips to memory, and few teams share the registers.
+// So each trip starts before the cell in hand is multiplied, into a spare set, and none is made in vain.
+const bool HAS_ONE_SUM = TILE_TOKENS * TEAM_STRIPS == 1, IS_LEAN = LOW_BITS + HIGH_BITS <= 4, IS_SMALL = CELL_PARTS == 16;
+const bool RUNS_AHEAD = HAS_ONE_SUM && IS_LEAN && IS_SMALL && HAS_PLAIN_CODES;
 
 uint part, team_strip; // this team's place in the tile
 
@@ -57,25 +62,35 @@ uvec4 unpack_left(uint held, uint first_pair, Block blocks[2]) {
 }
 
 // The last cell is loaded again rather than nothing: a load that may be skipped costs a copy of its registers.
-void multiply_cell(uint wanted_cell) {
+void multiply_cell(uint wanted_cell, bool has_next) {
     const uint cell = min(wanted_cell, CELLS - 1), next_cell = min(wanted_cell + CELL_PARTS, CELLS - 1);
+    const uvec4 first_input = inputs[0];
+    if (RUNS_AHEAD) copy_cell(0, 1);
+    if (RUNS_AHEAD && has_next) {
+        load_cell(1, weight_cell(0, next_cell), LANE);
+        fetch_input(next_cell, 0, 0);
+        keep_loads_here();
+    }
     Block blocks[TEAM_STRIPS][2];
     [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
         [[unroll]] for (uint side = 0; side < 2; side++) blocks[s][side] = unpack_block(s, side);
-        load_scales(s, weight_cell(s, next_cell), LANE);
+        if (!RUNS_AHEAD) load_scales(s, weight_cell(s, next_cell), LANE);
     }
     [[unroll]] for (uint slab = 0; slab < 4; slab++) {
         uvec4 left[2][TEAM_STRIPS];
         [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
             left[0][s] = unpack_left(s, slab * 4, blocks[s]);
             left[1][s] = unpack_left(s, slab * 4 + 2, blocks[s]);
-            if (slab % 2 == 1) load_half(s, weight_cell(s, next_cell), LANE, slab / 2);
+            if (!RUNS_AHEAD && slab % 2 == 1) load_half(s, weight_cell(s, next_cell), LANE, slab / 2);
         }
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
             const uint load = slab / FOLD, later = load + LOADS_AHEAD;
-            const uvec4 words =
-                TEAMS_IN_LOCKSTEP && wanted_cell >= CELLS ? uvec4(0) : inputs[load % LOADS_AHEAD * OCTETS + octet];
-            if (slab % FOLD == FOLD - 1) fetch_input(later < CELL_LOADS ? cell : next_cell, later % CELL_LOADS, octet);
+            uvec4 words = inputs[load % LOADS_AHEAD * OCTETS + octet];
+            if (RUNS_AHEAD) words = first_input;
+            if (TEAMS_IN_LOCKSTEP && wanted_cell >= CELLS) words = uvec4(0);
+            if (!RUNS_AHEAD && slab % FOLD == FOLD - 1) {
+                fetch_input(later < CELL_LOADS ? cell : next_cell, later % CELL_LOADS, octet);
+            }
             [[unroll]] for (uint i = 0; i < 2 * TEAM_STRIPS; i++) {
                 const uint s = i % TEAM_STRIPS, index = s * STRIP_SUMS + octet + slab % FOLD;
                 sums[index] =
@@ -115,7 +130,7 @@ void put_sums(uint pass) {
 void start_matrix(uint round) {
     const uint cell = part / CHOICE_PARTS;
     choose_matrix(round, part);
-    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, weight_cell(s, cell), LANE);
+    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(RUNS_AHEAD ? 1 : s, weight_cell(s, cell), LANE);
     [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(cell, i / OCTETS, i % OCTETS);
 }
 
@@ -133,7 +148,10 @@ void main() {
     const uint steps = DIVIDE_UP(CELLS - (CELLS % CELL_PARTS == 0 || TEAMS_IN_LOCKSTEP ? 0 : first_cell), CELL_PARTS);
     [[dont_unroll]] for (uint round = 0; round < CHOICE_ROUNDS; round++) {
         if (CHOICE_ROUNDS > 1 && round > 0) start_matrix(round);
-        [[dont_unroll]] for (uint step = 0; step < steps; step++) multiply_cell(step * CELL_PARTS + first_cell);
+        [[dont_unroll]] for (uint step = 0; step + uint(RUNS_AHEAD) < steps; step++) {
+            multiply_cell(step * CELL_PARTS + first_cell, true);
+        }
+        if (RUNS_AHEAD) multiply_cell((steps - 1) * CELL_PARTS + first_cell, false);
     }
 
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) {

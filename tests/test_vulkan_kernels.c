@@ -173,6 +173,24 @@ static void fragment_tilings(void) {
     gpu_case_free(&test);
 }
 
+/* The last product has 34 cells, which 16 teams share unevenly. */
+static void teams_that_load_ahead(void) {
+    tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_1);
+    spec.width = spec.head_size = 32;
+    spec.ffn = 34 * INFER__CELL_COLUMNS;
+    gpu_case test = gpu_case_new(&spec, 1);
+    infer_model *model = gpu_load(&test.file, gpu_tier(INFER_TIER_FRAGMENT));
+    infer_context *context = model ? gpu_context(model, 1, INFER_CACHE_F16) : NULL;
+    if (context) {
+        const infer__vk_runner *runner = gpu_runner(context);
+        gpu_expect(&test, context, 1, gpu_tolerance(model));
+        CHECK(runner->dispatches[runner->dispatch_count - 3].variant.constants[INFER__K_PARTS] == 16);
+    }
+    infer_context_free(context);
+    infer_model_free(model);
+    gpu_case_free(&test);
+}
+
 static void a_last_wave_takes_finer_tiles(void) {
     tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_0);
     spec.ffn = spec.head_size = 32;
@@ -309,6 +327,7 @@ int main(void) {
     RUN(float_types_and_odd_shapes);
     RUN(smallest_device);
     RUN(fragment_tilings);
+    RUN(teams_that_load_ahead);
     RUN(a_last_wave_takes_finer_tiles);
     RUN(matrix_tiles_suit_every_subgroup_size);
     RUN(head_shapes);

@@ -22,16 +22,16 @@ uint trit_pair(uint held, uint side, uint pair, Block block) {
 
 // IQ4's 16 levels are what a quartic rounds to, which is quicker than a table in shared memory or in other lanes.
 real2 level_pair(uint held, uint side, uint pair) {
-    const uint to = pair % 2 * 4;
-    const float unit = 1.0 / float(1u << to);
-    const real2 codes = tiny_integers(stored_pair(held, side, pair, to));
 #ifdef HALF_MATH
-    // ((0.188 c + 1.639)^2 - 29.59)^2 + 58 c - 851, scaled to end as a denormal. It relies on each step's one rounding.
-    const real2 inner = fused(codes, real2(49312 * unit), real2(1.638671875 / 64));
-    const real2 outer = fused(inner, inner, real2(-29.59375 / 4096));
-    return fused(outer, outer, fused(codes, real2(58 * unit), real2(-851 * TINY)));
+    // With x = 64 c - 977, which one logic operation makes: ((x / 346 + 4.637)^2 - 32.44)^2 + x, scaled to end as a
+    // denormal. It relies on each step's one rounding.
+    const real2 x = tiny_integers(stored_pair(held, side, pair, 6) ^ 0x83d183d1u + UNSEEN_ZERO);
+    const real2 inner = fused(x, real2(757.5), real2(4.63671875 / 64));
+    const real2 outer = fused(inner, inner, real2(-32.4375 / 4096));
+    return fused(outer, outer, x);
 #else
-    const vec2 x = codes * unit - 6;
+    const uint to = pair % 2 * 4;
+    const vec2 x = tiny_integers(stored_pair(held, side, pair, to)) * (1.0 / float(1u << to)) - 6;
     return round((((0.0013895 * x + 0.071472) * x - 0.46777) * x + 12.359) * x - 22);
 #endif
 }

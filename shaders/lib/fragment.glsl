@@ -18,6 +18,7 @@ const bool TEAMS_IN_LOCKSTEP = false;
 #define TEAM gl_SubgroupID
 #define from_lane_xor subgroupShuffleXor
 #define fused fma
+#define keep_loads_here subgroupBarrier
 
 // Drivers number the left's four registers in two ways.
 layout(constant_id = K_LEFT_BY_ROWS) const bool LEFT_BY_ROWS = false;
@@ -46,6 +47,7 @@ const bool TEAMS_IN_LOCKSTEP = true;
 
 #define LANE (gl_LocalInvocationIndex % 32)
 #define TEAM (gl_LocalInvocationIndex / 32)
+#define keep_loads_here()
 
 // A software driver's fma rounds twice. Adding 1.5 * 2^23 of f16's last place rounds an f32 as f16 would.
 f16vec2 fused(f16vec2 a, f16vec2 b, f16vec2 c) {

@@ -77,6 +77,13 @@ void load_cell(uint held, uint cell, uint lane) {
     load_half(held, cell, lane, 1);
 }
 
+void copy_cell(uint to, uint from) {
+    [[unroll]] for (uint i = 0; i < LOW_WORDS; i++) held_low[to * LOW_WORDS + i] = held_low[from * LOW_WORDS + i];
+    held_high[to] = held_high[from];
+    held_scales[to] = held_scales[from];
+    held_supers[to] = held_supers[from];
+}
+
 uint low_word(uint held, uint word) {
     return held_low[held * LOW_WORDS + word];
 }
@@ -157,7 +164,7 @@ real2 weight_pair(uint held, uint side, uint pair, Block block) {
     // Fields stay where they are if they can, which saves most shifts.
     const uint to = TYPE == TQ1_0 ? 8 : LOW_BITS == 8 ? 0 : pair * LOW_BITS % 8;
     const uint fields = TYPE == TQ1_0 ? trit_pair(held, side, pair, block) : stored_pair(held, side, pair, to);
-    const real2 lowered = scale * real2(1.0 / float(1u << to));
+    precise real2 lowered = scale * real2(1.0 / float(1u << to)); // or the compiler makes two operations of the fma
     if (HAS_MINIMUM) return fma(tiny_integers(fields), lowered, block.scales[pair / 8].yy);
     return fma(tiny_integers(fields), lowered, scale * tiny_negative(ZERO));
 }

@@ -18,22 +18,12 @@ struct infer__lease {
     infer__heap *owner_heap, heap; /* the lease's, and the runner's */
     infer__runner_recipe recipe;
     infer__runner *runner; /* or NULL */
-    /* Destroying a runner that gave up a batch may wait for locks that the evicting thread holds. It loses its slabs
-     * alone, which are the cache's as it left them. */
-    int has_abandoned;
-    const infer__slab *slabs;
-    size_t slab_count;
     uint32_t holds;
 };
 
 static void infer__evict_lease(infer__tenant *tenant) {
     infer__lease *lease = (infer__lease *)(void *)((char *)tenant - offsetof(infer__lease, tenant));
-    infer__runner *runner = lease->runner;
-    for (size_t i = 0; lease->has_abandoned && i < lease->slab_count; i++) {
-        if (lease->slabs[i].page_count) runner->free_slab(runner, lease->slabs[i].address);
-    }
-    if (!runner || lease->has_abandoned) return;
-    runner->destroy(runner);
+    if (lease->runner) lease->runner->destroy(lease->runner);
     lease->runner = NULL;
 }
 
@@ -94,7 +84,6 @@ static int infer__lease_write_slot(infer__runner *base, infer__slot slot, uint32
 }
 
 static void infer__lease_abandon(infer__runner *base) {
-    ((infer__lease *)base)->has_abandoned = 1;
     infer__leased(base)->abandon(infer__leased(base));
 }
 
@@ -170,8 +159,6 @@ static void infer__cache_let_go(infer__cache *cache) {
     infer__lease *lease = cache->lease;
     if (!lease || --lease->holds) return;
     infer__mutex_lock(&lease->limit->tenant_mutex);
-    lease->slabs = cache->slabs;
-    lease->slab_count = cache->slab_capacity;
     lease->tenant.is_idle = !infer__takes_hidden(cache->plan);
     lease->tenant.last_use = ++lease->limit->clock;
     infer__mutex_unlock(&lease->limit->tenant_mutex);

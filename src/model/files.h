@@ -1,6 +1,7 @@
 #include "model/plan.h"
 #include "model/backend.h"
 #include "model/cells.c"
+INFER__BEGIN_COLD
 #include "model/architectures.c"
 #include "model/builder.c"
 #include "model/rope.c"
@@ -11,3 +12,4 @@
 #include "model/plan.c"
 #include "model/adapter.c"
 #include "model/adapt.c"
+INFER__END_COLD

@@ -91,7 +91,6 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
     shape.first_step = batch->first_step;
     shape.end_step = batch->end_step;
     shape.is_timed = batch->step_seconds && runner->device->adapter.timestamp_bits;
-    shape.never_waits = batch->pace && batch->pace->never_waits;
 
     uint32_t longest = 0, keys[2] = {0, 0};
     for (uint32_t first = 0, length = 0; first < batch->row_count; first += length, shape.runs++) {

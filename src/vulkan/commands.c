@@ -73,13 +73,14 @@ static void infer__vk_close_channel(infer__vk_channel *channel) {
 }
 
 /* At most one earlier submission may be unfinished. */
-static int infer__vk_submit(infer__vk_channel *channel, VkCommandBuffer commands, infer_error *err) {
+static int infer__vk_submit(infer__vk_channel *channel, const VkCommandBuffer *commands, uint32_t count,
+                            infer_error *err) {
     infer__vk_device *device = channel->device;
     const VkFence *fence = &channel->fences[channel->submitted % 2];
     VkSubmitInfo info;
     INFER__VK_INIT(info, SUBMIT_INFO);
-    info.commandBufferCount = 1;
-    info.pCommandBuffers = &commands;
+    info.commandBufferCount = count;
+    info.pCommandBuffers = commands;
     VkResult result = device->vk.ResetFences(device->handle, 1, fence);
     infer__vk_lock_queue(device);
     if (result == VK_SUCCESS) result = device->vk.QueueSubmit(device->queue, 1, &info, *fence);
@@ -134,8 +135,8 @@ static void infer__vk_record_groups(const infer__vk_device *device, VkCommandBuf
 
 /* Ends the scratch commands, runs them and waits. */
 static int infer__vk_run_scratch(infer__vk_channel *channel, infer_error *err) {
-    return infer__vk_end(channel->device, channel->scratch, err) && infer__vk_submit(channel, channel->scratch, err) &&
-           infer__vk_wait(channel, 1e-3, err);
+    return infer__vk_end(channel->device, channel->scratch, err) &&
+           infer__vk_submit(channel, &channel->scratch, 1, err) && infer__vk_wait(channel, 1e-3, err);
 }
 
 /* Runs one dispatch after all earlier ones, and waits until the host can read what it wrote. */

@@ -45,12 +45,27 @@ static void infer__vk_lower_outputs(const infer__vk_lowering *lowering) {
     arguments->stride = infer__vk_slot_stride(lowering->runner, INFER__SLOT_RESULT);
 }
 
-/* No shape needs more: a step has two for each matrix and three others at most. A slot that crosses a cut has a
+/* No shape needs more: a step has two for each matrix and four others at most. A slot that crosses a cut has a
  * step that never runs. */
 static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
     size_t count = 1;
-    for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 3 + 2 * backend->weights.steps[i].matrix_count;
+    for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 4 + 2 * backend->weights.steps[i].matrix_count;
     return count;
+}
+
+/* While a few rows attend, a large GPU's memory is idle. Meanwhile this fetches the start of the product after next,
+ * which is bound by memory if it is large and its weights have 4 bits or more. */
+static void infer__vk_lower_prefetch(const infer__vk_lowering *lowering) {
+    const uint32_t threads = 256, group_bytes = threads * INFER__PREFETCH_LINES * INFER__PREFETCH_LINE_BYTES;
+    const uint32_t processors = lowering->device->adapter.processors, groups = processors * 3 / 5;
+    const infer__step *later = lowering->step + 2;
+    if (lowering->device->tier != INFER_TIER_FRAGMENT || processors < 64 || lowering->rows > INFER__FEW_ROWS ||
+        lowering->plan->steps + lowering->shape->end_step - lowering->step <= 2 || later->kind != INFER__STEP_PRODUCT)
+        return;
+    const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed + 2, 0);
+    if (matrix->layout->low_bits < 4 || infer__vk_packed_bytes(matrix) < (uint64_t)6 * groups * group_bytes) return;
+    infer__vk_add_dispatch(lowering, infer__kernel_prefetch, infer__vk_threads_up_to(lowering->device, threads), groups)
+        ->arguments.copy.from = matrix->address;
 }
 
 static void infer__vk_lower_step(infer__vk_lowering *lowering) {
@@ -66,6 +81,7 @@ static void infer__vk_lower_step(infer__vk_lowering *lowering) {
         break;
     case INFER__STEP_ATTENTION:
         infer__vk_lower_attention(lowering);
+        infer__vk_lower_prefetch(lowering);
         break;
     case INFER__STEP_EXPERTS:
         infer__vk_lower_experts(lowering);

@@ -2,7 +2,7 @@
 
 /* clang-format off */
 #define INFER__VK_KERNELS(F) \
-    F(copy) F(repack) F(probe) F(embed) F(rows) F(select) F(route) F(sort) F(convolve) F(scan) \
+    F(copy) F(prefetch) F(repack) F(probe) F(embed) F(rows) F(select) F(route) F(sort) F(convolve) F(scan) \
     F(product_vector) F(product_float) F(product_integer) F(product_matrix) F(product_fragment) \
     F(attention_rotate) F(attention_float) F(attention_fragment) F(attention_merge)
 /* clang-format on */
@@ -111,9 +111,10 @@ static VkResult infer__vk_build_pipeline(const infer__vk_device *device, infer__
     return result;
 }
 
-/* Pipelines that other threads are compiling, or none. Its memory is the model's, under the device's mutex. */
+/* Pipelines that other threads are compiling, or none. */
 typedef struct infer__vk_compiler {
     infer__vk_device *device;
+    infer__heap *heap; /* used under the device's mutex, so it may be the model's */
     infer__vk_pipeline *pipelines;
     size_t count, capacity;
     infer__pool *pool;
@@ -135,29 +136,41 @@ static const infer__vk_pipeline *infer__vk_find_pipeline(const infer__vk_pipelin
 
 static void infer__vk_clear_compiler(infer__vk_compiler *compiler) {
     infer__pool_free(compiler->pool);
-    infer__release(compiler->device->heap, compiler->pipelines);
-    INFER__ZERO(*compiler);
+    infer__release(compiler->heap, compiler->pipelines);
+    compiler->pool = NULL;
+    compiler->pipelines = NULL;
+    compiler->count = compiler->capacity = 0;
 }
 
-/* Gives the dispatches the pipelines that exist, and starts a zeroed compiler on the rest. It has a pool if there were
+/* Throws away any work. It takes no lock, since a memory limit may destroy a runner from under one. */
+static void infer__vk_drop_compiler(infer__vk_compiler *compiler) {
+    const infer__vk_device *device = compiler->device;
+    if (!compiler->pool || !infer__pool_finish_by(compiler->pool, DBL_MAX)) return;
+    for (const infer__vk_pipeline *made = compiler->pipelines; made < compiler->pipelines + compiler->count; made++) {
+        if (made->result == VK_SUCCESS) device->vk.DestroyPipeline(device->handle, made->handle, NULL);
+    }
+    infer__vk_clear_compiler(compiler);
+}
+
+/* Gives the dispatches the pipelines that exist, and starts an idle compiler on the rest. It has a pool if there were
  * any. Any thread may call this. */
-static int infer__vk_start_compiling(infer__vk_compiler *compiler, infer__vk_device *device,
-                                     infer__vk_dispatch *dispatches, size_t count, infer_error *err) {
+static int infer__vk_start_compiling(infer__vk_compiler *compiler, infer__vk_dispatch *dispatches, size_t count,
+                                     infer_error *err) {
     int ok = 1;
-    compiler->device = device;
+    infer__vk_device *device = compiler->device;
     infer__mutex_lock(&device->pipeline_mutex);
     for (infer__vk_dispatch *dispatch = dispatches; ok && dispatch < dispatches + count; dispatch++) {
         const infer__vk_variant *variant = &dispatch->variant;
         const infer__vk_pipeline *known = infer__vk_find_pipeline(device->pipelines, device->pipeline_count, variant);
         if (known) dispatch->pipeline = known->handle;
         if (known || infer__vk_find_pipeline(compiler->pipelines, compiler->count, variant)) continue;
-        ok = INFER__RESERVE(device->heap, compiler->pipelines, compiler->capacity, compiler->count + 1, "pipelines",
+        ok = INFER__RESERVE(compiler->heap, compiler->pipelines, compiler->capacity, compiler->count + 1, "pipelines",
                             err);
         if (ok) compiler->pipelines[compiler->count++].variant = *variant;
     }
     if (ok && compiler->count) {
         const size_t threads = device->threads ? device->threads : infer__core_count();
-        compiler->pool = infer__pool_new(device->heap, 1 + (uint32_t)INFER__MIN(threads, compiler->count), err);
+        compiler->pool = infer__pool_new(compiler->heap, 1 + (uint32_t)INFER__MIN(threads, compiler->count), err);
         ok = compiler->pool != NULL;
     }
     if (!compiler->pool) infer__vk_clear_compiler(compiler);
@@ -184,7 +197,7 @@ static int infer__vk_keep_pipeline(infer__vk_device *device, const infer__vk_pip
     return 1;
 }
 
-/* Waits for the compiler, if it is at work, and gives its pipelines to the device. It is left zeroed. */
+/* Waits for the compiler, if it is at work, and gives its pipelines to the device. */
 static int infer__vk_finish_compiling(infer__vk_compiler *compiler, infer_error *err) {
     infer__vk_device *device = compiler->device;
     if (!compiler->pool) return 1;
@@ -198,21 +211,19 @@ static int infer__vk_finish_compiling(infer__vk_compiler *compiler, infer_error 
 
 /* Gives each dispatch its pipeline, unless the compiler is still at work by `deadline`, and so has a pool. What it has
  * begun may be for other dispatches. */
-static int infer__vk_compile_by(infer__vk_compiler *compiler, infer__vk_device *device, infer__vk_dispatch *dispatches,
-                                size_t count, double deadline, infer_error *err) {
+static int infer__vk_compile_by(infer__vk_compiler *compiler, infer__vk_dispatch *dispatches, size_t count,
+                                double deadline, infer_error *err) {
     do {
         if (compiler->pool && !infer__pool_finish_by(compiler->pool, deadline)) return 1;
-        if (!infer__vk_finish_compiling(compiler, err) ||
-            !infer__vk_start_compiling(compiler, device, dispatches, count, err))
+        if (!infer__vk_finish_compiling(compiler, err) || !infer__vk_start_compiling(compiler, dispatches, count, err))
             return 0;
     } while (compiler->pool);
     return 1;
 }
 
 static int infer__vk_compile(infer__vk_device *device, infer__vk_dispatch *dispatches, size_t count, infer_error *err) {
-    infer__vk_compiler compiler;
-    INFER__ZERO(compiler);
-    return infer__vk_compile_by(&compiler, device, dispatches, count, DBL_MAX, err);
+    infer__vk_compiler compiler = {device, device->heap, NULL, 0, 0, NULL};
+    return infer__vk_compile_by(&compiler, dispatches, count, DBL_MAX, err);
 }
 
 static void infer__vk_free_pipelines(infer__vk_device *device) {

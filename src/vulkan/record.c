@@ -20,77 +20,46 @@ typedef struct infer__vk_recorder {
     infer__vk_recording *recording;
     const infer__vk_shape *shape;
     VkCommandBuffer commands; /* the open segment */
-    double room;              /* the operations left in it */
 } infer__vk_recorder;
 
 /* Ends the open segment, if there is one, and begins another. Barriers reach across them. */
-static void infer__vk_mark_time(const infer__vk_recorder *recorder, uint32_t query) {
-    const infer__vk_runner *runner = recorder->runner;
-    runner->device->vk.CmdWriteTimestamp(recorder->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps,
-                                         query);
-}
-
-static uint32_t infer__vk_segment_query(const infer__vk_runner *runner) {
-    return runner->backend->plan->step_count + 1;
-}
-
-static int infer__vk_times_segments(const infer__vk_runner *runner, const infer__vk_shape *shape) {
-    return shape->never_waits && runner->device->adapter.timestamp_bits;
-}
-
-/* The wait for a submission that a watchdog has killed may report success, so those that could be long leave a mark. */
-static int infer__vk_end_segment(const infer__vk_recorder *recorder, infer_error *err) {
-    const infer__vk_runner *runner = recorder->runner;
-    const infer__vk_device *device = runner->device;
-    if (infer__vk_times_segments(runner, recorder->shape))
-        infer__vk_mark_time(recorder, infer__vk_segment_query(runner) + 1);
-    if (recorder->recording->is_watched) {
-        const VkDeviceSize offset = (recorder->recording->segment_count - 1) % 2 * sizeof(uint32_t);
-        infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_TRANSFER);
-        infer__vk_barrier(device, recorder->commands, INFER__VK_TRANSFER, INFER__VK_TRANSFER);
-        device->vk.CmdFillBuffer(recorder->commands, runner->marks.handle, offset, sizeof(uint32_t), 1);
-        infer__vk_barrier(device, recorder->commands, INFER__VK_TRANSFER, INFER__VK_HOST);
-    }
-    return infer__vk_end(device, recorder->commands, err);
-}
-
 static int infer__vk_next_segment(infer__vk_recorder *recorder, infer_error *err) {
     const infer__vk_runner *runner = recorder->runner;
     infer__vk_recording *recording = recorder->recording;
-    if (recorder->commands && !infer__vk_end_segment(recorder, err)) return 0;
-    recorder->commands = VK_NULL_HANDLE;
+    if (recorder->commands && !infer__vk_end(runner->device, recorder->commands, err)) return 0;
     if (recording->segment_count == recording->made_count) {
-        if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, recording->made_count + 1,
-                            sizeof(VkCommandBuffer), "commands", err) ||
-            !infer__vk_new_commands(&runner->channel, &recording->segments[recording->made_count], err)) {
+        if (!INFER__RESERVE(runner->heap, recording->segments, recording->capacity, recording->made_count + 1,
+                            "commands", err) ||
+            !infer__vk_new_commands(&runner->channel, &recording->segments[recording->made_count].commands, err)) {
             return 0;
         }
         recording->made_count++;
     }
-    if (!infer__vk_begin(runner->device, recording->segments[recording->segment_count], err)) return 0;
-    recorder->commands = recording->segments[recording->segment_count++];
-    recorder->room = recording->room;
-    if (infer__vk_times_segments(runner, recorder->shape)) {
-        runner->device->vk.CmdResetQueryPool(recorder->commands, runner->timestamps, infer__vk_segment_query(runner),
-                                             2);
-        infer__vk_mark_time(recorder, infer__vk_segment_query(runner));
-    }
-    return 1;
+    infer__vk_segment *segment = &recording->segments[recording->segment_count++];
+    segment->operations = 0;
+    recorder->commands = segment->commands;
+    return infer__vk_begin(runner->device, segment->commands, err);
+}
+
+static void infer__vk_mark_time(const infer__vk_runner *runner, VkCommandBuffer commands, uint32_t query) {
+    runner->device->vk.CmdWriteTimestamp(commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, runner->timestamps, query);
 }
 
 /* A dispatch too long for one submission is cut between its workgroups. */
 static int infer__vk_record_dispatch(infer__vk_recorder *recorder, infer__vk_dispatch *dispatch, infer_error *err) {
     const infer__vk_device *device = recorder->runner->device;
-    const double room = recorder->recording->room, per_group = dispatch->operations / dispatch->groups;
+    infer__vk_recording *recording = recorder->recording;
+    const double room = recording->room, per_group = dispatch->operations / dispatch->groups;
     const double least = 4.0 * device->adapter.processors; /* fewer would take as long */
     const double most = per_group > 0 ? fmax(room / per_group, least) : dispatch->groups;
     for (uint32_t first = 0, count = 0; first < dispatch->groups; first += count) {
         count = (uint32_t)fmin(dispatch->groups - first, most);
-        const int is_full = count * per_group > recorder->room && recorder->room < room;
-        if (is_full && !infer__vk_next_segment(recorder, err)) return 0;
+        const double used = recording->segments[recording->segment_count - 1].operations;
+        if (used > 0 && used + count * per_group > room && !infer__vk_next_segment(recorder, err)) return 0;
         infer__vk_record_groups(device, recorder->commands, dispatch, first, count);
-        recorder->room -= count * per_group;
+        recording->segments[recording->segment_count - 1].operations += count * per_group;
     }
+    recording->operations += dispatch->operations;
     return 1;
 }
 
@@ -101,7 +70,7 @@ static int infer__vk_record_steps(infer__vk_recorder *recorder, infer_error *err
     infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_KERNEL); /* after earlier batches */
     if (shape->is_timed) {
         device->vk.CmdResetQueryPool(recorder->commands, runner->timestamps, 0, runner->backend->plan->step_count + 1);
-        infer__vk_mark_time(recorder, shape->first_step);
+        infer__vk_mark_time(runner, recorder->commands, shape->first_step);
     }
     infer__vk_hazards hazards = {0, 0};
     infer__vk_dispatch *dispatch = runner->dispatches;
@@ -112,7 +81,7 @@ static int infer__vk_record_steps(infer__vk_recorder *recorder, infer_error *err
             }
             if (!infer__vk_record_dispatch(recorder, dispatch, err)) return 0;
         }
-        if (shape->is_timed) infer__vk_mark_time(recorder, step + 1);
+        if (shape->is_timed) infer__vk_mark_time(runner, recorder->commands, step + 1);
     }
     infer__vk_barrier(device, recorder->commands, INFER__VK_KERNEL, INFER__VK_HOST);
     return 1;
@@ -128,12 +97,10 @@ static infer__vk_recording *infer__vk_record(infer__vk_runner *runner, const inf
     recording->shape.rows = 0;
     recording->segment_count = 0;
     recording->operations = 0;
-    for (size_t i = 0; i < runner->dispatch_count; i++) recording->operations += runner->dispatches[i].operations;
     recording->room = room;
-    recording->is_watched = recording->operations > room;
-    infer__vk_recorder recorder = {runner, recording, shape, VK_NULL_HANDLE, 0};
+    infer__vk_recorder recorder = {runner, recording, shape, VK_NULL_HANDLE};
     if (!infer__vk_next_segment(&recorder, err) || !infer__vk_record_steps(&recorder, err) ||
-        !infer__vk_end_segment(&recorder, err)) {
+        !infer__vk_end(runner->device, recorder.commands, err)) {
         return NULL;
     }
     recording->shape = *shape;
@@ -146,7 +113,7 @@ static infer__vk_recording *infer__vk_find_recording(infer__vk_runner *runner, c
     for (infer__vk_recording *found = runner->recordings; found < runner->recordings + INFER__VK_RECORDINGS; found++) {
         if (memcmp(&found->shape, shape, sizeof *shape) != 0) continue;
         if (fmin(found->operations, found->room) > 1.15 * room) continue;
-        if (found->segment_count == 1 || found->room > 0.7 * room) return found;
+        if (found->segment_count == 1 || found->room > room / 2) return found;
     }
     return NULL;
 }

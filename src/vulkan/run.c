@@ -10,17 +10,6 @@ static int infer__vk_reserve_table(infer__vk_runner *runner, uint64_t bytes, inf
     return infer__vk_new_buffer(runner->device, runner->heap, table, 2 * bytes, INFER__VK_FOR_TABLES, "the batch", err);
 }
 
-static int infer__vk_reserve_timestamps(infer__vk_runner *runner, infer_error *err) {
-    if (runner->timestamps) return 1;
-    VkQueryPoolCreateInfo info;
-    INFER__VK_INIT(info, QUERY_POOL_CREATE_INFO);
-    info.queryType = VK_QUERY_TYPE_TIMESTAMP;
-    info.queryCount = infer__vk_segment_query(runner) + 2;
-    const infer__vk_device *device = runner->device;
-    return infer__vk_check(device->vk.CreateQueryPool(device->handle, &info, NULL, &runner->timestamps), "make timers",
-                           err);
-}
-
 static const float *infer__vk_host_logits(const infer__vk_runner *runner, size_t output) {
     const float *first = (const float *)runner->buffers[INFER__VK_HOST_LOGITS].mapped;
     return first + output * infer__vk_slot_stride(runner, INFER__SLOT_RESULT);
@@ -71,14 +60,13 @@ static int infer__vk_begin_run(infer__vk_runner *runner, const infer__batch *bat
     infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
     shape.cut = cut;
     if (!infer__vk_reserve_table(runner, (uint64_t)infer__vk_lay_out_table(&shape).size * 4, err)) return 0;
-    if ((shape.is_timed || shape.never_waits) && !infer__vk_reserve_timestamps(runner, err)) return 0;
-    const double room = infer__vk_segment_room(runner, batch);
+    if (shape.is_timed && !infer__vk_reserve_timestamps(runner, err)) return 0;
+    const double room = infer__vk_submission_room(runner, batch);
     infer__vk_recording *recording = infer__vk_find_recording(runner, &shape, room);
     if (!recording) {
         const double deadline = !pace ? DBL_MAX : pace->never_waits ? 0 : pace->deadline;
         if (!infer__is_paused(batch)) infer__vk_lower(runner, &shape);
-        if (!infer__vk_compile_by(&runner->compiler, runner->device, runner->dispatches, runner->dispatch_count,
-                                  deadline, err))
+        if (!infer__vk_compile_by(&runner->compiler, runner->dispatches, runner->dispatch_count, deadline, err))
             return 0;
         if (pace && (pace->is_paused = runner->compiler.pool != NULL) != 0) return 1;
         recording = infer__vk_record(runner, &shape, room, err);
@@ -88,8 +76,7 @@ static int infer__vk_begin_run(infer__vk_runner *runner, const infer__batch *bat
     infer__vk_write_table((uint32_t *)runner->buffers[INFER__VK_BATCH].mapped, batch, &shape);
     /* If the work is lost, the last batch's candidates must not pass for this one's. */
     if (batch->top_k && batch->output_count) INFER__ZERO(*infer__vk_candidate_list(runner, batch->output_count - 1));
-    const infer__vk_playback playback = {recording, 0, 0, infer__seconds(), 0};
-    runner->playback = playback;
+    infer__vk_start_playback(runner, recording, batch);
     return 1;
 }
 
@@ -98,7 +85,7 @@ static int infer__vk_run_with(infer__vk_runner *runner, const infer__batch *batc
     if (!runner->playback.recording && !infer__vk_begin_run(runner, batch, cut, err)) return 0;
     const infer__vk_recording *recording = runner->playback.recording;
     if (!recording) return 1;
-    int ok = infer__vk_play(runner, batch->pace, err);
+    int ok = infer__vk_play(runner, batch, err);
     if (ok && infer__is_paused(batch)) return 1;
     infer__vk_abandon(&runner->base);
     for (uint32_t step = batch->first_step; ok && recording->shape.is_timed && step < batch->end_step; step++)

@@ -26,7 +26,7 @@ static void infer__vk_free_slab(infer__runner *base, infer__page first_page) {
 static void infer__vk_free_runner(infer__runner *base) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
     const infer__vk_device *device = runner->device;
-    infer__vk_finish_compiling(&runner->compiler, NULL);
+    infer__vk_drop_compiler(&runner->compiler);
     infer__vk_close_channel(&runner->channel);
     infer__vk_free_buffer(device, runner->heap, &runner->marks);
     device->vk.DestroyQueryPool(device->handle, runner->timestamps, NULL);
@@ -69,7 +69,7 @@ static int infer__vk_make_buffers(infer__vk_runner *runner, infer_error *err) {
 /* The first recordings get their lists of segments now, so that producing a token allocates nothing. */
 static int infer__vk_make_lists(infer__vk_runner *runner, infer_error *err) {
     for (infer__vk_recording *recording = runner->recordings; recording < runner->recordings + 16; recording++) {
-        if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, 16, sizeof(VkCommandBuffer),
+        if (!infer__reserve(runner->heap, &recording->segments, &recording->capacity, 16, sizeof(infer__vk_segment),
                             "commands", err))
             return 0;
     }
@@ -87,6 +87,8 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
     runner->device = infer__vk_device_of(backend);
     runner->heap = heap;
     runner->options = *options;
+    runner->compiler.device = runner->device;
+    runner->compiler.heap = heap;
     runner->base.add_slab = infer__vk_add_slab;
     runner->base.free_slab = infer__vk_free_slab;
     runner->base.run = infer__vk_run;

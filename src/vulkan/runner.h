@@ -56,23 +56,27 @@ typedef struct infer__vk_cut {
     uint32_t rows_in, rows_out;
 } infer__vk_cut;
 
-/* All that recorded commands depend on. Tokens, positions and pages are in the batch table. */
+/* All that recorded commands depend on. Tokens, positions and pages are in the batch table. Shapes are compared as
+ * bytes, so they have no padding. */
 typedef struct infer__vk_shape {
     infer__vk_cut cut;
     uint32_t rows, outputs, runs, top_k;
     uint32_t first_step, end_step, is_timed;
     infer__vk_division divisions[INFER__VK_DIVISIONS];
     uint32_t page_strides[2]; /* entries in each run's tables of full and window pages: powers of two, or 0 */
-    uint32_t never_waits;     /* so the device must time the work */
-    uint32_t unused;          /* shapes are compared as bytes, so they have no padding */
 } infer__vk_shape;
 
+/* The least that is submitted at once. */
+typedef struct infer__vk_segment {
+    VkCommandBuffer commands;
+    double operations;
+} infer__vk_segment;
+
 typedef struct infer__vk_recording {
-    infer__vk_shape shape;     /* no rows: unused */
-    VkCommandBuffer *segments; /* submitted apart */
+    infer__vk_shape shape; /* no rows: unused */
+    infer__vk_segment *segments;
     size_t segment_count, made_count, capacity;
     double operations, room; /* in all, and that a segment was allowed */
-    int is_watched;          /* each segment marks its own end */
     uint64_t last_use;
 } infer__vk_recording;
 
@@ -82,9 +86,18 @@ enum { INFER__VK_RECORDINGS = 256 };
 /* A recording on its way through the device. */
 typedef struct infer__vk_playback {
     const infer__vk_recording *recording; /* NULL between runs, and while kernels compile */
-    size_t submitted, finished;           /* segments */
-    double start, device_seconds;
+    size_t next_segment;
+    int is_bracketed;
+    double queued_operations[2]; /* of the submissions on the device, by their fences */
+    double operations, seconds;  /* of those that have finished */
+    double start;
 } infer__vk_playback;
+
+/* The commands around a submission, which time it and mark its end. */
+typedef struct infer__vk_bracket {
+    VkCommandBuffer opening, closing;
+    int is_recorded;
+} infer__vk_bracket;
 
 enum { INFER__VK_BATCH_SIZES = 17 }; /* by the power of two of their rows */
 
@@ -106,10 +119,11 @@ typedef struct infer__vk_runner {
     uint64_t run_count;
     infer__vk_compiler compiler;
     infer__vk_playback playback;
-    infer__vk_buffer marks;               /* a word for each of two segments */
+    infer__vk_bracket brackets[2];        /* by fence */
+    infer__vk_buffer marks;               /* a word for each */
     double speeds[INFER__VK_BATCH_SIZES]; /* operations a second, or 0 until one is timed */
     double last_seconds;
-    VkQueryPool timestamps; /* one before the first step, one after each, and two around a segment */
+    VkQueryPool timestamps; /* one before the first step, one after each, and two for each bracket */
 
     /* Tests and tuning set these to reach shapes that would not be chosen. Zero threads: not set. */
     infer__vk_tiling forced_tiling;

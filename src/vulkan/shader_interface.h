@@ -73,6 +73,8 @@
 #define INFER__FEW_ROWS 8         /* up to here a batch is bound by reading weights, and every dispatch counts */
 #define INFER__CANDIDATE_ROOM 511 /* of one row; with the count they fill 4 KiB */
 #define INFER__CONVOLVED_ROWS 8   /* by one invocation: no fewer than a convolution has taps */
+#define INFER__PREFETCH_LINES 4   /* for each invocation */
+#define INFER__PREFETCH_LINE_BYTES 64
 
 /* Specialisation constants. Those marked f hold a float's bits. For every kernel, */
 #define INFER__K_THREADS 0

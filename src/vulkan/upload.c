@@ -64,7 +64,7 @@ static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
     for (uint32_t i = 0; i < uploader->repack_count; i++) {
         infer__vk_record_groups(device, commands, &uploader->repacks[i], 0, uploader->repacks[i].groups);
     }
-    if (!infer__vk_end(device, commands, err) || !infer__vk_submit(channel, commands, err)) return 0;
+    if (!infer__vk_end(device, commands, err) || !infer__vk_submit(channel, &commands, 1, err)) return 0;
 
     uploader->turn ^= 1;
     uploader->repack_count = uploader->span_count = 0;

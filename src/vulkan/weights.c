@@ -47,7 +47,9 @@ typedef struct infer__vk_weights {
 
 /* Matrices are cut so that a block can be far smaller than a heap that is nearly full. */
 #define INFER__VK_MAX_MATRIX_BYTES ((uint64_t)256 << 20)
+#ifndef INFER__VK_MAX_BLOCK_BYTES /* the tests give each matrix its own */
 #define INFER__VK_MAX_BLOCK_BYTES ((uint64_t)1 << 30)
+#endif
 
 static uint32_t infer__vk_strip_results(const infer__vk_matrix *matrix) {
     return matrix->is_paired ? INFER__STRIP_ROWS / 2 : INFER__STRIP_ROWS;
