@@ -158,7 +158,8 @@ class Board:
         """From the start of the process to its first byte of text: with an empty shader cache, then with that one."""
         seconds = []
         with tempfile.TemporaryDirectory() as cache:
-            settings = os.environ | {"__GL_SHADER_DISK_CACHE_PATH": cache, "MESA_SHADER_CACHE_DIR": cache}
+            names = ["__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "INFER_CACHE"]
+            settings = os.environ | dict.fromkeys(names, cache)
             words = [*words, "-m", self.path("llama3-8b"), "-p", FIRST_PROMPT, "-n", 1, "--temp", 0]
             for _ in range(2):
                 start = time.monotonic()

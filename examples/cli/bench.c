@@ -171,7 +171,7 @@ static void sweep_contexts(bench_sweep *sweep) {
             }
         }
     }
-    infer_model_free(model);
+    cli_unload(sweep->setup.path, model);
 }
 
 static void sweep_placements(bench_sweep *sweep) {

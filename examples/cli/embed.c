@@ -122,7 +122,7 @@ int command_embed(int argc, char **argv) {
                 stats.prompt_seconds * 1e3);
     }
     infer_context_free(work.context);
-    infer_model_free(model);
+    cli_unload(setup.path, model);
     free(work.texts);
     free(contents);
     return 0;

@@ -166,8 +166,8 @@ void cli_generation_end(cli_generation *all) {
     infer_error err;
     if (all->save_path && !infer_state_save_file(all->context, all->save_path, &err)) cli_check(&err);
     infer_context_free(all->context);
-    infer_model_free(all->draft);
-    infer_model_free(all->model);
+    cli_unload(all->draft_path, all->draft);
+    cli_unload(all->setup.path, all->model);
     infer_constraint_free(all->constraint);
     free(all->parsed_biases);
     free((void *)all->biases.items);

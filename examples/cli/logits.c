@@ -66,7 +66,7 @@ int command_logits(int argc, char **argv) {
     cli_progress("computing", 1);
     if (fclose(output)) cli_fail("cannot write '%s': %s", output_path, strerror(errno));
     infer_context_free(context);
-    infer_model_free(model);
+    cli_unload(setup.path, model);
     free(rows);
     free(file_text);
     return 0;

@@ -14,6 +14,7 @@ typedef struct score {
 } score;
 
 typedef struct reader {
+    const char *path;
     infer_model *model;
     infer_context *context;
     const float *logits[SCORED_AT_ONCE];
@@ -193,13 +194,14 @@ static int share_vocabulary(const infer_model_info *a, const infer_model_info *b
 }
 
 static void open_reader(reader *reader, const cli_setup *setup) {
+    reader->path = setup->path;
     reader->model = cli_load(setup);
     reader->context = cli_context(setup, reader->model);
 }
 
 static void close_reader(reader *reader) {
     infer_context_free(reader->context);
-    infer_model_free(reader->model);
+    cli_unload(reader->path, reader->model);
 }
 
 int command_perplexity(int argc, char **argv) {

@@ -30,21 +30,25 @@ typedef struct pull {
 
 /* ---- The cache ---- */
 
-static pull_text cache_folder(void) {
+pull_text pull_cache_folder(void) {
     const char *own = getenv("INFER_CACHE"), *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
     if (own && *own) return pull_format("%s%s", *own == '-' ? "./" : "", own);
     if (caches && *caches == '/') return pull_format("%s/infer", caches);
-    if (!home || !*home) cli_fail("there is no home folder for the cache; set INFER_CACHE");
-    return pull_format("%s/.cache/infer", home);
+    return home && *home ? pull_format("%s/.cache/infer", home) : pull_format("%s", "");
 }
 
-static void make_folder(const char *path) {
+int pull_make_folder(const char *path) {
     pull_text part = pull_format("%s/", path);
     for (char *slash = strchr(part.at + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
-        if (mkdir(part.at, 0777) && errno != EEXIST) cli_fail("cannot make '%s': %s", part.at, strerror(errno));
+        if (mkdir(part.at, 0777) && errno != EEXIST) return 0;
         *slash = '/';
     }
+    return 1;
+}
+
+static void make_folder(const char *path) {
+    if (!pull_make_folder(path)) cli_fail("cannot make '%s': %s", path, strerror(errno));
 }
 
 static void remove_folder(const char *path) {
@@ -131,8 +135,9 @@ static pull_text name_part(const char *name, int part) {
 }
 
 static void read_name(pull *job, const char *name) {
-    const pull_text cache = cache_folder();
+    const pull_text cache = pull_cache_folder();
     pull_text place;
+    if (!cache.at[0]) cli_fail("there is no home folder for the cache; set INFER_CACHE");
     if (!strncmp(name, "https://", 8) || !strncmp(name, "http://", 7)) {
         uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
         for (const char *at = name; *at; at++) hash = (hash ^ (unsigned char)*at) * 0x100000001b3u;

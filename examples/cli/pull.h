@@ -15,6 +15,12 @@ typedef struct pull_text {
 
 CLI_PRINTS pull_text pull_format(const char *format, ...);
 
+/* The user's cache, or "" if there is no home folder for it. */
+pull_text pull_cache_folder(void);
+
+/* Makes a folder and those above it. This one returns 0 on failure, with errno set. */
+int pull_make_folder(const char *path);
+
 /* HF_ENDPOINT, with no slash at its end. */
 pull_text pull_endpoint(void);
 

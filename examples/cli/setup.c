@@ -158,13 +158,21 @@ infer_model *cli_load(const cli_setup *setup) {
     options.placement.context = &context;
     infer_value *overrides = cli_overrides(&setup->overrides, &options.override_count);
     options.overrides = overrides;
+    void *kernels = cli_stored_kernels(setup->path, &options.pipeline_cache_size);
+    options.pipeline_cache = kernels;
     infer_error err;
     infer_model *model = infer_load(setup->path, &options, &err);
+    free(kernels);
     free(overrides);
     cli_progress("loading", 1);
     if (err.code == INFER_ERROR_CORRUPT) cli_check_file(setup->path, &err);
     cli_check(&err);
     return model;
+}
+
+void cli_unload(const char *path, infer_model *model) {
+    if (model) cli_store_kernels(path, model);
+    infer_model_free(model);
 }
 
 infer_context *cli_context(const cli_setup *setup, const infer_model *model) {

@@ -23,6 +23,13 @@ cli_option *cli_setup_options(cli_setup *setup);
 infer_model *cli_load(const cli_setup *setup);
 infer_context *cli_context(const cli_setup *setup, const infer_model *model);
 
+/* Stores the kernels of the model that came from `path`, and frees it. Accepts a NULL model. */
+void cli_unload(const char *path, infer_model *model);
+
+/* A model's compiled kernels, in the user's cache. The first returns memory to free, which may have no bytes. */
+void *cli_stored_kernels(const char *model_path, size_t *size);
+void cli_store_kernels(const char *model_path, const infer_model *model);
+
 /* Logs warnings to standard error, and all else too if `verbose`. */
 infer_host cli_host(int verbose);
 
