@@ -7,7 +7,7 @@
 
 --table prints one of the tables of docs/cpu.md. It writes that table's models, of random weights, into --folder unless
 they are there, which needs numpy. A cell has each device's speed as a multiple of llama.cpp's, and then llama.cpp's
-tokens a second. The engines take turns, and each figure is the best of its rounds. llama.cpp's is also the better of
+tokens a second. The engines take turns, and each figure is the median of its runs. llama.cpp's is also the better of
 its two kinds of attention. Give it a build for AVX2 or better: a build for SSE3 is many times slower.
 """
 
@@ -17,6 +17,7 @@ import importlib
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 from collections import defaultdict
@@ -30,6 +31,9 @@ class Test(NamedTuple):
     prompt: int
     generated: int
     depth: int
+
+
+Samples = dict[Test, dict[object, list[float]]]  # for each kind of attention
 
 
 class Synthetic(NamedTuple):
@@ -59,9 +63,9 @@ CUT = [Synthetic("llama3-1b", "q4_k_m", 4), Synthetic("qwen3-0.6b", "q8_0", 8)]
 TABLES = {
     "targets": ([Synthetic("llama3-1b", "q4_k_m"), Synthetic("qwen3-0.6b", "q8_0")], "pp512 tg32"),
     "batches": (CUT, "pp2 pp3 pp4 pp8 pp16 pp32"),
-    "context": ([CUT[0], Synthetic("qwen3-0.6b", "q8_0", 4)], "pp64@4096 tg16@4096"),
-    "families": (FAMILIES, "pp64 pp4 tg8"),
-    "types": ([Synthetic("llama3-1b", kind, 4) for kind in TYPES.split()], "pp32 pp4 tg8"),
+    "context": ([Synthetic("llama3-1b", "q4_k_m", 2), Synthetic("qwen3-0.6b", "q8_0", 2)], "pp64@4096 tg16@4096"),
+    "families": (FAMILIES, "pp32 pp4 tg8"),
+    "types": ([Synthetic("llama3-1b", kind, 2 if "16" in kind else 4) for kind in TYPES.split()], "pp32 pp4 tg8"),
 }
 
 
@@ -106,7 +110,7 @@ def parse_test(test: str) -> Test:
     return Test(int(tokens) * (kind == "pp"), int(tokens) * (kind == "tg"), int(depth))
 
 
-def run_tests(command: list[str], tests: list[Test], best: dict[Test, float]) -> None:
+def run_tests(command: list[str], tests: list[Test], samples: Samples) -> None:
     for depth in sorted({test.depth for test in tests}):
         prompts = ",".join(str(test.prompt) for test in tests if test.depth == depth and test.prompt)
         generated = ",".join(str(test.generated) for test in tests if test.depth == depth and test.generated)
@@ -116,7 +120,7 @@ def run_tests(command: list[str], tests: list[Test], best: dict[Test, float]) ->
             sys.exit(f"{' '.join(whole)} failed:\n{result.stderr[-2000:]}")
         for entry in json.loads(result.stdout):
             test = Test(entry["n_prompt"], entry["n_gen"], depth)
-            best[test] = max(best[test], *entry["samples_ts"])
+            samples[test][entry.get("flash_attn")] += entry["samples_ts"]
 
 
 def measure(options: argparse.Namespace, model: Path, tests: list[Test]) -> list[str]:
@@ -124,15 +128,16 @@ def measure(options: argparse.Namespace, model: Path, tests: list[Test]) -> list
     flags += ["-t", str(options.threads)] if options.threads else []
     commands = {device: [options.infer, "bench", *flags, "--device", device] for device in options.devices}
     commands["peer"] = [options.llama_bench, *flags, "-ngl", "0", "-dev", "none", "-fa", options.flash_attention]
-    speeds: dict[str, dict[Test, float]] = {name: defaultdict(float) for name in commands}
+    samples: dict[str, Samples] = {name: {test: defaultdict(list) for test in tests} for name in commands}
     for _ in range(options.rounds):
         for name, command in commands.items():
-            run_tests(command, tests, speeds[name])
-    peer = speeds.pop("peer")
-    return [
-        f"{', '.join(f'{ours[test] / peer[test]:.2f}' for ours in speeds.values())} ({peer[test]:.{peer[test] < 100:d}f})"
-        for test in tests
-    ]
+            run_tests(command, tests, samples[name])
+
+    def cell(test: Test) -> str:
+        *ours, peer = (max(map(statistics.median, samples[name][test].values())) for name in commands)
+        return f"{', '.join(f'{speed / peer:.2f}' for speed in ours)} ({peer:.{peer < 100:d}f})"
+
+    return [cell(test) for test in tests]
 
 
 def parse_options() -> argparse.Namespace:

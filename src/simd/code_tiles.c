@@ -21,9 +21,9 @@ INFER__HELPER void INFER__K(multiply_group)(infer__code_range range, size_t grou
     }
     INFER__EACH (step, 4) {
         const size_t at = infer__code_place(8, 0, 8 * step);
-        if (step == 32 / groups) break;
+        if (step >= 32 / groups) continue;
         INFER__EACH (k, 8) {
-            if (range != INFER__CODES_TO_31 || step != 2) break;
+            if (range != INFER__CODES_TO_31 || step != 2) continue;
             earlier[k / 2][k % 2] = INFER__K(settle)(range, dots, k / 2, k % 2);
             dots[k / 2][k % 2] = INFER__V(splat_int)(0);
         }

@@ -39,7 +39,7 @@ INFER__V8 infer__v8_ints infer__sum_products(infer__code_range range, size_t tog
         INFER__EACH (k, 2) {
             INFER__EACH (part, 2) {
                 const size_t at = (2 * i + k) * together + part;
-                if (part == together) break;
+                if (part >= together) continue;
                 infer__v8_ints sums = infer__v8_multiply_bytes(range == INFER__CODES_SIGNED, codes[at], inputs[at]);
                 if (joins && !room) sums = infer__v8_widen_sums(sums);
                 ones[k] = part ? infer__v8_add_sums(!room, ones[k], sums) : sums;
@@ -68,7 +68,7 @@ INFER__V8 infer__running_dot infer__start_dot(void) {
 INFER__V8 void infer__settle_dot(infer__span_reading reading, infer__running_dot *dot) {
     const size_t doublings = reading.groups == 8 ? 3 : 2;
     INFER__EACH (i, 2) {
-        if (i == reading.groups / 8) break;
+        if (i >= reading.groups / 8) continue;
         const infer__v8_ints wide =
             infer__narrow_doublings(reading.range) < doublings ? dot->dots[i] : infer__v8_widen_sums(dot->dots[i]);
         dot->sum = infer__v8_fma(infer__v8_to_floats(wide), dot->scales[i], dot->sum);
@@ -91,7 +91,7 @@ INFER__V8 void infer__dot_span(infer__span_reading reading, const infer__bytes *
         if (reading.has_signs) inputs[i] = infer__v8_apply_signs(inputs[i], signs[i]);
     }
     INFER__EACH (i, 2) {
-        if (i == vectors) break;
+        if (i >= vectors) continue;
         const float *scales = input->scales + 4 * i;
         dot->dots[i] = infer__sum_products(reading.range, 2 / vectors, codes + 4 * i, inputs + 4 * i);
         dot->scales[i] = infer__v8_mul(

@@ -150,6 +150,15 @@ INFER__HELPER void INFER__V(widen_row)(infer_type id, const infer__type *type, c
                                        float *to) {
     size_t done = 0;
 #ifdef INFER__K
+    for (; type->block_weights == 1 && done + 32 <= blocks; done += 32) {
+        if (id == INFER_TYPE_F16) {
+            INFER__EACH (i, 4) INFER__V(store)(to + done + 8 * i, INFER__V(load_f16)(row + 2 * done + 16 * i));
+        } else if (id == INFER_TYPE_BF16) {
+            INFER__EACH (i, 4) INFER__V(store)(to + done + 8 * i, INFER__V(load_bf16)(row + 2 * done + 16 * i));
+        } else {
+            INFER__EACH (i, 4) INFER__V(store)(to + done + 8 * i, INFER__V(load)(row + 4 * done + 32 * i));
+        }
+    }
     for (; type->block_weights == 1 && done + INFER__LANES <= blocks; done += INFER__LANES) {
         INFER__V(store)(to + done, INFER__V(read)(id, row, done));
     }
