@@ -15,7 +15,7 @@ static void infer__cache_init(infer__cache *cache, infer__heap *heap, const infe
 }
 
 /* About what one sequence needs to grow to `length`, with a checkpoint at its prompt. */
-INFER__MAYBE_UNUSED static uint64_t infer__cache_bytes_for(const infer__cache *cache, uint32_t length) {
+static uint64_t infer__cache_bytes_for(const infer__cache *cache, uint32_t length) {
     const uint64_t windows = 2 * ((uint64_t)cache->plan->window + INFER__WINDOW_SLACK) + cache->batch_rows;
     return infer__pages_for(length) * cache->pools[INFER__PAGE_FULL].page_bytes +
            infer__pages_for((uint32_t)INFER__MIN(windows, length)) * cache->pools[INFER__PAGE_WINDOW].page_bytes +
@@ -204,8 +204,8 @@ static int infer__sequence_make_room(infer__cache *cache, infer__sequence *seque
 }
 
 /* As infer_sequence_pages. A stretch is described by its full page, or in a model without those by its window page. */
-INFER__MAYBE_UNUSED static size_t infer__sequence_describe(const infer__cache *cache, const infer__sequence *sequence,
-                                                           infer_page_info *pages, size_t capacity) {
+static size_t infer__sequence_describe(const infer__cache *cache, const infer__sequence *sequence,
+                                       infer_page_info *pages, size_t capacity) {
     const infer__page_list *list = &sequence->lists[!infer__cache_has(cache, INFER__PAGE_FULL)];
     const uint32_t count = infer__pages_for(sequence->length);
     for (uint32_t i = 0; pages && i < count && i < capacity; i++) {

@@ -54,7 +54,7 @@ typedef struct infer__quantizer {
 
 static const infer__quantizer *infer__find_quantizer(infer_type type) {
     static const infer__quantizer quantizers[] = {
-        {INFER_TYPE_Q4_0, {32, -8, 7, 0, NULL, 0, 0, 12, 0, -1.5f, 1.75f}, NULL},
+        {INFER_TYPE_Q4_0, {32, -8, 7, 0, NULL, 0, 0, 18, 0, -0.9f, 1.0f}, NULL},
         {INFER_TYPE_Q4_1, {32, 0, 15, 1, NULL, 0, 0, 24, 0, -1.0f, 1.25f}, NULL},
         {INFER_TYPE_Q5_0, {32, -16, 15, 0, NULL, 0, 0, 12, 0, -2.25f, 2.0f}, NULL},
         {INFER_TYPE_Q5_1, {32, 0, 31, 1, NULL, 0, 0, 24, 0, -2.0f, 1.25f}, NULL},
