@@ -77,7 +77,8 @@ static uint32_t infer__growth_step(const infer__cache *cache, const infer__page_
     const infer__page_kind kind = (infer__page_kind)(pool - cache->pools);
     uint32_t goal = infer__planned_pages(cache, kind);
     if (pool->count >= goal) return pool->count - goal;
-    const uint32_t least = INFER__MAX(pool->count + (kind == INFER__PAGE_WINDOW ? wanted : 1), (uint32_t)INFER__FIRST_SLAB_PAGES);
+    const uint32_t least =
+        INFER__MAX(pool->count + (kind == INFER__PAGE_WINDOW ? wanted : 1), (uint32_t)INFER__FIRST_SLAB_PAGES);
     while (INFER__DIVIDE_UP(goal, 2) >= least) goal = INFER__DIVIDE_UP(goal, 2);
     return goal - pool->count;
 }
