@@ -53,19 +53,23 @@ static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
     return count;
 }
 
-/* While a few rows attend, a large GPU's memory is idle. Meanwhile this fetches the start of the product after next,
- * which is bound by memory if it is large and its weights have 4 bits or more. */
+/* While a few rows attend to a short context, a large GPU's memory is idle. Meanwhile this fetches the start of the
+ * product after next, if memory bounds that: it is large, and of a type that takes little unpacking. */
 static void infer__vk_lower_prefetch(const infer__vk_lowering *lowering) {
-    const uint32_t threads = 256, group_bytes = threads * INFER__PREFETCH_LINES * INFER__PREFETCH_LINE_BYTES;
-    const uint32_t processors = lowering->device->adapter.processors, groups = processors * 3 / 5;
-    const infer__step *later = lowering->step + 2;
-    if (lowering->device->tier != INFER_TIER_FRAGMENT || processors < 64 || lowering->rows > INFER__FEW_ROWS ||
-        lowering->plan->steps + lowering->shape->end_step - lowering->step <= 2 || later->kind != INFER__STEP_PRODUCT)
-        return;
+    const infer__vk_device *device = lowering->device;
+    const infer__vk_shape *shape = lowering->shape;
+    const uint32_t threads = infer__vk_threads_up_to(device, 256), groups = device->adapter.processors * 3 / 5;
+    const uint64_t bytes = (uint64_t)groups * threads * INFER__PREFETCH_LINES * INFER__PREFETCH_LINE_BYTES;
+    const size_t later = (size_t)(lowering->step - lowering->plan->steps) + 2;
+    const int is_idle = device->tier == INFER_TIER_FRAGMENT && device->adapter.processors >= 64 &&
+                        lowering->rows <= INFER__FEW_ROWS &&
+                        shape->divisions[lowering->placed->attention_shape].splits == 1;
+    if (!is_idle || later >= shape->end_step || lowering->plan->steps[later].kind != INFER__STEP_PRODUCT) return;
     const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed + 2, 0);
-    if (matrix->layout->low_bits < 4 || infer__vk_packed_bytes(matrix) < (uint64_t)6 * groups * group_bytes) return;
-    infer__vk_add_dispatch(lowering, infer__kernel_prefetch, infer__vk_threads_up_to(lowering->device, threads), groups)
-        ->arguments.copy.from = matrix->address;
+    const int is_plain = matrix->layout->type <= INFER_TYPE_Q8_0 || !infer__vk_is_quantised(matrix->layout);
+    if (is_plain && infer__vk_packed_bytes(matrix) >= 6 * bytes)
+        infer__vk_add_dispatch(lowering, infer__kernel_prefetch, threads, groups)->arguments.copy.from =
+            matrix->address;
 }
 
 static void infer__vk_lower_step(infer__vk_lowering *lowering) {
