@@ -164,8 +164,9 @@ real2 weight_pair(uint held, uint side, uint pair, Block block) {
     // Fields stay where they are if they can, which saves most shifts.
     const uint to = TYPE == TQ1_0 ? 8 : LOW_BITS == 8 ? 0 : pair * LOW_BITS % 8;
     const uint fields = TYPE == TQ1_0 ? trit_pair(held, side, pair, block) : stored_pair(held, side, pair, to);
-    precise real2 lowered = scale * real2(1.0 / float(1u << to)); // or the compiler makes two operations of the fma
-    if (HAS_MINIMUM) return fma(tiny_integers(fields), lowered, block.scales[pair / 8].yy);
+    const real2 lowering = real2(1.0 / float(1u << to));
+    if (HAS_MINIMUM) return fma(tiny_integers(fields), scale * lowering, block.scales[pair / 8].yy);
+    precise real2 lowered = scale * lowering; // or the compiler takes the scale out, at one more operation a pair
     return fma(tiny_integers(fields), lowered, scale * tiny_negative(ZERO));
 }
 
