@@ -70,6 +70,11 @@ static void misuse_of_loading(void) {
     REFUSES(infer_estimate(NULL, NULL, &layout, &err));
     REFUSES(infer_estimate(fuzz_models[0].model->gguf, NULL, NULL, &err));
     GIVES_NOTHING(infer_model_describe(NULL) || infer_embedding_size(NULL) || infer_model_trim(NULL, 0));
+    infer_vulkan_needs needs;
+    REFUSES(infer_vulkan_enable(NULL, NULL, &needs, &err));
+    REFUSES(infer_vulkan_enable(&(infer_vulkan){0}, NULL, &needs, &err));
+    REFUSES(infer_model_pipeline_cache(NULL, NULL, 0, &err));
+    REFUSES(infer_model_pipeline_cache(fuzz_models[0].model, NULL, 1, &err));
     REFUSES(infer_adapter_load(NULL, "tests/fixtures/gpt2.gguf", &err));
     REFUSES(infer_adapter_load(fuzz_models[0].model, NULL, &err));
     REFUSES(infer_adapter_load_memory(NULL, file.data, file.size, &err));

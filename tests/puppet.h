@@ -65,7 +65,7 @@ static struct {
 static inline int puppet_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs,
                              infer_error *err) {
     if (!infer__cpu_run(runner, batch, outputs, err)) return 0;
-    if (batch->output_count)
+    if (batch->output_count && !infer__is_paused(batch))
         ((float *)outputs[0].logits)[puppet.next < puppet.count ? puppet.tokens[puppet.next] : TINY_EOS] += 100;
     return 1;
 }

@@ -15,10 +15,11 @@ INFER_API int infer_set_prompt(infer_context *context, const char *text, infer_e
  * "top_k;top_p;infill" suits it. A model without fill-in-the-middle tokens gives INFER_ERROR_UNSUPPORTED. */
 INFER_API int infer_infill(infer_context *context, const char *prefix, const char *suffix, infer_error *err);
 
-/* Generates one token and returns the whole UTF-8 characters that it adds to the reply's content, which may be "". They
- * last until the context's next call. Returns NULL once the reply has finished, and on failure: `err` tells the two
- * apart, and a full context is both. To cancel a reply, stop calling. After infer_eval or a change to sequence 0, a new
- * reply goes on from what that holds. It allocates nothing but room for the cache and the reply to grow. */
+/* Generates one token, or in a nonblocking context at most one, and returns the whole UTF-8 characters that it adds to
+ * the reply's content, which may be "". They last until the context's next call. Returns NULL once the reply has
+ * finished, and on failure: `err` tells the two apart, and a full context is both. To cancel a reply, stop calling.
+ * After infer_eval or a change to sequence 0, a new reply goes on from what that holds. It allocates nothing but room
+ * for the cache and the reply to grow. */
 INFER_API const char *infer_next(infer_context *context, infer_error *err);
 
 /* Applies from the next token on. NULL restores the defaults, and a seed of 0 keeps the random numbers going. Setting

@@ -31,6 +31,11 @@ IN A LARGER PROJECT
     #define INFER_IMPLEMENTATION
     #include "infer.h"
 
+IN A GAME
+
+  With `nonblocking` in infer_context_options, call infer_next once a frame. It does a few milliseconds of work, or hands
+  them to the GPU, and returns "" until there is text. infer_options.vulkan lets it share your device and queue.
+
 MACROS
 
   Define them before the header is included. None changes a public struct.
