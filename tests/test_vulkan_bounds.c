@@ -43,6 +43,11 @@ static void read_and_sample(infer_context *context) {
 
 static struct { size_t tried, ran; } files;
 
+/* A decoder that ranks puts its texts in a long template. */
+static uint32_t greatest_length(const infer_model *model) {
+    return model->plan.pooling == INFER__POOLING_LAST ? 512 : INFER__MIN(model->info.context_length, 128);
+}
+
 /* Returns whether a kernel ran. The file may be refused, and its results may be errors. */
 static int run_guarded(const tiny_file *file, infer_tier tier, infer_cache_type cache, const char *name,
                        const char *damage, size_t number) {
@@ -51,7 +56,7 @@ static int run_guarded(const tiny_file *file, infer_tier tier, infer_cache_type 
     guarded.guards_start = files.tried++ % 3 == 2;
     if (only_fixture || is_thorough) fprintf(stderr, "    %s, tier %d, %s %zu\n", name, (int)tier, damage, number);
     infer_model *model = load(file, tier, &err);
-    const infer_context_options options = {.max_length = model ? INFER__MIN(model->info.context_length, 128) : 0,
+    const infer_context_options options = {.max_length = model ? greatest_length(model) : 0,
                                            .batch_rows = BATCH,
                                            .batch_outputs = OUTPUTS,
                                            .key_type = cache,
@@ -142,7 +147,7 @@ static void run_poisoned(const tiny_file *clean, infer_tier tier, infer_cache_ty
     size_t count;
     infer_gguf *gguf = infer_gguf_open_memory(file.data, file.size, NULL, NULL);
     const infer_tensor *tensors = infer_gguf_tensors(gguf, &count);
-    CHECK(run_guarded(&file, tier, cache, name, "clean", 0));
+    check_that(run_guarded(&file, tier, cache, name, "clean", 0), name, __FILE__, __LINE__);
     for (size_t turn = 0; turn < TOGETHER + (singly ? count : 0); turn++) {
         for (size_t i = 0; i < count; i++) {
             if (turn < TOGETHER || i == turn - TOGETHER)
@@ -167,7 +172,7 @@ static void weights_of_each_architecture_may_hold_anything(void) {
     report_files();
 }
 
-static void weights_of_each_type_may_hold_anything(void) {
+static void poison_each_type(infer_tier tier) {
     static const infer_cache_type caches[] = {INFER_CACHE_F16, INFER_CACHE_Q8_0, INFER_CACHE_Q4_0};
     for (uint32_t type = 0; type <= INFER_TYPE_Q1_0; type++) {
         const infer__type *info = infer__type_info(type);
@@ -177,10 +182,13 @@ static void weights_of_each_type_may_hold_anything(void) {
 
         tiny_set_types(&spec, (infer_type)type);
         tiny_file file = tiny_build(&spec);
-        for (size_t turn = 0; turn < (is_thorough ? 4 : 1); turn++)
-            run_poisoned(&file, tier_in_turn(turn), caches[type % 3], info->name, 0);
+        run_poisoned(&file, tier, caches[type % 3], info->name, 0);
         tiny_free(&file);
     }
+}
+
+static void weights_of_each_type_may_hold_anything(void) {
+    for (size_t turn = 0; turn < (is_thorough ? 4 : 1); turn++) poison_each_type(tier_in_turn(turn));
     report_files();
 }
 
