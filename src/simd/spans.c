@@ -189,16 +189,24 @@ typedef struct infer__span_kernel {
     INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs)
 INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
 
-/* Some common types also have a kernel for two inputs at once. */
-INFER__DEFINE_WALKER(infer__walk_pair_iq4_nl, 2, iq4_nl, 144, SIGNED, 8, 0)
-INFER__DEFINE_WALKER(infer__walk_pair_q4_0, 2, q4_0, 144, TO_15, 8, 0)
-INFER__DEFINE_WALKER(infer__walk_pair_q4_k, 2, q4_k, 144, TO_15, 8, 0)
-INFER__DEFINE_WALKER(infer__walk_pair_q6_k, 2, q6_k, 210, ABOUT_32, 16, 0)
+/* These types also have a kernel for two inputs at once. */
+#define INFER__PAIR_TYPES(X) \
+    X(Q4_0, q4_0, 144, TO_15, 8) \
+    X(Q4_K, q4_k, 144, TO_15, 8) \
+    X(Q6_K, q6_k, 210, ABOUT_32, 16) \
+    X(IQ4_NL, iq4_nl, 144, SIGNED, 8) \
+    X(TQ2_0, tq2_0, 66, TO_15, 8)
+
+#define INFER__DEFINE_PAIR(type, name, span_bytes, range, groups) \
+    INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, 0)
+INFER__PAIR_TYPES(INFER__DEFINE_PAIR)
+
+#define INFER__PAIR_CASE(id, name, span_bytes, range, groups) \
+    if (type == INFER_TYPE_##id) return infer__walk_pair_##name;
 
 static infer__walker *infer__pair_walker(infer_type type) {
-    if (type == INFER_TYPE_IQ4_NL) return infer__walk_pair_iq4_nl;
-    if (type == INFER_TYPE_Q4_0) return infer__walk_pair_q4_0;
-    return type == INFER_TYPE_Q4_K ? infer__walk_pair_q4_k : type == INFER_TYPE_Q6_K ? infer__walk_pair_q6_k : NULL;
+    INFER__PAIR_TYPES(INFER__PAIR_CASE)
+    return NULL;
 }
 
 /* Signs go into a tile with the codes. */
