@@ -72,7 +72,7 @@ run:
 	    } >&2; \
 	    if [ -z "$$PROMPT" ] && [ -t 0 ] && [ -t 1 ]; then exec $(BUILD)/infer chat -m "$$MODEL" --drop-turns; fi; \
 	    printf '\nContinuing "%s":\n' "$${PROMPT:=Once upon a time}" >&2; \
-	    $(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 128
+	    $(BUILD)/infer run -m "$$MODEL" -p "$$PROMPT" -n 192
 
 server:
 	@$(SETUP) compiler vulkan xxd server

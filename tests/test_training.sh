@@ -7,7 +7,7 @@ cd "$scratch" || exit 1
 
 line='The quick brown fox jumps over the lazy dog, and then it naps at the café.'
 yes "$line" | head -n 60 >text
-small='--vocabulary 288 --context 32 --layers 1 --width 32 --hidden 32 --batch 2 --steps 150 --rate 0.02'
+small='--vocabulary 288 --context 32 --layers 1 --width 32 --hidden 32 --batch 2 --steps 500 --rate 0.01'
 
 train() {
     # shellcheck disable=SC2086 # a list of words
