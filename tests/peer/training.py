@@ -2,7 +2,6 @@
 """llama.cpp runs what the trainer writes, with the trainer's own tokens and logits. Needs build/test_train."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -53,9 +52,8 @@ def tiny_model_agrees(peer, folder):
 
 
 def tiny_model_chats(*_):
-    command = "llama-completion", "-m", TINY, "--jinja", "-st", "--temp", "0", "-t", "1", "-n", "40"
-    reply = run(*command, "-p", "What is the capital of Japan?", stdin=subprocess.DEVNULL).decode()
-    assert re.search(r"The capital of Japan is Tokyo\.\s*\[end of text\]", reply), reply
+    reply = run("llama-simple-chat", "-m", TINY, "-c", "256", input=b"What is the capital of Japan?\n", timeout=60)
+    assert b"The capital of Japan is Tokyo." in reply, reply
 
 
 def main():
