@@ -45,7 +45,8 @@ def run_c(block, folder):
     set_stage(folder, source)
     (folder / "app.c").write_text(source)
     flags = ["-std=c99", "-Wall", "-Werror", "-Wno-unused", "-iquote", BUILD / "linked", "-I", ROOT, f"-I{HERE}"]
-    run(*shlex.split(os.environ.get("CC", "cc")), *flags, "app.c", BUILD / "cli/infer.o", "-lm", "-pthread", cwd=folder)
+    libraries = [BUILD / "cli/infer.o", "-lm", "-pthread", *(["-lvulkan"] if "<vulkan/" in source else [])]
+    run(*shlex.split(os.environ.get("CC", "cc")), *flags, "app.c", *libraries, cwd=folder)
     run("./a.out", cwd=folder)
 
 
