@@ -82,6 +82,20 @@ static void templates_and_their_errors(void) {
     infer_context_free(chat);
 }
 
+static void a_reply_may_be_dropped_before_it_begins(void) {
+    static const infer_chat_options alternating = {
+        .chat_template = "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 is even) %}"
+                         "{{ raise_exception('alternate') }}{% endif %}{{ m.content }}:{% endfor %}"};
+    infer_context *chat = new_chat((infer_context_options){0});
+    infer_error err;
+    CHECK(infer_say(chat, "a", NULL) && infer_say(chat, "b", NULL) && message_count(chat) == 2);
+    CHECK(infer_set_messages(chat, NULL, 0, NULL) && infer_set_chat(chat, &alternating, NULL));
+    CHECK(infer_say(chat, "a", NULL) && infer_say(chat, NULL, NULL) && message_count(chat) == 1);
+    CHECK(infer_say(chat, "b", &err) && !err.code && infer_say(chat, "c", NULL) && message_count(chat) == 5);
+    CHECK(is(puppet_seen(chat), "<s>a::b::c:"));
+    infer_context_free(chat);
+}
+
 static void reasoning_and_calls_stream_apart(void) {
     infer_context *chat = new_chat((infer_context_options){.sampling = {.stop = (const char *[]){"hmm", NULL}}});
     const infer_reply *reply = infer_context_reply(chat);
@@ -296,6 +310,7 @@ int main(void) {
     model = infer_load_memory(file.data, file.size, &options, NULL);
     RUN(turns_build_on_the_cache);
     RUN(templates_and_their_errors);
+    RUN(a_reply_may_be_dropped_before_it_begins);
     RUN(reasoning_and_calls_stream_apart);
     RUN(messages_as_json);
     RUN(constraints_hold_the_content_alone);

@@ -126,16 +126,27 @@ INFER_API int infer_add_message(infer_context *context, const char *role, const 
     return infer__conversation_add(&context->conversation, &context->heap, message, err);
 }
 
-INFER_API int infer_say(infer_context *context, const char *text, infer_error *err) {
-    if (!infer__is_given(context, "context", err) || !infer__keep_reply(context, err)) return 0;
+static int infer__say(infer_context *context, int adds_empty_reply, const char *text, infer_error *err) {
     const size_t count = context->conversation.count;
-    if (text && !infer_add_message(context, "user", text, err)) return 0;
     infer__chat_prompt prompt;
     INFER__ZERO(prompt);
-    const int ok = infer__begin_turn(context, &prompt, err);
+    const int ok = (!adds_empty_reply || infer_add_message(context, "assistant", "", err)) &&
+                   (!text || infer_add_message(context, "user", text, err)) && infer__begin_turn(context, &prompt, err);
     infer__chat_prompt_free(&prompt, &context->heap);
     if (!ok) infer__conversation_cut(&context->conversation, &context->heap, count);
     return ok;
+}
+
+/* A reply that was dropped before its first token leaves the user's message last. Templates that want roles to
+ * alternate would then refuse every message after it. */
+INFER_API int infer_say(infer_context *context, const char *text, infer_error *err) {
+    if (!infer__is_given(context, "context", err) || !infer__keep_reply(context, err)) return 0;
+    const size_t count = context->conversation.count;
+    const int speaks_twice = text && count && infer__has_role(&context->conversation.messages[count - 1], "user");
+    infer_error failure = {INFER_OK, ""};
+    if (infer__say(context, 0, text, &failure)) return 1;
+    if (speaks_twice && failure.code == INFER_ERROR_ARGUMENT) return infer__say(context, 1, text, err);
+    return infer__fail(err, failure.code, "%s", failure.message);
 }
 
 /* ---- Options ---- */
