@@ -201,6 +201,7 @@ static void what_cannot_be_stepped_is_refused(void) {
     infer_context *context = new_context(model, (infer_context_options){.nonblocking = 1, .max_length = 8});
     CHECK(!infer_scheduler_new(context, NULL, &err) && strstr(err.message, "nonblocking"));
     CHECK(!infer_prompt(context, long_prompt, &err) && err.code == INFER_ERROR_CONTEXT_FULL);
+    CHECK(context->engine.pace.budget == 0.004); /* by default, most of a frame is left to the caller */
     infer_context_free(context);
     infer_model_free(model);
     tiny_free(&file);

@@ -57,7 +57,8 @@ static void infer__complete_context_options(infer_context_options *options, cons
     if (!options->max_length) options->max_length = INFER__MIN(plan->context_length, (uint32_t)INFER_MAX_LENGTH);
     if (!options->batch_rows) options->batch_rows = best_rows;
     if (!options->batch_outputs) options->batch_outputs = 64;
-    if (options->time_budget == 0) options->time_budget = INFER__DEFAULT_BUDGET;
+    const double frame_share = 0.004; /* a quarter of a frame at 60 Hz */
+    if (options->time_budget == 0) options->time_budget = options->nonblocking ? frame_share : INFER__DEFAULT_BUDGET;
 }
 
 static infer__runner_options infer__runner_limits(const infer__plan *plan, const infer_context_options *options) {

@@ -33,11 +33,11 @@ typedef struct infer_context_options {
      * They keep traces of the text that went before them, so this is off by default. */
     uint32_t cache_reuse;
     /* infer_next can guess tokens ahead and check them in one batch. The replies are drawn just as they are without. */
-    int draft_from_context; /* guess that text which came before comes again */
-    const infer_model
-        *draft_model;   /* guess with a small model of the same vocabulary, which must outlive the context */
-    uint32_t max_draft; /* tokens guessed at once; 7 */
-    /* In seconds; 0.016. Work goes to a GPU in submissions of about this length, far below any watchdog's limit. */
+    int draft_from_context;         /* guess that text which came before comes again */
+    const infer_model *draft_model; /* or with a small model of the same vocabulary, which must outlive this */
+    uint32_t max_draft;             /* tokens guessed at once; 7 */
+    /* In seconds; 0.016, or 0.004 if nonblocking. Work goes to a GPU in submissions of about this length, far below any
+     * watchdog's limit. */
     double time_budget;
     /* For a frame loop. Prompts and messages are then only queued, and infer_next never waits: it hands a GPU one
      * submission or computes for `time_budget`, and returns "" until a token is ready. It rules out drafts and the
@@ -87,6 +87,9 @@ INFER_API uint32_t infer_sequence_length(const infer_context *context, uint32_t 
 
 /* Forgets all but the first `length` tokens, and frees their room for any sequence to use. */
 INFER_API void infer_sequence_truncate(infer_context *context, uint32_t sequence, uint32_t length);
+
+/* Frees the room that the context's cache has and does not use, as after a sequence was truncated. */
+INFER_API void infer_context_trim(infer_context *context);
 
 /* Replaces sequence `to` with `from`. The two share their common part's memory, so this is cheap. */
 INFER_API int infer_sequence_copy(infer_context *context, uint32_t to, uint32_t from, infer_error *err);

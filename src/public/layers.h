@@ -1,7 +1,4 @@
-/* ---- Memory, and a range of layers ---- */
-
-/* Frees the room that the context's cache has and does not use, as after a sequence was truncated. */
-INFER_API void infer_context_trim(infer_context *context);
+/* ======== A range of layers ======== */
 
 /* infer_eval for a model that was loaded in part. `in` has `hidden_in` floats for each row, and `out` gets `hidden_out`
  * for each unless it is NULL. One range's `out` is the next one's `in`, and starts with the residual stream's `width`
