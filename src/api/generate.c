@@ -49,8 +49,7 @@ INFER_API const char *infer_next(infer_context *context, infer_error *err) {
     if (!infer__is_given(context, "context", err)) return NULL;
     infer__stream *stream = &context->stream;
     if (!stream->has_reply && !infer_sequence_length(context, 0)) {
-        infer__fail(err, INFER_ERROR_ARGUMENT,
-                    "infer_next has nothing to go on from: give a prompt or a message first");
+        infer__fail(err, INFER_ERROR_ARGUMENT, "infer_next has nothing to go on from: call infer_say or infer_prompt");
         return NULL;
     }
     const infer__token_list nothing = {NULL, 0, 0};

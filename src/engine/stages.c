@@ -122,7 +122,7 @@ static void infer__merge_prefixes(const infer__shortlist *list, const infer_toke
         const infer_token_info start = infer_tokenizer_token(tokenizer, list->at[i].token);
         float *own = &shares[list->at[i].token];
         if (start.kind == INFER_TOKEN_CONTROL || !start.bytes.length) continue;
-        for (uint32_t k = 0; k<count && * own> 0; k++) {
+        for (uint32_t k = 0; *own > 0 && k < count; k++) {
             const infer_token_info whole = infer_tokenizer_token(tokenizer, list->at[k].token);
             float *other = &shares[list->at[k].token];
             if (k == i || *other == 0 || whole.kind == INFER_TOKEN_CONTROL || whole.bytes.length < start.bytes.length ||

@@ -20,8 +20,7 @@ INFER_API void infer_adapter_free(infer_adapter *adapter);
 typedef struct infer_adapter_use {
     const infer_adapter *adapter;
     float scale; /* 1 is as it was made, 0 is off, and a negative scale turns it round */
-    /* A control vector applies after these layers and those between, counted from 0. A `last_layer` of 0 is the last.
-     */
+    /* A control vector applies after each layer in this range, counted from 0. A `last_layer` of 0 is the last. */
     uint32_t first_layer, last_layer;
 } infer_adapter_use;
 

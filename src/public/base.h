@@ -27,7 +27,7 @@ typedef enum infer_status {
     INFER_ERROR_OUT_OF_MEMORY, /* on the host or on the device */
     INFER_ERROR_DEVICE,        /* the GPU is missing, unfit or lost */
     INFER_ERROR_CONTEXT_FULL,  /* a sequence would pass its greatest length */
-    INFER_ERROR_CANCELLED,     /* a callback asked to stop */
+    INFER_ERROR_CANCELLED,     /* `progress` or `should_stop` asked for it */
     INFER_ERROR_NUMERIC        /* the model computed no usable numbers */
 } infer_status;
 

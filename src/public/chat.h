@@ -10,7 +10,7 @@
 INFER_API int infer_say(infer_context *context, const char *text, infer_error *err);
 
 /* Adds a message and asks for no reply. `role` is "system", "user", "assistant" or "tool". A tool's message is the
- * result of the first call that has none yet. */
+ * result of the first call that has none yet. After the last result, infer_say(context, NULL, err) goes on. */
 INFER_API int infer_add_message(infer_context *context, const char *role, const char *content, infer_error *err);
 
 typedef enum infer_tool_use {
@@ -30,7 +30,8 @@ typedef struct infer_chat_options {
     int single_call;       /* a reply ends with its first call */
 } infer_chat_options;
 
-/* Copies the options for the turns to come, and cancels a reply in progress. A failure leaves the old ones. */
+/* Copies the options for the turns to come, and cancels a reply in progress. A failure leaves the old ones. If the
+ * template has no way to call tools, it is infer_say that fails, with INFER_ERROR_UNSUPPORTED. */
 INFER_API int infer_set_chat(infer_context *context, const infer_chat_options *options, infer_error *err);
 
 /* All but `role` may be NULL or 0. Text that is not UTF-8 is read with U+FFFD in its place. */
@@ -49,8 +50,7 @@ INFER_API const infer_message *infer_messages(const infer_context *context, size
  * fewer and infer_say(context, NULL, err) write the last reply again. A failure changes nothing. */
 INFER_API int infer_set_messages(infer_context *context, const infer_message *messages, size_t count, infer_error *err);
 
-/* The conversation as a JSON array of OpenAI's messages, which suits any model. It lasts until the next call to this.
- */
+/* The conversation as a JSON array of OpenAI's messages, which suits any model. It lasts until this is called again. */
 INFER_API const char *infer_messages_to_json(infer_context *context, infer_error *err);
 
 /* As infer_set_messages, from such an array or an object that has one as "messages". */

@@ -18,12 +18,14 @@ INFER_API int infer_infill(infer_context *context, const char *prefix, const cha
 /* Generates one token, or in a nonblocking context at most one, and returns the whole UTF-8 characters that it adds to
  * the reply's content, which may be "". They last until the context's next call. Returns NULL once the reply has
  * finished, and on failure: `err` tells the two apart, and a full context is both. To cancel a reply, stop calling.
+ * After `should_stop` has ended a call, the next goes on with the same reply.
  * After infer_eval or a change to sequence 0, a new reply goes on from what that holds. It allocates nothing but room
  * for the cache and the reply to grow. */
 INFER_API const char *infer_next(infer_context *context, infer_error *err);
 
-/* Applies from the next token on. NULL restores the defaults, and a seed of 0 keeps the random numbers going. Setting
- * or clearing a constraint cancels a reply that has begun. A failure leaves the old settings. */
+/* Replaces all the settings, from the next token on. NULL restores the defaults, and a seed of 0 keeps the random
+ * numbers going. If the old or the new have a constraint, a reply that has begun is cancelled. A context's first
+ * constraint indexes the vocabulary, which may take longer than a frame. A failure leaves the old settings. */
 INFER_API int infer_set_sampling(infer_context *context, const infer_sampling *sampling, infer_error *err);
 
 typedef enum infer_finish {
@@ -69,10 +71,10 @@ INFER_API const infer_reply *infer_context_reply(const infer_context *context);
 /* ---- Saved state ---- */
 
 /* Sequence 0 with its cache, the conversation, the reply in progress and the random numbers. Settings are not state: to
- * go on as the unbroken run would, load into a context with the same sampling and chat options. State loads on any
- * device and into any cache type, but only with the model that made it. */
+ * go on as the unbroken run would, set the same sampling and chat options before loading. State loads on any device and
+ * into any cache type, but only with the model that made it. It takes tens of kilobytes a token, as the cache does. */
 
-/* Returns the state's size, or 0 on failure, and stores it only if it fits in `capacity`. */
+/* Returns the state's size, or 0 on failure, and stores it only if it fits in `capacity`, which may be 0. */
 INFER_API size_t infer_state_save(infer_context *context, void *data, size_t capacity, infer_error *err);
 
 /* Damaged or foreign state is refused, and changes nothing. A failure of memory or of the device after that leaves

@@ -33,8 +33,15 @@ IN A LARGER PROJECT
 
 IN A GAME
 
-  With `nonblocking` in infer_context_options, call infer_next once a frame. It does a few milliseconds of work, or hands
-  them to the GPU, and returns "" until there is text. infer_options.vulkan lets it share your device and queue.
+  With `nonblocking` in infer_context_options, call infer_next once a frame. It does about 4 ms of work, or hands
+  that to the GPU, and returns "" until there is text. infer_options.vulkan lets it share your device and queue.
+
+    A character            One context each, on one model. Begin it with infer_add_message(context, "system", ...).
+    A long conversation    `max_length` bounds its memory, and `when_full` lets it go on past that.
+    A reply as JSON        infer_constraint_from_schema, infer_set_sampling, and then infer_json_parse on the content.
+    Tools                  infer_set_chat, and the `calls` of infer_context_reply.
+    Cancelling             Stop calling infer_next. From another thread, use `should_stop`.
+    A saved game           infer_messages_to_json is small and suits any model. infer_state_save resumes at once.
 
 MACROS
 

@@ -13,7 +13,7 @@ typedef struct infer_sampling {
     int32_t top_k;     /* keep this many of the likeliest tokens; 40. Up to 128, a GPU picks them out itself */
     float top_p;       /* keep the fewest whose probabilities add up to this; 0.95 */
     float min_p;       /* keep those at least this fraction as likely as the best; 0.05 */
-    float temperature; /* divides the logits; 0.8. INFER_OFF always takes the likeliest token */
+    float temperature; /* divides the logits; 0.8. INFER_OFF, and not 0, always takes the likeliest token */
     uint64_t seed;     /* the default differs each time */
 
     /* The stages, after the biases. The default is "penalties;dry;top_k;tfs_z;typ_p;top_p;min_p;xtc;temperature", and

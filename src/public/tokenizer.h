@@ -27,8 +27,7 @@ typedef enum infer_token_kind {
 } infer_token_kind;
 
 typedef struct infer_token_info {
-    infer_string
-        bytes; /* what it stands for, which may be part of a character. Owned by the tokenizer; a NUL follows */
+    infer_string bytes; /* what it stands for, which may be part of a character. The tokenizer's; a NUL follows */
     infer_token_kind kind;
     int ends_generation;
 } infer_token_info;
