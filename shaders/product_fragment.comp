@@ -32,8 +32,10 @@ const uint LOADS_AHEAD = OCTETS <= 2 ? CELL_LOADS : OCTETS <= 4 ? 2 : 1;
 
 // With one token and a small matrix, the time is that of a team's trips to memory, and few teams share the registers.
 // So each trip starts before the cell in hand is multiplied, into a spare set, and none is made in vain.
-const bool HAS_ONE_SUM = TILE_TOKENS * TEAM_STRIPS == 1, IS_LEAN = LOW_BITS + HIGH_BITS <= 4, IS_SMALL = CELL_PARTS == 16;
-const bool RUNS_AHEAD = HAS_ONE_SUM && IS_LEAN && IS_SMALL && HAS_PLAIN_CODES;
+// That takes registers, which the other types need; Q4_K too is slower for it.
+const bool HAS_ONE_SUM = TILE_TOKENS * TEAM_STRIPS == 1, IS_SMALL = CELL_PARTS == 16;
+const bool IS_LEAN = LOW_BITS + HIGH_BITS <= 4, IS_Q4_K = TYPE == Q4_K;
+const bool RUNS_AHEAD = HAS_ONE_SUM && IS_SMALL && IS_LEAN && HAS_PLAIN_CODES && !IS_Q4_K;
 
 uint part, team_strip; // this team's place in the tile
 

@@ -166,7 +166,9 @@ real2 weight_pair(uint held, uint side, uint pair, Block block) {
     const uint fields = TYPE == TQ1_0 ? trit_pair(held, side, pair, block) : stored_pair(held, side, pair, to);
     const real2 lowering = real2(1.0 / float(1u << to));
     if (HAS_MINIMUM) return fma(tiny_integers(fields), scale * lowering, block.scales[pair / 8].yy);
-    precise real2 lowered = scale * lowering; // or the compiler takes the scale out, at one more operation a pair
+    // Unless told not to, the compiler takes the scale out, at one more operation a pair. Q6_K is faster that way.
+    if (TYPE == Q6_K) return fma(tiny_integers(fields), scale * lowering, scale * tiny_negative(ZERO));
+    precise real2 lowered = scale * lowering;
     return fma(tiny_integers(fields), lowered, scale * tiny_negative(ZERO));
 }
 
