@@ -110,6 +110,9 @@ static void objects(void) {
     check_texts("{'type':'object','properties':{'next':{'$ref':'#'}},'additionalProperties':false}",
                 "+{'next':{'next':{}}}`-{'next':1}`");
     check_texts("{'oneOf':[{'required':['a']},{'required':['b']}]}", "+{'a':1}`+{'b':1}`-{'a':1,'b':1}`-{}`-1`");
+    check_texts("{'properties':{'a':{}},'required':['a']}",
+                "+{'a':1,'b':1,'c':1,'d':1}`-{'a':1,'b':1,'c':1,'d':1,'e':1}`");
+    check_texts("{'properties':{'a':{}},'additionalProperties':true}", "+{'a':1,'b':1,'c':1,'d':1,'e':1}`");
 }
 
 static void arrays(void) {

@@ -173,6 +173,8 @@ static int infer__introduces_optional(infer__schema *schema, infer__term facts, 
     return infer__node_of(schema->logic, infer__facts_about(schema, facts, INFER__MEMBER, name)).a == member;
 }
 
+enum { INFER__UNASKED_MEMBERS = 3 };
+
 static infer__term infer__write_members(infer__schema *schema, const infer__case *object) {
     infer__terms *terms = schema->logic, *grammar = schema->compiler->grammar;
     if (object->key_patterns > INFER__KEY_PATTERNS_MAX) {
@@ -194,6 +196,11 @@ static infer__term infer__write_members(infer__schema *schema, const infer__case
             set.required += !optional;
         }
     }
+    /* A small model would add members without end, so a schema that lists some and asks for no more leaves room for
+     * few. */
+    const uint32_t listed = (uint32_t)(terms->operand_count - first_name);
+    if (listed && !object->key_patterns && set.most == INFER__UNBOUNDED && !schema->is_for_tools)
+        set.most = INFER__MAX(listed + INFER__UNASKED_MEMBERS, set.least);
     /* A function takes no argument that its schema does not mention. */
     const int is_closed = schema->is_for_tools && !object->key_patterns &&
                           (terms->operand_count > first_name || schema->role == INFER__ROLE_ARGUMENTS);
