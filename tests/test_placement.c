@@ -103,6 +103,39 @@ static void gpus_and_the_cpu_share_a_model(void) {
     check_on_gpu("gemma4-shared", layers, INFER_TIER_FLOAT);
 }
 
+static void count_upload(void *user, infer_log_level level, const char *line) {
+    const char *const start = "vulkan: uploading ";
+    gpu_log(NULL, level, line);
+    if (!strncmp(line, start, strlen(start))) *(uint64_t *)user += strtoull(line + strlen(start), NULL, 10);
+}
+
+/* One token uses few experts, and a long prompt all. */
+static void only_the_experts_in_use_are_streamed(void) {
+    static const char *const names[] = {"qwen3moe", "lfm2moe"};
+    for (size_t i = 0; i < INFER__COUNT(names); i++) {
+        uint64_t uploaded = 0, bytes[2];
+        infer_options options = split_options("vulkan0", 0, 9);
+        options.placement.stream_rows = 1;
+        options.gpu_limits.tier = INFER_TIER_FLOAT;
+        options.host = (infer_host){.user = &uploaded, .log = count_upload};
+        fixture loaded;
+        REQUIRE(fixture_load(&loaded, names[i], &options));
+        infer_context *context = infer_context_new(loaded.model, NULL, NULL);
+        for (int is_long = 0; is_long < 2; is_long++) {
+            uploaded = 0;
+            float *logits = tiny_eval(context, 0, loaded.tokens + is_long, is_long ? 20 : 1);
+            for (size_t row = 0; logits && row < (is_long ? 20u : 1); row++)
+                CHECK(fixture_error(&loaded, row + (size_t)is_long, logits + row * loaded.model->info.vocabulary_size) <
+                      5e-3);
+            bytes[is_long] = uploaded;
+            free(logits);
+        }
+        CHECK(bytes[0] > 0 && bytes[0] < bytes[1]);
+        infer_context_free(context);
+        infer_model_free(loaded.model);
+    }
+}
+
 /* The adapters' own matrices stay on the GPU, beside the model's that are streamed. */
 static void adapters_work_on_streamed_weights(void) {
     tiny_file file = fixture_read("smollm3");
@@ -465,6 +498,7 @@ int main(void) {
     RUN(every_split_gives_the_unsplit_results);
     RUN(ranges_of_layers_make_up_the_model);
     RUN(gpus_and_the_cpu_share_a_model);
+    RUN(only_the_experts_in_use_are_streamed);
     RUN(adapters_work_on_streamed_weights);
     RUN(states_pass_between_placements);
     RUN(estimates_are_within_five_percent);

@@ -10,14 +10,49 @@ typedef struct infer__crossing {
 } infer__crossing;
 
 #ifdef INFER__VULKAN
+/* Marks the experts that a row may choose. The GPU rounds in its own way, so near ties count, and all do if a number is
+ * not finite. */
+static void infer__want_experts(const infer__experts *experts, const float *logits, uint8_t *is_wanted) {
+    float merits[INFER__MAX_EXPERTS], best[INFER__MAX_USED_EXPERTS + 1], total = 0;
+    infer__score_experts(experts, logits, merits);
+    for (uint32_t i = 0; i < experts->count; i++) {
+        if (experts->choice_bias) merits[i] += experts->choice_bias[i];
+        total += merits[i] + logits[i];
+        uint32_t place = INFER__MIN(i, experts->used);
+        for (; place && merits[i] > best[place - 1]; place--) best[place] = best[place - 1];
+        best[place] = merits[i];
+    }
+    const float last = best[experts->used - 1], least = last - 1e-4f * (1 + fabsf(last));
+    for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !infer__is_finite(total);
+}
+
+/* If the run starts with experts, the last one left their router's logits on the GPU. */
+static int infer__find_wanted_experts(infer__vk_runner *runner, const infer__batch *batch, infer__slot_set imports,
+                                      infer__vk_wanted_experts *wanted, infer_error *err) {
+    const infer__plan *plan = runner->backend->plan;
+    const infer__step *step = &plan->steps[batch->first_step];
+    INFER__ZERO(*wanted);
+    if (step->kind != INFER__STEP_EXPERTS || step->experts.groups > 1 || imports >> step->second & 1) return 1;
+    const size_t width = plan->widths[step->second];
+    float *logits = infer__allocate_rows(runner->heap, batch->row_count, width, err);
+    const int ok = logits && infer__vk_read_slot(&runner->base, step->second, batch->row_count, logits, err);
+    for (size_t row = 0; ok && row < batch->row_count && memchr(wanted->is_wanted, 0, step->experts.count); row++)
+        infer__want_experts(&step->experts, logits + row * width, wanted->is_wanted);
+    infer__release(runner->heap, logits);
+    wanted->step = step;
+    return ok;
+}
+
 /* Contexts take turns in the window. */
 static int infer__run_on_gpu(infer__vk_runner *runner, const infer__batch *batch, const infer__crossing *crossing,
                              infer__output *outputs, infer_error *err) {
     const infer__vk_cut cut = {crossing->imports, crossing->exports, crossing->rows_in, crossing->rows_out};
     const infer__vk_backend *owner = runner->backend->parent ? runner->backend->parent : runner->backend;
     infer__vk_uploader *streamer = crossing->streams ? owner->weights.streamer : NULL;
+    infer__vk_wanted_experts wanted;
+    if (streamer && !infer__find_wanted_experts(runner, batch, crossing->imports, &wanted, err)) return 0;
     if (streamer) infer__mutex_lock(&streamer->mutex);
-    const int ok = (!streamer || infer__vk_stream_layer(streamer, crossing->streamed_layer, err)) &&
+    const int ok = (!streamer || infer__vk_stream_layer(streamer, crossing->streamed_layer, &wanted, err)) &&
                    infer__vk_run_between(runner, batch, cut, crossing->values, outputs, err);
     if (streamer) infer__mutex_unlock(&streamer->mutex);
     return ok;

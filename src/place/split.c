@@ -35,7 +35,8 @@ static int infer__runs_on(infer__step_sites sites, uint32_t site) {
     return sites.in[0] == site || sites.in[1] == site;
 }
 
-/* A leg streams the weights of one layer at most. */
+/* A leg streams the weights of one layer at most. If those are experts alone, it starts with them, so that their router
+ * has run. */
 static void infer__lay_legs(infer__split_plan *split, int way) {
     const infer__plan *plan = split->plan;
     infer__route *route = &split->routes[way];
@@ -43,7 +44,8 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
     for (uint32_t i = 0; i < plan->step_count; i++) {
         const uint32_t site = split->sites[i].in[way], layer = plan->steps[i].layer;
         const int streams = site != split->sites[i].in[0];
-        if (!leg || leg->site != site || (streams && leg->streams && layer != leg->streamed_layer)) {
+        const int is_experts = plan->steps[i].kind == INFER__STEP_EXPERTS;
+        if (!leg || leg->site != site || (streams && (leg->streams ? layer != leg->streamed_layer : is_experts))) {
             leg = &route->legs[route->leg_count++];
             INFER__ZERO(*leg);
             leg->site = site;

@@ -46,18 +46,35 @@ static int infer__vk_make_window(const infer__vk_device *device, infer__vk_weigh
     return 1;
 }
 
+/* The experts of one step that a batch may use. */
+typedef struct infer__vk_wanted_experts {
+    const infer__step *step; /* NULL: all of every step */
+    uint8_t is_wanted[INFER__MAX_EXPERTS];
+} infer__vk_wanted_experts;
+
+static int infer__vk_is_spared(const infer__vk_matrix *matrix, const infer__vk_wanted_experts *wanted) {
+    const infer__step *step = wanted->step;
+    if (!step) return 0;
+    int is_expert = matrix->segments->weights == step->experts.down.weights;
+    for (uint32_t i = 0; i < step->segment_count; i++)
+        is_expert |= matrix->segments->weights == step->segments[i].weights;
+    return is_expert && !wanted->is_wanted[matrix->stack_index];
+}
+
 /* Submits the layer's matrices, unless the window has them. The caller holds the streamer's mutex until its own work on
  * them is done, and that work starts with a barrier. */
-static int infer__vk_stream_layer(infer__vk_uploader *streamer, uint32_t layer, infer_error *err) {
+static int infer__vk_stream_layer(infer__vk_uploader *streamer, uint32_t layer, const infer__vk_wanted_experts *wanted,
+                                  infer_error *err) {
     const infer__vk_weights *weights = streamer->weights;
     if (streamer->window_turn == layer + 1) return 1;
     streamer->window_turn = streamer->repack_count = streamer->span_count = 0;
     streamer->filled = 0;
     for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
          matrix++) {
-        if (matrix->turn == layer + 1 && !infer__vk_add_matrix_rows(streamer, matrix, err)) return 0;
+        if (matrix->turn != layer + 1 || infer__vk_is_spared(matrix, wanted)) continue;
+        if (!infer__vk_add_matrix_rows(streamer, matrix, err)) return 0;
     }
     if (streamer->filled && !infer__vk_send_load(streamer, err)) return 0;
-    streamer->window_turn = layer + 1;
+    if (!wanted->step) streamer->window_turn = layer + 1;
     return 1;
 }
