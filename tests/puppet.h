@@ -112,8 +112,9 @@ static inline const char *puppet_seen(const infer_context *context) {
     return text;
 }
 
-/* Up to 1,023 random letters, each a token. Texts whose seeds differ by four share a buffer. */
-static inline const char *puppet_letters(size_t count, uint64_t seed) {
+/* Up to 1,023 random letters, each a token. Texts whose seeds differ by four share a buffer. If it is inlined,
+ * gcc warns that printing one may take all four. */
+__attribute__((noinline, unused)) static const char *puppet_letters(size_t count, uint64_t seed) {
     static char texts[4][1024];
     char *text = texts[seed % 4];
     for (size_t i = 0; i < count; i++) text[i] = (char)('a' + check_random(&seed) % 26);
