@@ -11670,7 +11670,7 @@ static void infer__py_push(infer__jinja *j, infer__py *list, infer__py item) {
 	infer__py *items = list->as.items;
 	infer__py room =
 		items && items[list->size].type == INFER__PY_ROOM ? items[list->size] : infer__py_new(INFER__PY_ROOM);
-	if (!room.size) {
+	if (!items || !room.size) {
 		room = infer__py_new(INFER__PY_ROOM); /* an index stays with the items that it was made for */
 		room.size = list->size / 2 + 4;
 		infer__py *grown = (infer__py *)infer__jinja_take(j, (size_t)list->size + room.size + 1, sizeof *grown);
@@ -20858,7 +20858,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
 #define infer__inputs_without_tiles(type) 0u
 #define infer__dot_codes(...) ((void)0)
 #define infer__multiply_as_codes infer__multiply_as_floats
-#define infer__round_input(inputs, index, width) ((void)(inputs))
+#define infer__round_input(inputs, index, width) ((void)(inputs), (void)(index))
 #endif
 
 /* Of one lot of rows: there is room for a multiple of four inputs. */
@@ -25126,19 +25126,36 @@ static int infer__vk_make_window(const infer__vk_device *device, infer__vk_weigh
 	return 1;
 }
 
+/* The experts of one step that a batch may use. */
+typedef struct infer__vk_wanted_experts {
+	const infer__step *step; /* NULL: all of every step */
+	uint8_t is_wanted[INFER__MAX_EXPERTS];
+} infer__vk_wanted_experts;
+
+static int infer__vk_is_spared(const infer__vk_matrix *matrix, const infer__vk_wanted_experts *wanted) {
+	const infer__step *step = wanted->step;
+	if (!step) return 0;
+	int is_expert = matrix->segments->weights == step->experts.down.weights;
+	for (uint32_t i = 0; i < step->segment_count; i++)
+		is_expert |= matrix->segments->weights == step->segments[i].weights;
+	return is_expert && !wanted->is_wanted[matrix->stack_index];
+}
+
 /* Submits the layer's matrices, unless the window has them. The caller holds the streamer's mutex until its own work on
  * them is done, and that work starts with a barrier. */
-static int infer__vk_stream_layer(infer__vk_uploader *streamer, uint32_t layer, infer_error *err) {
+static int infer__vk_stream_layer(infer__vk_uploader *streamer, uint32_t layer, const infer__vk_wanted_experts *wanted,
+								  infer_error *err) {
 	const infer__vk_weights *weights = streamer->weights;
 	if (streamer->window_turn == layer + 1) return 1;
 	streamer->window_turn = streamer->repack_count = streamer->span_count = 0;
 	streamer->filled = 0;
 	for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
 		 matrix++) {
-		if (matrix->turn == layer + 1 && !infer__vk_add_matrix_rows(streamer, matrix, err)) return 0;
+		if (matrix->turn != layer + 1 || infer__vk_is_spared(matrix, wanted)) continue;
+		if (!infer__vk_add_matrix_rows(streamer, matrix, err)) return 0;
 	}
 	if (streamer->filled && !infer__vk_send_load(streamer, err)) return 0;
-	streamer->window_turn = layer + 1;
+	if (!wanted->step) streamer->window_turn = layer + 1;
 	return 1;
 }
 
@@ -31530,14 +31547,49 @@ typedef struct infer__crossing {
 } infer__crossing;
 
 #ifdef INFER__VULKAN
+/* Marks the experts that a row may choose. The GPU rounds in its own way, so near ties count, and all do if a number is
+ * not finite. */
+static void infer__want_experts(const infer__experts *experts, const float *logits, uint8_t *is_wanted) {
+	float merits[INFER__MAX_EXPERTS], best[INFER__MAX_USED_EXPERTS + 1], total = 0;
+	infer__score_experts(experts, logits, merits);
+	for (uint32_t i = 0; i < experts->count; i++) {
+		if (experts->choice_bias) merits[i] += experts->choice_bias[i];
+		total += merits[i] + logits[i];
+		uint32_t place = INFER__MIN(i, experts->used);
+		for (; place && merits[i] > best[place - 1]; place--) best[place] = best[place - 1];
+		best[place] = merits[i];
+	}
+	const float last = best[experts->used - 1], least = last - 1e-4f * (1 + fabsf(last));
+	for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !infer__is_finite(total);
+}
+
+/* If the run starts with experts, the last one left their router's logits on the GPU. */
+static int infer__find_wanted_experts(infer__vk_runner *runner, const infer__batch *batch, infer__slot_set imports,
+									  infer__vk_wanted_experts *wanted, infer_error *err) {
+	const infer__plan *plan = runner->backend->plan;
+	const infer__step *step = &plan->steps[batch->first_step];
+	INFER__ZERO(*wanted);
+	if (step->kind != INFER__STEP_EXPERTS || step->experts.groups > 1 || imports >> step->second & 1) return 1;
+	const size_t width = plan->widths[step->second];
+	float *logits = infer__allocate_rows(runner->heap, batch->row_count, width, err);
+	const int ok = logits && infer__vk_read_slot(&runner->base, step->second, batch->row_count, logits, err);
+	for (size_t row = 0; ok && row < batch->row_count && memchr(wanted->is_wanted, 0, step->experts.count); row++)
+		infer__want_experts(&step->experts, logits + row * width, wanted->is_wanted);
+	infer__release(runner->heap, logits);
+	wanted->step = step;
+	return ok;
+}
+
 /* Contexts take turns in the window. */
 static int infer__run_on_gpu(infer__vk_runner *runner, const infer__batch *batch, const infer__crossing *crossing,
 							 infer__output *outputs, infer_error *err) {
 	const infer__vk_cut cut = {crossing->imports, crossing->exports, crossing->rows_in, crossing->rows_out};
 	const infer__vk_backend *owner = runner->backend->parent ? runner->backend->parent : runner->backend;
 	infer__vk_uploader *streamer = crossing->streams ? owner->weights.streamer : NULL;
+	infer__vk_wanted_experts wanted;
+	if (streamer && !infer__find_wanted_experts(runner, batch, crossing->imports, &wanted, err)) return 0;
 	if (streamer) infer__mutex_lock(&streamer->mutex);
-	const int ok = (!streamer || infer__vk_stream_layer(streamer, crossing->streamed_layer, err)) &&
+	const int ok = (!streamer || infer__vk_stream_layer(streamer, crossing->streamed_layer, &wanted, err)) &&
 				   infer__vk_run_between(runner, batch, cut, crossing->values, outputs, err);
 	if (streamer) infer__mutex_unlock(&streamer->mutex);
 	return ok;
@@ -31720,7 +31772,8 @@ static int infer__runs_on(infer__step_sites sites, uint32_t site) {
 	return sites.in[0] == site || sites.in[1] == site;
 }
 
-/* A leg streams the weights of one layer at most. */
+/* A leg streams the weights of one layer at most. If those are experts alone, it starts with them, so that their router
+ * has run. */
 static void infer__lay_legs(infer__split_plan *split, int way) {
 	const infer__plan *plan = split->plan;
 	infer__route *route = &split->routes[way];
@@ -31728,7 +31781,8 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
 	for (uint32_t i = 0; i < plan->step_count; i++) {
 		const uint32_t site = split->sites[i].in[way], layer = plan->steps[i].layer;
 		const int streams = site != split->sites[i].in[0];
-		if (!leg || leg->site != site || (streams && leg->streams && layer != leg->streamed_layer)) {
+		const int is_experts = plan->steps[i].kind == INFER__STEP_EXPERTS;
+		if (!leg || leg->site != site || (streams && (leg->streams ? layer != leg->streamed_layer : is_experts))) {
 			leg = &route->legs[route->leg_count++];
 			INFER__ZERO(*leg);
 			leg->site = site;
@@ -39371,4 +39425,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4012143400. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 4141273930. Edit those, not this file. */

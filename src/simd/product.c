@@ -336,7 +336,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
 #define infer__inputs_without_tiles(type) 0u
 #define infer__dot_codes(...) ((void)0)
 #define infer__multiply_as_codes infer__multiply_as_floats
-#define infer__round_input(inputs, index, width) ((void)(inputs))
+#define infer__round_input(inputs, index, width) ((void)(inputs), (void)(index))
 #endif
 
 /* Of one lot of rows: there is room for a multiple of four inputs. */

@@ -294,7 +294,7 @@ static void infer__py_push(infer__jinja *j, infer__py *list, infer__py item) {
     infer__py *items = list->as.items;
     infer__py room =
         items && items[list->size].type == INFER__PY_ROOM ? items[list->size] : infer__py_new(INFER__PY_ROOM);
-    if (!room.size) {
+    if (!items || !room.size) {
         room = infer__py_new(INFER__PY_ROOM); /* an index stays with the items that it was made for */
         room.size = list->size / 2 + 4;
         infer__py *grown = (infer__py *)infer__jinja_take(j, (size_t)list->size + room.size + 1, sizeof *grown);
