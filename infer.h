@@ -36,6 +36,7 @@ IN A GAME
   With `nonblocking` in infer_context_options, call infer_next once a frame. It does about 4 ms of work, or hands
   that to the GPU, and returns "" until there is text. infer_options.vulkan lets it share your device and queue.
 
+    A loading screen       infer_loader_new, and then infer_loader_wait once a frame.
     A character            One context each, on one model. Begin it with infer_add_message(context, "system", ...).
     A long conversation    `max_length` bounds its memory, and `when_full` lets it go on past that.
     A reply as JSON        infer_constraint_from_schema, infer_set_sampling, and then infer_json_parse on the content.
@@ -144,7 +145,7 @@ typedef struct infer_files {
 } infer_files;
 
 /* What the library borrows from the program. A zeroed struct, or NULL, means malloc, free and silence. Handles keep a
- * copy. The callbacks are called only on threads that call into the library. */
+ * copy. The callbacks are called only on threads that call into the library, and on an infer_loader's. */
 typedef struct infer_host {
     void *user;
     void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL when there is no room */
@@ -607,8 +608,9 @@ typedef struct infer_options {
     const char *device;
     uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
     infer_host host;
-    /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
+    /* Called with `user` as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
+    void *user;
     infer_placement placement;
     /* In bytes, on all that the model and its contexts ever allocate, on the host and the GPUs together. A mapped file
      * is not counted. To keep to it, the contexts that have been idle longest give up their caches and workspaces,
@@ -676,6 +678,31 @@ typedef struct infer_model_info {
 
 /* The result, and all that it points at, lasts as long as the model. */
 INFER_API const infer_model_info *infer_model_describe(const infer_model *model);
+
+
+/* >>>> src/public/loader.h */
+/* ======== Loading in the background ======== */
+
+#ifndef INFER_NO_STDIO
+/* infer_load on a thread of its own, for a program that must keep drawing. */
+typedef struct infer_loader infer_loader;
+
+/* Returns at once, or with INFER_NO_THREADS when the load has ended. The path and the options are copied, but all that
+ * the options point at must last until the loader is freed. Their callbacks are called on the loader's thread, so a
+ * shared Vulkan queue needs its locks. */
+INFER_API infer_loader *infer_loader_new(const char *path, const infer_options *options, infer_error *err);
+
+/* Gives the model, which is then yours, as soon as it is loaded. If it is not within `seconds`, which may be 0 or
+ * INFINITY, returns NULL with no error. `fraction` may be NULL, and gets the progress from 0 to 1. */
+INFER_API infer_model *infer_loader_wait(infer_loader *loader, double seconds, float *fraction, infer_error *err);
+
+/* From any thread. Waiting then fails at once with INFER_ERROR_CANCELLED, whatever the disk or the driver is busy with,
+ * while the loader's thread gives back what it had taken. */
+INFER_API void infer_loader_cancel(infer_loader *loader);
+
+/* Cancels, and waits for the loader's thread. Accepts NULL. */
+INFER_API void infer_loader_free(infer_loader *loader);
+#endif
 
 
 /* >>>> src/public/sampling.h */
@@ -1396,6 +1423,13 @@ INFER__PRINTF(3, 4) static int infer__fail(infer_error *err, infer_status code, 
 #define infer__fail(...) (infer__fail(__VA_ARGS__), 0)
 #endif
 
+/* Begins a public function: the error is cleared if the argument is there. */
+static int infer__is_given(const void *pointer, const char *name, infer_error *err) {
+	infer__clear_error(err);
+	if (!pointer) infer__fail(err, INFER_ERROR_ARGUMENT, "the %s is NULL", name);
+	return pointer != NULL;
+}
+
 INFER__PRINTF(3, 4) static void infer__log(const infer_host *host, infer_log_level level, const char *format, ...) {
 	if (!host->log) return;
 	char line[512];
@@ -2013,6 +2047,13 @@ typedef pthread_t infer__thread;
 #define INFER__NATIVE(posix, windows) (posix)
 #endif
 
+/* Leaves the core to other threads for a millisecond. */
+INFER__MAYBE_UNUSED static void infer__nap(void) {
+#ifndef INFER_NO_THREADS
+	INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
+#endif
+}
+
 INFER__MAYBE_UNUSED static void infer__mutex_init(infer__mutex *mutex) {
 	INFER__NATIVE(pthread_mutex_init(mutex, NULL), InitializeSRWLock(mutex));
 }
@@ -2409,7 +2450,7 @@ INFER__MAYBE_UNUSED static void infer__pool_start(infer__pool *pool, infer__task
 INFER__MAYBE_UNUSED static int infer__pool_finish_by(infer__pool *pool, double deadline) {
 	while (INFER__LOAD(&pool->unfinished.value)) {
 		if (infer__seconds() >= deadline) return 0;
-		INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
+		infer__nap();
 	}
 	return 1;
 }
@@ -15962,7 +16003,7 @@ struct infer__backend {
 };
 
 static int infer__report_progress(const infer_options *options, float fraction, infer_error *err) {
-	if (!options->progress || options->progress(options->host.user, fraction)) return 1;
+	if (!options->progress || options->progress(options->user, fraction)) return 1;
 	return infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
 }
 
@@ -32593,7 +32634,7 @@ static int infer__load_parts(infer__split_plan *split, infer__placement *placeme
 	infer__part_progress progress = {options, 0, 0};
 	infer_options own = *options;
 	own.progress = infer__report_part_progress;
-	own.host.user = &progress;
+	own.user = &progress;
 	for (uint32_t site = 0; site < split->part_count; site++) {
 		progress.done = (double)INFER__MIN(site, placement->host) / placement->host;
 		progress.share = site < placement->host ? 1.0 / placement->host : 0;
@@ -32969,6 +33010,111 @@ INFER_API double infer_matrix_time(infer_matrix *matrix, uint32_t first, uint32_
 	for (uint32_t i = first; i < first + count; i++) seconds += matrix->step_seconds[i];
 	return seconds;
 }
+
+/* >>>> src/api/loader.c */
+/* Loading on a thread of its own. A driver takes long to open and to free, so a cancelled wait does not wait for it. */
+#ifndef INFER_NO_STDIO
+
+typedef struct infer__load_state {
+	float fraction;
+	int is_cancelled, has_ended;
+} infer__load_state;
+
+struct infer_loader {
+	infer__heap heap;
+	char *path;
+	infer_options options;
+	infer__pool *pool;
+	infer__mutex mutex; /* for the state */
+	infer__load_state state;
+	/* The thread's, until the load has ended. */
+	infer_model *model;
+	infer_error failure;
+};
+
+static infer__load_state infer__loader_state(infer_loader *loader) {
+	infer__mutex_lock(&loader->mutex);
+	const infer__load_state state = loader->state;
+	infer__mutex_unlock(&loader->mutex);
+	return state;
+}
+
+static int infer__loader_progress(void *user, float fraction) {
+	infer_loader *loader = (infer_loader *)user;
+	infer__mutex_lock(&loader->mutex);
+	loader->state.fraction = fraction;
+	const int is_cancelled = loader->state.is_cancelled;
+	infer__mutex_unlock(&loader->mutex);
+	return !is_cancelled && infer__report_progress(&loader->options, fraction, NULL);
+}
+
+static void infer__loader_task(void *user, uint32_t index, uint32_t thread) {
+	infer_loader *loader = (infer_loader *)user;
+	infer_options options = loader->options;
+	(void)index;
+	(void)thread;
+	options.progress = infer__loader_progress;
+	options.user = loader;
+	loader->model = infer_load(loader->path, &options, &loader->failure);
+	infer__mutex_lock(&loader->mutex);
+	loader->state.has_ended = 1;
+	infer__mutex_unlock(&loader->mutex);
+}
+
+INFER_API infer_loader *infer_loader_new(const char *path, const infer_options *given, infer_error *err) {
+	if (!infer__is_given(path, "path", err)) return NULL;
+	infer_options options = infer__complete_options(given);
+	infer_loader *loader = (infer_loader *)infer__handle_new(&options.host, sizeof(infer_loader), "loader", err);
+	if (!loader) return NULL;
+	infer__mutex_init(&loader->mutex);
+	loader->options = options;
+	loader->path = INFER__NEW(&loader->heap, char, strlen(path) + 1, "path", err);
+	options.workers.run = NULL; /* a job system would hold the caller until the end */
+	if (loader->path) loader->pool = infer__pool_new_for(&loader->heap, 2, &options.workers, err);
+	if (!loader->pool) {
+		infer_loader_free(loader);
+		return NULL;
+	}
+	memcpy(loader->path, path, strlen(path) + 1);
+	infer__pool_start(loader->pool, infer__loader_task, loader, 1);
+	return loader;
+}
+
+INFER_API infer_model *infer_loader_wait(infer_loader *loader, double seconds, float *fraction, infer_error *err) {
+	if (!infer__is_given(loader, "loader", err)) return NULL;
+	const double deadline = infer__seconds() + seconds;
+	infer__load_state state = infer__loader_state(loader);
+	for (; !state.is_cancelled && !state.has_ended && infer__seconds() < deadline; state = infer__loader_state(loader))
+		infer__nap();
+	if (fraction) *fraction = state.fraction;
+	if (state.is_cancelled) infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
+	if (state.is_cancelled || !state.has_ended) return NULL;
+
+	infer_model *model = loader->model;
+	loader->model = NULL;
+	if (err) *err = loader->failure;
+	if (model) infer__fail(&loader->failure, INFER_ERROR_ARGUMENT, "the loader has given its model already");
+	return model;
+}
+
+INFER_API void infer_loader_cancel(infer_loader *loader) {
+	if (!loader) return;
+	infer__mutex_lock(&loader->mutex);
+	loader->state.is_cancelled = 1;
+	infer__mutex_unlock(&loader->mutex);
+}
+
+INFER_API void infer_loader_free(infer_loader *loader) {
+	if (!loader) return;
+	infer_loader_cancel(loader);
+	infer__pool_free(loader->pool);
+	infer_model_free(loader->model);
+	infer__mutex_destroy(&loader->mutex);
+	infer__release(&loader->heap, loader->path);
+	infer__handle_free(loader);
+}
+
+#endif
 
 /* >>>> src/api/chat_settings.c */
 /* A caller's infer_chat_options, checked, copied and compiled. A context has one, and so has each request. */
@@ -34086,12 +34232,6 @@ static int infer__context_init(infer_context *context, infer_context_options opt
 		   infer_set_sampling(context, &options.sampling, err) && infer__context_init_drafter(context, err) &&
 		   infer__drafter_attach(&context->stream.drafter, &context->engine, &model->info,
 								 context->stream.sampler.top_k, err);
-}
-
-static int infer__is_given(const void *pointer, const char *name, infer_error *err) {
-	infer__clear_error(err);
-	if (!pointer) infer__fail(err, INFER_ERROR_ARGUMENT, "the %s is NULL", name);
-	return pointer != NULL;
 }
 
 INFER_API infer_context *infer_context_new(const infer_model *model, const infer_context_options *given,
@@ -39425,4 +39565,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4141273930. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 1901158677. Edit those, not this file. */

@@ -29,6 +29,8 @@ extern "C" {
 
 #include "public/model.h"
 
+#include "public/loader.h"
+
 #include "public/sampling.h"
 
 #include "public/context.h"

@@ -65,6 +65,10 @@ static void misuse_of_loading(void) {
                                  {.override_count = 1}, {.overrides = &nameless, .override_count = 1}};
     GIVES_NOTHING(!infer_devices(NULL, 1, NULL));
     REFUSES(infer_load(NULL, NULL, &err));
+    REFUSES(infer_loader_new(NULL, NULL, &err));
+    REFUSES(infer_loader_wait(NULL, 0, NULL, &err));
+    infer_loader_cancel(NULL);
+    infer_loader_free(NULL);
     REFUSES(infer_load_memory(NULL, 9, NULL, &err));
     for (size_t i = 0; i < INFER__COUNT(bad); i++) REFUSES(infer_load_memory(file.data, file.size, &bad[i], &err));
     REFUSES(infer_estimate(NULL, NULL, &layout, &err));

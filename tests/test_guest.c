@@ -49,7 +49,8 @@ static infer_model *load(const tiny_file *file, const char *device, host_state *
     const infer_options options = {.device = device,
                                    .threads = 2,
                                    .host = {.user = state, .allocate = watched_allocate, .release = watched_release},
-                                   .progress = watched_progress};
+                                   .progress = watched_progress,
+                                   .user = state};
     return infer_load_memory(file->data, file->size, &options, err);
 }
 

@@ -19,6 +19,7 @@ enum { TRIALS = 12, PROMPT_TOKENS = 8000 };
 static struct {
     const char *path;
     const infer_vulkan *vulkan;
+    infer_loader *loader;
     infer_model *model;
     infer_context *context;
     double delay, cancelled_at;
@@ -36,6 +37,7 @@ static void *cancel_later(void *unused) {
     nanosleep(&delay, NULL);
     bench.cancelled_at = now();
     __atomic_store_n(&bench.is_cancelled, 1, __ATOMIC_RELEASE);
+    infer_loader_cancel(__atomic_load_n(&bench.loader, __ATOMIC_ACQUIRE));
     return unused;
 }
 
@@ -52,6 +54,12 @@ static int goes_on(void *user, float fraction) {
 /* The caller frees the model, which is not part of the time. */
 static void load(infer_error *err) {
     bench.model = infer_load(bench.path, &(infer_options){.progress = goes_on, .vulkan = bench.vulkan}, err);
+}
+
+/* The caller frees the loader too. */
+static void load_in_background(infer_error *err) {
+    __atomic_store_n(&bench.loader, infer_loader_new(bench.path, NULL, err), __ATOMIC_RELEASE);
+    bench.model = bench.loader ? infer_loader_wait(bench.loader, INFINITY, NULL, err) : NULL;
 }
 
 static void read_prompt(infer_error *err) {
@@ -76,14 +84,21 @@ static double run(void (*work)(infer_error *), infer_error *err) {
     work(err);
     const double end = now();
     must(err);
-    if (work == load) infer_model_free(bench.model);
+    if (work == load || work == load_in_background) infer_model_free(bench.model);
     return end;
+}
+
+static void free_loader(void) {
+    infer_loader_free(bench.loader);
+    bench.loader = NULL;
 }
 
 static void time_cancelling(const char *name, void (*work)(infer_error *)) {
     infer_error err;
     run(work, &err);
+    free_loader();
     const double start = now(), seconds = run(work, &err) - start;
+    free_loader();
     printf("%s of %.0f ms; cancelled after (ms) and returning in (ms):", name, seconds * 1e3);
     for (int trial = 0; trial < TRIALS; trial++) {
         pthread_t thread;
@@ -91,6 +106,7 @@ static void time_cancelling(const char *name, void (*work)(infer_error *)) {
         if (pthread_create(&thread, NULL, cancel_later, NULL)) exit(1);
         const double end = run(work, &err);
         pthread_join(thread, NULL);
+        free_loader();
         if (err.code) printf(" %.0f:%.1f", bench.delay * 1e3, (end - bench.cancelled_at) * 1e3);
         bench.is_cancelled = 0;
     }
@@ -121,6 +137,7 @@ int main(int argc, char **argv) {
     infer_error err = {INFER_ERROR_ARGUMENT, "usage: cancelling MODEL"};
     bench.path = argv[1];
     if (argc != 2) must(&err);
+    time_cancelling("a loader", load_in_background);
     time_cancelling("a load that opens its device", load);
     bench.vulkan = open_device();
     time_cancelling("a load on the program's device", load);

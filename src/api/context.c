@@ -94,12 +94,6 @@ static int infer__context_init(infer_context *context, infer_context_options opt
                                  context->stream.sampler.top_k, err);
 }
 
-static int infer__is_given(const void *pointer, const char *name, infer_error *err) {
-    infer__clear_error(err);
-    if (!pointer) infer__fail(err, INFER_ERROR_ARGUMENT, "the %s is NULL", name);
-    return pointer != NULL;
-}
-
 INFER_API infer_context *infer_context_new(const infer_model *model, const infer_context_options *given,
                                            infer_error *err) {
     infer_context_options options;

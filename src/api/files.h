@@ -1,4 +1,5 @@
 #include "api/model.c"
+#include "api/loader.c"
 #include "api/chat_settings.c"
 #include "api/reply.c"
 #include "api/stream.c"

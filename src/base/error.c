@@ -41,6 +41,13 @@ INFER__PRINTF(3, 4) static int infer__fail(infer_error *err, infer_status code, 
 #define infer__fail(...) (infer__fail(__VA_ARGS__), 0)
 #endif
 
+/* Begins a public function: the error is cleared if the argument is there. */
+static int infer__is_given(const void *pointer, const char *name, infer_error *err) {
+    infer__clear_error(err);
+    if (!pointer) infer__fail(err, INFER_ERROR_ARGUMENT, "the %s is NULL", name);
+    return pointer != NULL;
+}
+
 INFER__PRINTF(3, 4) static void infer__log(const infer_host *host, infer_log_level level, const char *format, ...) {
     if (!host->log) return;
     char line[512];

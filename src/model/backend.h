@@ -130,7 +130,7 @@ struct infer__backend {
 };
 
 static int infer__report_progress(const infer_options *options, float fraction, infer_error *err) {
-    if (!options->progress || options->progress(options->host.user, fraction)) return 1;
+    if (!options->progress || options->progress(options->user, fraction)) return 1;
     return infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
 }
 

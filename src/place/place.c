@@ -104,7 +104,7 @@ static int infer__load_parts(infer__split_plan *split, infer__placement *placeme
     infer__part_progress progress = {options, 0, 0};
     infer_options own = *options;
     own.progress = infer__report_part_progress;
-    own.host.user = &progress;
+    own.user = &progress;
     for (uint32_t site = 0; site < split->part_count; site++) {
         progress.done = (double)INFER__MIN(site, placement->host) / placement->host;
         progress.share = site < placement->host ? 1.0 / placement->host : 0;

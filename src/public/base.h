@@ -52,7 +52,7 @@ typedef struct infer_files {
 } infer_files;
 
 /* What the library borrows from the program. A zeroed struct, or NULL, means malloc, free and silence. Handles keep a
- * copy. The callbacks are called only on threads that call into the library. */
+ * copy. The callbacks are called only on threads that call into the library, and on an infer_loader's. */
 typedef struct infer_host {
     void *user;
     void *(*allocate)(void *user, size_t size); /* aligned as malloc's; NULL when there is no room */

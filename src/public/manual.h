@@ -36,6 +36,7 @@ IN A GAME
   With `nonblocking` in infer_context_options, call infer_next once a frame. It does about 4 ms of work, or hands
   that to the GPU, and returns "" until there is text. infer_options.vulkan lets it share your device and queue.
 
+    A loading screen       infer_loader_new, and then infer_loader_wait once a frame.
     A character            One context each, on one model. Begin it with infer_add_message(context, "system", ...).
     A long conversation    `max_length` bounds its memory, and `when_full` lets it go on past that.
     A reply as JSON        infer_constraint_from_schema, infer_set_sampling, and then infer_json_parse on the content.

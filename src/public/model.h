@@ -21,8 +21,9 @@ typedef struct infer_options {
     const char *device;
     uint32_t threads; /* for the CPU and for loading; the default is one a physical core */
     infer_host host;
-    /* Called with host.user as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
+    /* Called with `user` as loading goes from 0 to 1. Returning 0 stops it with INFER_ERROR_CANCELLED. */
     int (*progress)(void *user, float fraction);
+    void *user;
     infer_placement placement;
     /* In bytes, on all that the model and its contexts ever allocate, on the host and the GPUs together. A mapped file
      * is not counted. To keep to it, the contexts that have been idle longest give up their caches and workspaces,

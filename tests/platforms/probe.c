@@ -89,7 +89,9 @@ static void paths_need_not_be_ascii(void) {
     snprintf(state_path, sizeof state_path, "%s.state", path);
     for (int unmapped = 0; unmapped < 2; unmapped++) {
         const infer_options options = {.device = "cpu", .host.files.unmapped = unmapped};
-        infer_model *model = infer_load(path, &options, &err);
+        infer_loader *loader = infer_loader_new(path, &options, &err);
+        infer_model *model = infer_loader_wait(loader, 600, NULL, &err);
+        infer_loader_free(loader);
         infer_context *context = infer_context_new(model, NULL, &err);
         CHECK(tour_generate(context, &err) && infer_state_save_file(context, state_path, &err) &&
               infer_state_load_file(context, state_path, &err));

@@ -32,8 +32,9 @@ probe() {
 thread_sanitizer() (
     build=$scratch/threads flags='-O1 -gline-tables-only -fsanitize=thread'
     linkage="-iquote $build/tests $build/tests/library.o"
-    MAKEFLAGS='' make BUILD="$build" CC=clang CPPFLAGS=-DINFER_NO_VULKAN TEST_CFLAGS="$flags" "$build/test_stepping" &&
-        "$build/test_stepping" && probe clang $flags -DINFER_NO_VULKAN
+    MAKEFLAGS='' make BUILD="$build" CC=clang CPPFLAGS=-DINFER_NO_VULKAN TEST_CFLAGS="$flags" \
+        "$build/test_stepping" "$build/test_loader" &&
+        "$build/test_stepping" && "$build/test_loader" && probe clang $flags -DINFER_NO_VULKAN
 )
 
 fast_math_gcc() {
