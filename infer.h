@@ -18083,10 +18083,12 @@ INFER__END_COLD
 /* Keeps the compiler from holding more in registers than there is room for. */
 #ifdef __GNUC__
 #define INFER__FORGET_MEMORY() __asm__("" ::: "memory")
+#define INFER__KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
 #define INFER__RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define INFER__RARELY(condition) (condition)
 #define INFER__FORGET_MEMORY() ((void)0)
+#define INFER__KEEP_IN_MEMORY(array) ((void)0)
 #endif
 
 /* A loop of a few rounds over vectors that must stay in registers. */
@@ -18103,7 +18105,6 @@ enum {
 	INFER__TILE_ROWS = 32,     /* rows of weights that lie side by side in a tile */
 	INFER__TILE_INPUTS = 4,    /* inputs that meet a tile at once */
 	INFER__FEW_INPUTS = 6,     /* that meet each row as it is read, with no tile */
-	INFER__GRID_BYTES = 16384, /* of the largest codebook */
 	INFER__READ_AHEAD = 2048   /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
@@ -18123,6 +18124,13 @@ INFER__INLINE size_t infer__code_place(size_t groups, size_t group, size_t at) {
 INFER__INLINE size_t infer__factor_place(size_t groups, size_t group) {
 	return groups == 16 ? group / 8 * 8 + group % 2 * 4 + group % 8 / 2 : group;
 }
+
+/* The points of a type's codebook, as bytes. Each thread keeps the last that it used. */
+typedef struct infer__grid {
+	uint8_t points[2048 * 8];
+	infer_type type;
+	char to_next_line[64 - sizeof(infer_type)];
+} infer__grid;
 
 /* The smaller the codes, the more of their products AVX2 can add up in 16 bits. */
 typedef enum infer__code_range {
@@ -18372,6 +18380,7 @@ INFER__V8 __m256 infer__v8_div(__m256 a, __m256 b) { return _mm256_div_ps(a, b);
 INFER__V8 __m256 infer__v8_fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
 INFER__V8 __m256 infer__v8_greater(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
 INFER__V8 __m256 infer__v8_lesser(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
+INFER__V8 __m256 infer__v8_join(__m256 low, __m256 high) { return _mm256_blend_ps(low, high, 0xf0); }
 INFER__V8 __m256 infer__v8_load_f16(const void *from) { return _mm256_cvtph_ps(infer__load_16_bytes(from)); }
 INFER__V8 void infer__v8_store_f16(void *to, __m256 a) { _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(a, 0)); }
 
@@ -18453,6 +18462,11 @@ INFER__V8 __m256i infer__v8_add_bytes(__m256i a, __m256i b) { return _mm256_add_
 INFER__V8 __m256i infer__v8_sub_bytes(__m256i a, __m256i b) { return _mm256_sub_epi8(a, b); }
 INFER__V8 __m256i infer__v8_equal_bytes(__m256i a, __m256i b) { return _mm256_cmpeq_epi8(a, b); }
 INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) { return _mm256_cmpgt_epi8(a, b); }
+INFER__V8 __m256i infer__v8_lesser_bytes(__m256i a, __m256i b) { return _mm256_min_epu8(a, b); } /* without signs */
+/* In each half, the first eight bytes of both in turn, or the last eight. */
+INFER__V8 __m256i infer__v8_zip_bytes(__m256i a, __m256i b, size_t last) {
+	return last ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+}
 INFER__V8 __m256i infer__v8_load_u16(const uint8_t *from) { return _mm256_cvtepu16_epi32(infer__load_16_bytes(from)); }
 INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256_srlv_epi32(a, right); }
 /* Each half looks in its own half of the table. An index of -1 gives 0. */
@@ -18725,6 +18739,7 @@ INFER__BY_HALF(floats, to_exponent, (infer__v8_floats a), vreinterpretq_f32_u32(
 INFER__BY_HALF(floats, exponent_of, (infer__v8_floats a),
 			   vsubq_f32(vcvtq_n_f32_s32(vreinterpretq_s32_f32(a.half[h]), 23), vdupq_n_f32(127)))
 INFER__BY_HALF(floats, fma, (infer__v8_floats a, infer__v8_floats b, infer__v8_floats c), vfmaq_f32(c.half[h], a.half[h], b.half[h]))
+INFER__OF_TWO(floats, join, h ? b.half[1] : a.half[0])
 INFER__OF_TWO(floats, add, vaddq_f32(a.half[h], b.half[h]))
 INFER__OF_TWO(floats, sub, vsubq_f32(a.half[h], b.half[h]))
 INFER__OF_TWO(floats, mul, vmulq_f32(a.half[h], b.half[h]))
@@ -18751,6 +18766,9 @@ INFER__OF_TWO(ints, add_bytes, INFER__ON_BYTES(vaddq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, sub_bytes, INFER__ON_BYTES(vsubq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, equal_bytes, INFER__ON_BYTES(vceqq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, greater_bytes, vreinterpretq_u32_u8(vcgtq_s8(vreinterpretq_s8_u32(a.half[h]), vreinterpretq_s8_u32(b.half[h]))))
+INFER__OF_TWO(ints, lesser_bytes, INFER__ON_BYTES(vminq_u8, a.half[h], b.half[h]))
+INFER__BY_HALF(ints, zip_bytes, (infer__v8_ints a, infer__v8_ints b, size_t last),
+			   last ? INFER__ON_BYTES(vzip2q_u8, a.half[h], b.half[h]) : INFER__ON_BYTES(vzip1q_u8, a.half[h], b.half[h]))
 INFER__BY_HALF(ints, load_u16, (const uint8_t *from), vmovl_u16(infer__load_8_bytes(from + 8 * h)))
 INFER__OF_TWO(ints, look_up, INFER__ON_BYTES(vqtbl1q_u8, a.half[h], b.half[h]))
 
@@ -18967,6 +18985,7 @@ INFER__V8 infer__bytes infer__paired_bits(const uint8_t *word, size_t apart, siz
 /* Those bits as 0 or `value`. */
 INFER__V8 infer__bytes infer__where_set(infer__bytes spread, int value) {
 	const uint64_t bits = INFER__EACH_BIT;
+	if (value == 1) return infer__v8_lesser_bytes(spread, infer__splat_byte(1));
 	return infer__v8_and(infer__v8_equal_bytes(spread, infer__v8_from_quarters(bits, bits, bits, bits)),
 						 infer__splat_byte(value));
 }
@@ -19166,10 +19185,7 @@ INFER__SPAN_READER(tq1_0) {
 }
 
 INFER__SPAN_READER(q1_0) {
-	const uint64_t first = infer__load_u16(blocks) * (uint64_t)0x1000100010001,
-				   second = infer__load_u16(blocks + 18) * (uint64_t)0x1000100010001;
-	const uint64_t halves[2] = {first, second};
-	factors[1] = infer__v8_times(infer__v8_load_f16((const uint8_t *)halves), -1);
+	factors[1] = infer__v8_times(infer__v8_join(infer__v8_splat_f16(blocks), infer__v8_splat_f16(blocks + 18)), -1);
 	factors[0] = infer__v8_times(factors[1], -2);
 	INFER__EACH (i, 8)
 		codes[i] = infer__where_set(
@@ -19255,9 +19271,18 @@ INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_
 			(size) == 4 ? infer__v8_gather_words(grid, indices) : infer__v8_gather_quarters(grid, indices); \
 	}
 
-/* A byte, with `bits` bits from bit `from` of a word above it. */
-INFER__V8 size_t infer__with_high_bits(size_t low, size_t word, size_t from, size_t bits) {
-	return low | (word << 8 >> from & (((size_t)256 << bits) - 256));
+/* Indices of more than eight bits. They are made in vectors, and then loading each is quicker than extracting it. */
+typedef struct infer__wide_indices {
+	uint16_t zipped[32];
+} infer__wide_indices;
+
+INFER__V8 void infer__join_indices(const uint8_t *low, infer__bytes high, infer__wide_indices *indices) {
+	INFER__EACH (i, 2) infer__v8_store_ints(indices->zipped + 16 * i, infer__v8_zip_bytes(infer__v8_load_ints(low), high, i));
+	INFER__KEEP_IN_MEMORY(indices->zipped);
+}
+
+INFER__V8 size_t infer__wide_index(const infer__wide_indices *indices, size_t n) {
+	return indices[n / 32].zipped[n % 8 + n / 16 % 2 * 8 + n / 8 % 2 * 16];
 }
 
 /* Negative where a bit that infer__spread_bits gave is set, and never 0. */
@@ -19267,8 +19292,8 @@ INFER__V8 infer__bytes infer__to_signs(infer__bytes spread) {
 							   infer__v8_from_quarters(short_of_sign, short_of_sign, short_of_sign, short_of_sign));
 }
 
-/* Does nothing for a type that has no grid. */
-INFER__V8_TARGET static void infer__expand_grid(infer_type type, uint8_t *grid) {
+/* Does nothing for a type that has no grid, or whose grid is there. */
+INFER__V8_TARGET static void infer__expand_grid(infer_type type, infer__grid *expanded) {
 	static const int8_t iq1_s_levels[3] = {0, 1, 2}, iq1_m_levels[3] = {1, 5, 9};
 	static const struct {
 		infer_type type;
@@ -19284,7 +19309,9 @@ INFER__V8_TARGET static void infer__expand_grid(infer_type type, uint8_t *grid) 
 				 {INFER_TYPE_IQ3_S, infer__iq3_s_grid, infer__iq3_s_levels, 512, 4}};
 	size_t i = 0;
 	while (i < INFER__COUNT(grids) && grids[i].type != type) i++;
-	if (i == INFER__COUNT(grids)) return;
+	if (i == INFER__COUNT(grids) || expanded->type == type) return;
+	uint8_t *grid = expanded->points;
+	expanded->type = type;
 	const uint16_t *points = grids[i].points, *end = points + grids[i].count;
 	int8_t levels[8] = {0};
 	memcpy(levels, grids[i].levels, grids[i].size == 8 ? 3 : 8);
@@ -19339,7 +19366,9 @@ INFER__SPAN_READER(iq2_xs) {
 INFER__SPAN_READER(iq2_s) {
 	INFER__EACH (i, 2)
 		factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 74 + 4 * i), 4, 16), blocks, 0.125f);
-	INFER__GATHER_POINTS(8, 16, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 4], n % 4 * 2, 2))
+	infer__wide_indices wide;
+	infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__bytes_to_lanes(blocks + 66, 0x0703060205010400, 0), 2), &wide);
+	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
 	INFER__EACH (i, 8) {
 		signs[i] =
 			infer__to_signs(infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 34 + 4 * i)), 0x03020100));
@@ -19354,7 +19383,12 @@ INFER__SPAN_READER(iq3_xxs) {
 INFER__SPAN_READER(iq3_s) {
 	factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4, 8), blocks, 1);
 	factors[1] = infer__v8_times(factors[0], -15);
-	INFER__GATHER_POINTS(4, 8, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 8], n % 8, 1))
+	infer__wide_indices wide[2];
+	INFER__EACH (i, 2) {
+		const infer__bytes high = infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 66 + 4 * i)), 0x03020100);
+		infer__join_indices(blocks + 2 + 32 * i, infer__where_set(high, 1), &wide[i]);
+	}
+	INFER__GATHER_POINTS(4, 8, n, infer__wide_index(wide, n))
 	INFER__EACH (i, 8) {
 		const infer__bytes bits = infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i);
 		codes[i] = infer__v8_add_bytes(infer__v8_apply_signs(codes[i], infer__to_signs(bits)), infer__splat_byte(15));
@@ -19367,14 +19401,16 @@ INFER__SPAN_READER(iq1_s) {
 	const infer__v8_floats downs = infer__v8_to_floats(infer__v8_shift(words, 3));
 	factors[0] = infer__odd_scales(infer__take_bits(words, 0, 3, 0), blocks, 1);
 	factors[1] = infer__v8_mul(factors[0], infer__v8_fma(downs, infer__v8_splat(-0.25f), infer__v8_splat(-0.875f)));
-	INFER__GATHER_POINTS(8, 8, n,
-						 infer__with_high_bits(blocks[2 + n], infer__load_u16(blocks + 34 + n / 4 * 2), n % 4 * 3, 3))
+	infer__wide_indices wide;
+	infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__v8_load_u16(blocks + 34), 3), &wide);
+	INFER__GATHER_POINTS(8, 8, n, infer__wide_index(&wide, n))
 }
 
 /* The codes count quarters from nine eighths below zero. */
 INFER__SPAN_READER(iq1_m) {
 	const uint64_t ones = 0x0101010101010101;
-	const infer__bytes down_bits = infer__v8_from_quarters(8 * ones, 128 * ones, 8 * ones, 128 * ones);
+	const infer__bytes nibbles = infer__fields_to_bytes(infer__v8_load_u16(blocks + 32), 4);
+	const infer__bytes downs = infer__v8_greater_bytes(nibbles, infer__splat_byte(7));
 	uint16_t unit = 0;
 	INFER__EACH (i, 4) unit |= (uint16_t)(blocks[49 + 2 * i] >> 4 << 4 * i);
 	INFER__EACH (i, 2) {
@@ -19383,13 +19419,13 @@ INFER__SPAN_READER(iq1_m) {
 		factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
 		factors[2 + i] = infer__v8_times(factors[i], -4.5f);
 	}
-	INFER__GATHER_POINTS(8, 16, n, infer__with_high_bits(blocks[n], blocks[32 + n / 2], n % 2 * 4, 3))
+	infer__wide_indices wide;
+	infer__join_indices(blocks, infer__take_bits(nibbles, 0, 3, 0), &wide);
+	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
 	INFER__EACH (i, 8) {
-		const uint64_t first = 2 * i * ones;
-		const infer__bytes flags = infer__v8_look_up(infer__v8_load_twice(blocks + 32),
-													 infer__v8_from_quarters(first, first, first + ones, first + ones));
-		const infer__bytes downs = infer__v8_equal_bytes(infer__v8_and(flags, down_bits), down_bits);
-		codes[i] = infer__v8_add_bytes(codes[i], downs);
+		const uint64_t first = i % 4 * 4 * ones;
+		const infer__bytes points = infer__v8_from_quarters(first, first + ones, first + 2 * ones, first + 3 * ones);
+		codes[i] = infer__v8_add_bytes(codes[i], infer__v8_look_up(infer__v8_same_halves(downs, downs, i / 4), points));
 	}
 }
 
@@ -20580,11 +20616,11 @@ typedef struct infer__inputs {
 	uint32_t count, first;
 } infer__inputs;
 
-/* One thread's. */
+/* One thread's. The grid starts zeroed, and the rest is scratch. */
 typedef struct infer__product_room {
+	infer__grid grid;
 	float rows[INFER__TILE_ROWS * (INFER__SPAN + 16)];
 	float tile[INFER__TILE_ROWS * INFER__SPAN];
-	uint8_t grid[INFER__GRID_BYTES];
 } infer__product_room;
 
 static infer__rows infer__float_rows(const float *values, size_t stride, size_t count, size_t width) {
@@ -20787,7 +20823,7 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
 						rows->stride,
 						rows->count,
 						spans,
-						room->grid,
+						room->grid.points,
 						{rounded[0], NULL},
 						input_stride,
 						{sums, sums + lot_stride},
@@ -20825,7 +20861,7 @@ static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__
 	const uint32_t last_count = INFER__MIN(rows->count, INFER__DIVIDE_UP(overrun, rows->width));
 	infer__rows some[2] = {rows[0], rows[lots - 1]};
 	some->count -= last_count;
-	infer__expand_grid(rows->type, room->grid);
+	infer__expand_grid(rows->type, &room->grid);
 	infer__dot_spans(some, lots, inputs, rows->width, 0, sums, lot_stride, room);
 	for (size_t i = 0; last_count && i < lots; i++) {
 		infer__rows last = rows[i];
@@ -20858,7 +20894,7 @@ static void infer__make_tile(const infer__simd *simd, const infer__span_kernel *
 							 infer__read_ahead *ahead, infer__product_room *room) {
 	const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
 	infer__span *unpacked = (infer__span *)(void *)room->rows;
-	const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid, {NULL}, 0, {NULL}, unpacked};
+	const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid.points, {NULL}, 0, {NULL}, unpacked};
 	ahead->end += spans.count * infer__bytes_before(infer__type_info(spans.type), spans.width);
 	infer__fetch_some(ahead);
 	kernel->walk(&walk);
@@ -20873,7 +20909,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
 	const size_t groups = kernel->form.groups, size = infer__rounded_bytes(groups);
 	infer__read_ahead ahead = infer__plan_read_ahead(rows, INFER__SPAN, inputs->count);
 	const infer__rounded *four[INFER__TILE_INPUTS];
-	infer__expand_grid(rows.type, room->grid);
+	infer__expand_grid(rows.type, &room->grid);
 	for (size_t span = 0, count = INFER__DIVIDE_UP(rows.width, INFER__SPAN); span < count; span++) {
 		const infer__rows part = infer__whole_spans(rows, span * INFER__SPAN, room->tile);
 		const uint8_t *spans = (const uint8_t *)infer__rounded_span(inputs, rows.width, groups, span, 0);
@@ -21156,8 +21192,15 @@ static float *infer__cpu_row(const infer__cpu_runner *cpu, infer__slot slot, uin
 	return cpu->slots[slot] + (size_t)row * cpu->plan->widths[slot];
 }
 
-static float *infer__cpu_scratch(const infer__cpu_runner *cpu, uint32_t thread) {
+static float *infer__cpu_thread_memory(const infer__cpu_runner *cpu, uint32_t thread) {
 	return cpu->scratch + thread * cpu->scratch_floats;
+}
+
+/* A thread's memory starts with its grid, which lasts. */
+enum { INFER__GRID_FLOATS = sizeof(infer__grid) / sizeof(float) };
+
+static float *infer__cpu_scratch(const infer__cpu_runner *cpu, uint32_t thread) {
+	return infer__cpu_thread_memory(cpu, thread) + INFER__GRID_FLOATS;
 }
 
 static void *infer__cpu_page(infer__page page) {
@@ -21489,17 +21532,19 @@ static infer__cpu_tiles infer__cpu_tiles_at(const infer__cpu_runner *cpu, const 
 
 /* A thread's scratch has this many floats for the kernels, and then the sums of two tiles. */
 static size_t infer__cpu_room_floats(const infer__simd *simd, const infer__segment *segment) {
-	return simd ? sizeof(infer__product_room) / sizeof(float) : infer__segment_inputs(segment);
+	return simd ? sizeof(infer__product_room) / sizeof(float) - INFER__GRID_FLOATS : infer__segment_inputs(segment);
 }
 
 /* weights * input + bias, laid out as by infer__multiply. */
 static float *infer__cpu_multiply_tiles(const infer__cpu_runner *cpu, const infer__cpu_tiles *tiles,
-										const infer__inputs *inputs, float *scratch) {
+										const infer__inputs *inputs, uint32_t thread) {
+	infer__product_room *room = (infer__product_room *)(void *)infer__cpu_thread_memory(cpu, thread);
+	float *scratch = infer__cpu_scratch(cpu, thread);
 	float *sums = scratch + infer__cpu_room_floats(cpu->simd, tiles->segments[0]);
 	infer__rows rows[2];
 	for (size_t i = 0; i < tiles->lots; i++)
 		rows[i] = infer__cpu_weights(tiles->segments[i], tiles->matrix, tiles->first[i], tiles->counts[i]);
-	if (cpu->simd) infer__multiply(cpu->simd, rows, tiles->lots, inputs, sums, (infer__product_room *)(void *)scratch);
+	if (cpu->simd) infer__multiply(cpu->simd, rows, tiles->lots, inputs, sums, room);
 	for (size_t i = 0; i < tiles->lots; i++) {
 		const float *bias = tiles->segments[i]->bias;
 		const size_t bias_at = (size_t)tiles->matrix * infer__segment_outputs(tiles->segments[i]) + tiles->first[i];
@@ -21519,10 +21564,10 @@ static float *infer__cpu_multiply_tiles(const infer__cpu_runner *cpu, const infe
 
 /* The same with the step's activation, which leaves one tile of a gate's two. */
 static const float *infer__cpu_activate_tiles(const infer__cpu_runner *cpu, infer__cpu_tiles *tiles,
-											  const infer__inputs *inputs, float *scratch) {
+											  const infer__inputs *inputs, uint32_t thread) {
 	const infer__step *step = cpu->step;
 	const size_t stride = infer__sum_floats(inputs->count), last_at = (size_t)(inputs->count - 1) * INFER__TILE_ROWS;
-	float *sums = infer__cpu_multiply_tiles(cpu, tiles, inputs, scratch);
+	float *sums = infer__cpu_multiply_tiles(cpu, tiles, inputs, thread);
 	if (step->is_gated) tiles->lots = 1;
 	for (size_t i = 0; (step->activation || step->is_gated) && i < tiles->lots; i++) {
 		cpu->math->activate(step->activation, step->limit, sums + i * stride, step->is_gated ? sums + stride : NULL,
@@ -21606,7 +21651,7 @@ static void infer__cpu_product_task(void *user, uint32_t index, uint32_t thread)
 	const uint32_t tasks = infer__cpu_matrix_tasks(cpu, segment, step->is_gated);
 	infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, segment, step->is_gated, index / tasks, index % tasks);
 	const infer__inputs inputs = infer__cpu_inputs(cpu, step->input_stride ? tiles.matrix : 0);
-	const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+	const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, thread);
 	for (size_t i = 0; i < tiles.lots; i++)
 		infer__cpu_deliver_tile(cpu, &tiles, i, results + i * infer__sum_floats(inputs.count));
 }
@@ -21709,7 +21754,7 @@ static void infer__cpu_expert_up_task(void *user, uint32_t index, uint32_t threa
 	infer__inputs inputs = infer__cpu_inputs(cpu, 0);
 	inputs.chosen = cpu->expert_rows + span.first;
 	inputs.count = span.count;
-	const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+	const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, thread);
 	for (size_t lot = 0; lot < tiles.lots; lot++, results += infer__sum_floats(span.count)) {
 		for (size_t i = 0; i < span.count; i++) {
 			memcpy(cpu->hidden + (span.first + i) * size + tiles.first[lot], results + i * INFER__TILE_ROWS,
@@ -21737,12 +21782,12 @@ static void infer__cpu_round_hidden_task(void *user, uint32_t index, uint32_t th
 }
 
 /* Adds one expert's share to some tiles of the output. */
-static void infer__cpu_add_expert(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t task, float *scratch) {
+static void infer__cpu_add_expert(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t task, uint32_t thread) {
 	const infer__step *step = cpu->step;
 	const infer__cpu_choice *choices = cpu->by_expert + span.first;
 	const infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, &step->experts.down, 0, choices[0].expert, task);
 	const infer__inputs inputs = infer__cpu_hidden(cpu, span.first, span.count);
-	const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, scratch);
+	const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, thread);
 	for (size_t lot = 0; lot < tiles.lots; lot++, sums += infer__sum_floats(span.count)) {
 		for (uint32_t row = 0; !step->adds && !span.first && row < cpu->row_count; row++)
 			memset(infer__cpu_row(cpu, step->output, row) + tiles.first[lot], 0, tiles.counts[lot] * sizeof(float));
@@ -21769,7 +21814,7 @@ static void infer__cpu_expert_down_task(void *user, uint32_t index, uint32_t thr
 				   tasks = infer__cpu_down_tasks(cpu);
 	for (uint32_t i = 0; i < cpu->expert_count; i++) {
 		for (uint64_t tile = index * tiles / tasks; tile < (index + 1) * tiles / tasks; tile++)
-			infer__cpu_add_expert(cpu, cpu->experts[i], (uint32_t)tile, infer__cpu_scratch(cpu, thread));
+			infer__cpu_add_expert(cpu, cpu->experts[i], (uint32_t)tile, thread);
 	}
 }
 
@@ -22470,7 +22515,7 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
 							   : (float *)infer__allocate(heap, rows, width * sizeof(float), "activations", err);
 		if (!cpu->slots[slot]) return 0;
 	}
-	cpu->scratch_floats = INFER__ROUND_UP(needs.scratch, INFER__ALIGNMENT);
+	cpu->scratch_floats = INFER__ROUND_UP(INFER__GRID_FLOATS + needs.scratch, INFER__ALIGNMENT);
 	cpu->scratch = INFER__NEW(heap, float, cpu->pool->thread_count * cpu->scratch_floats, "activations", err);
 	cpu->parts = infer__allocate_rows(heap, 1, needs.parts, err);
 	cpu->rounded =
@@ -39565,4 +39610,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 1901158677. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 3086979221. Edit those, not this file. */

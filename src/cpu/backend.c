@@ -221,7 +221,7 @@ static int infer__cpu_runner_allocate(infer__cpu_runner *cpu, const infer__runne
                                : (float *)infer__allocate(heap, rows, width * sizeof(float), "activations", err);
         if (!cpu->slots[slot]) return 0;
     }
-    cpu->scratch_floats = INFER__ROUND_UP(needs.scratch, INFER__ALIGNMENT);
+    cpu->scratch_floats = INFER__ROUND_UP(INFER__GRID_FLOATS + needs.scratch, INFER__ALIGNMENT);
     cpu->scratch = INFER__NEW(heap, float, cpu->pool->thread_count * cpu->scratch_floats, "activations", err);
     cpu->parts = infer__allocate_rows(heap, 1, needs.parts, err);
     cpu->rounded =

@@ -85,7 +85,7 @@ static void infer__cpu_expert_up_task(void *user, uint32_t index, uint32_t threa
     infer__inputs inputs = infer__cpu_inputs(cpu, 0);
     inputs.chosen = cpu->expert_rows + span.first;
     inputs.count = span.count;
-    const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+    const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, thread);
     for (size_t lot = 0; lot < tiles.lots; lot++, results += infer__sum_floats(span.count)) {
         for (size_t i = 0; i < span.count; i++) {
             memcpy(cpu->hidden + (span.first + i) * size + tiles.first[lot], results + i * INFER__TILE_ROWS,
@@ -113,12 +113,12 @@ static void infer__cpu_round_hidden_task(void *user, uint32_t index, uint32_t th
 }
 
 /* Adds one expert's share to some tiles of the output. */
-static void infer__cpu_add_expert(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t task, float *scratch) {
+static void infer__cpu_add_expert(const infer__cpu_runner *cpu, infer__cpu_span span, uint32_t task, uint32_t thread) {
     const infer__step *step = cpu->step;
     const infer__cpu_choice *choices = cpu->by_expert + span.first;
     const infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, &step->experts.down, 0, choices[0].expert, task);
     const infer__inputs inputs = infer__cpu_hidden(cpu, span.first, span.count);
-    const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, scratch);
+    const float *sums = infer__cpu_multiply_tiles(cpu, &tiles, &inputs, thread);
     for (size_t lot = 0; lot < tiles.lots; lot++, sums += infer__sum_floats(span.count)) {
         for (uint32_t row = 0; !step->adds && !span.first && row < cpu->row_count; row++)
             memset(infer__cpu_row(cpu, step->output, row) + tiles.first[lot], 0, tiles.counts[lot] * sizeof(float));
@@ -145,7 +145,7 @@ static void infer__cpu_expert_down_task(void *user, uint32_t index, uint32_t thr
                    tasks = infer__cpu_down_tasks(cpu);
     for (uint32_t i = 0; i < cpu->expert_count; i++) {
         for (uint64_t tile = index * tiles / tasks; tile < (index + 1) * tiles / tasks; tile++)
-            infer__cpu_add_expert(cpu, cpu->experts[i], (uint32_t)tile, infer__cpu_scratch(cpu, thread));
+            infer__cpu_add_expert(cpu, cpu->experts[i], (uint32_t)tile, thread);
     }
 }
 

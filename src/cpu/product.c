@@ -37,17 +37,19 @@ static infer__cpu_tiles infer__cpu_tiles_at(const infer__cpu_runner *cpu, const 
 
 /* A thread's scratch has this many floats for the kernels, and then the sums of two tiles. */
 static size_t infer__cpu_room_floats(const infer__simd *simd, const infer__segment *segment) {
-    return simd ? sizeof(infer__product_room) / sizeof(float) : infer__segment_inputs(segment);
+    return simd ? sizeof(infer__product_room) / sizeof(float) - INFER__GRID_FLOATS : infer__segment_inputs(segment);
 }
 
 /* weights * input + bias, laid out as by infer__multiply. */
 static float *infer__cpu_multiply_tiles(const infer__cpu_runner *cpu, const infer__cpu_tiles *tiles,
-                                        const infer__inputs *inputs, float *scratch) {
+                                        const infer__inputs *inputs, uint32_t thread) {
+    infer__product_room *room = (infer__product_room *)(void *)infer__cpu_thread_memory(cpu, thread);
+    float *scratch = infer__cpu_scratch(cpu, thread);
     float *sums = scratch + infer__cpu_room_floats(cpu->simd, tiles->segments[0]);
     infer__rows rows[2];
     for (size_t i = 0; i < tiles->lots; i++)
         rows[i] = infer__cpu_weights(tiles->segments[i], tiles->matrix, tiles->first[i], tiles->counts[i]);
-    if (cpu->simd) infer__multiply(cpu->simd, rows, tiles->lots, inputs, sums, (infer__product_room *)(void *)scratch);
+    if (cpu->simd) infer__multiply(cpu->simd, rows, tiles->lots, inputs, sums, room);
     for (size_t i = 0; i < tiles->lots; i++) {
         const float *bias = tiles->segments[i]->bias;
         const size_t bias_at = (size_t)tiles->matrix * infer__segment_outputs(tiles->segments[i]) + tiles->first[i];
@@ -67,10 +69,10 @@ static float *infer__cpu_multiply_tiles(const infer__cpu_runner *cpu, const infe
 
 /* The same with the step's activation, which leaves one tile of a gate's two. */
 static const float *infer__cpu_activate_tiles(const infer__cpu_runner *cpu, infer__cpu_tiles *tiles,
-                                              const infer__inputs *inputs, float *scratch) {
+                                              const infer__inputs *inputs, uint32_t thread) {
     const infer__step *step = cpu->step;
     const size_t stride = infer__sum_floats(inputs->count), last_at = (size_t)(inputs->count - 1) * INFER__TILE_ROWS;
-    float *sums = infer__cpu_multiply_tiles(cpu, tiles, inputs, scratch);
+    float *sums = infer__cpu_multiply_tiles(cpu, tiles, inputs, thread);
     if (step->is_gated) tiles->lots = 1;
     for (size_t i = 0; (step->activation || step->is_gated) && i < tiles->lots; i++) {
         cpu->math->activate(step->activation, step->limit, sums + i * stride, step->is_gated ? sums + stride : NULL,
@@ -154,7 +156,7 @@ static void infer__cpu_product_task(void *user, uint32_t index, uint32_t thread)
     const uint32_t tasks = infer__cpu_matrix_tasks(cpu, segment, step->is_gated);
     infer__cpu_tiles tiles = infer__cpu_tiles_at(cpu, segment, step->is_gated, index / tasks, index % tasks);
     const infer__inputs inputs = infer__cpu_inputs(cpu, step->input_stride ? tiles.matrix : 0);
-    const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, infer__cpu_scratch(cpu, thread));
+    const float *results = infer__cpu_activate_tiles(cpu, &tiles, &inputs, thread);
     for (size_t i = 0; i < tiles.lots; i++)
         infer__cpu_deliver_tile(cpu, &tiles, i, results + i * infer__sum_floats(inputs.count));
 }

@@ -62,8 +62,15 @@ static float *infer__cpu_row(const infer__cpu_runner *cpu, infer__slot slot, uin
     return cpu->slots[slot] + (size_t)row * cpu->plan->widths[slot];
 }
 
-static float *infer__cpu_scratch(const infer__cpu_runner *cpu, uint32_t thread) {
+static float *infer__cpu_thread_memory(const infer__cpu_runner *cpu, uint32_t thread) {
     return cpu->scratch + thread * cpu->scratch_floats;
+}
+
+/* A thread's memory starts with its grid, which lasts. */
+enum { INFER__GRID_FLOATS = sizeof(infer__grid) / sizeof(float) };
+
+static float *infer__cpu_scratch(const infer__cpu_runner *cpu, uint32_t thread) {
+    return infer__cpu_thread_memory(cpu, thread) + INFER__GRID_FLOATS;
 }
 
 static void *infer__cpu_page(infer__page page) {

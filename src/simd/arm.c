@@ -89,6 +89,7 @@ INFER__BY_HALF(floats, to_exponent, (infer__v8_floats a), vreinterpretq_f32_u32(
 INFER__BY_HALF(floats, exponent_of, (infer__v8_floats a),
                vsubq_f32(vcvtq_n_f32_s32(vreinterpretq_s32_f32(a.half[h]), 23), vdupq_n_f32(127)))
 INFER__BY_HALF(floats, fma, (infer__v8_floats a, infer__v8_floats b, infer__v8_floats c), vfmaq_f32(c.half[h], a.half[h], b.half[h]))
+INFER__OF_TWO(floats, join, h ? b.half[1] : a.half[0])
 INFER__OF_TWO(floats, add, vaddq_f32(a.half[h], b.half[h]))
 INFER__OF_TWO(floats, sub, vsubq_f32(a.half[h], b.half[h]))
 INFER__OF_TWO(floats, mul, vmulq_f32(a.half[h], b.half[h]))
@@ -115,6 +116,9 @@ INFER__OF_TWO(ints, add_bytes, INFER__ON_BYTES(vaddq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, sub_bytes, INFER__ON_BYTES(vsubq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, equal_bytes, INFER__ON_BYTES(vceqq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, greater_bytes, vreinterpretq_u32_u8(vcgtq_s8(vreinterpretq_s8_u32(a.half[h]), vreinterpretq_s8_u32(b.half[h]))))
+INFER__OF_TWO(ints, lesser_bytes, INFER__ON_BYTES(vminq_u8, a.half[h], b.half[h]))
+INFER__BY_HALF(ints, zip_bytes, (infer__v8_ints a, infer__v8_ints b, size_t last),
+               last ? INFER__ON_BYTES(vzip2q_u8, a.half[h], b.half[h]) : INFER__ON_BYTES(vzip1q_u8, a.half[h], b.half[h]))
 INFER__BY_HALF(ints, load_u16, (const uint8_t *from), vmovl_u16(infer__load_8_bytes(from + 8 * h)))
 INFER__OF_TWO(ints, look_up, INFER__ON_BYTES(vqtbl1q_u8, a.half[h], b.half[h]))
 

@@ -17,11 +17,11 @@ typedef struct infer__inputs {
     uint32_t count, first;
 } infer__inputs;
 
-/* One thread's. */
+/* One thread's. The grid starts zeroed, and the rest is scratch. */
 typedef struct infer__product_room {
+    infer__grid grid;
     float rows[INFER__TILE_ROWS * (INFER__SPAN + 16)];
     float tile[INFER__TILE_ROWS * INFER__SPAN];
-    uint8_t grid[INFER__GRID_BYTES];
 } infer__product_room;
 
 static infer__rows infer__float_rows(const float *values, size_t stride, size_t count, size_t width) {
@@ -224,7 +224,7 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
                         rows->stride,
                         rows->count,
                         spans,
-                        room->grid,
+                        room->grid.points,
                         {rounded[0], NULL},
                         input_stride,
                         {sums, sums + lot_stride},
@@ -262,7 +262,7 @@ static void infer__dot_codes(const infer__rows *rows, size_t lots, const infer__
     const uint32_t last_count = INFER__MIN(rows->count, INFER__DIVIDE_UP(overrun, rows->width));
     infer__rows some[2] = {rows[0], rows[lots - 1]};
     some->count -= last_count;
-    infer__expand_grid(rows->type, room->grid);
+    infer__expand_grid(rows->type, &room->grid);
     infer__dot_spans(some, lots, inputs, rows->width, 0, sums, lot_stride, room);
     for (size_t i = 0; last_count && i < lots; i++) {
         infer__rows last = rows[i];
@@ -295,7 +295,7 @@ static void infer__make_tile(const infer__simd *simd, const infer__span_kernel *
                              infer__read_ahead *ahead, infer__product_room *room) {
     const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
     infer__span *unpacked = (infer__span *)(void *)room->rows;
-    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid, {NULL}, 0, {NULL}, unpacked};
+    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid.points, {NULL}, 0, {NULL}, unpacked};
     ahead->end += spans.count * infer__bytes_before(infer__type_info(spans.type), spans.width);
     infer__fetch_some(ahead);
     kernel->walk(&walk);
@@ -310,7 +310,7 @@ static void infer__multiply_as_codes(const infer__simd *simd, infer__rows rows, 
     const size_t groups = kernel->form.groups, size = infer__rounded_bytes(groups);
     infer__read_ahead ahead = infer__plan_read_ahead(rows, INFER__SPAN, inputs->count);
     const infer__rounded *four[INFER__TILE_INPUTS];
-    infer__expand_grid(rows.type, room->grid);
+    infer__expand_grid(rows.type, &room->grid);
     for (size_t span = 0, count = INFER__DIVIDE_UP(rows.width, INFER__SPAN); span < count; span++) {
         const infer__rows part = infer__whole_spans(rows, span * INFER__SPAN, room->tile);
         const uint8_t *spans = (const uint8_t *)infer__rounded_span(inputs, rows.width, groups, span, 0);

@@ -65,6 +65,7 @@ INFER__V8 infer__bytes infer__paired_bits(const uint8_t *word, size_t apart, siz
 /* Those bits as 0 or `value`. */
 INFER__V8 infer__bytes infer__where_set(infer__bytes spread, int value) {
     const uint64_t bits = INFER__EACH_BIT;
+    if (value == 1) return infer__v8_lesser_bytes(spread, infer__splat_byte(1));
     return infer__v8_and(infer__v8_equal_bytes(spread, infer__v8_from_quarters(bits, bits, bits, bits)),
                          infer__splat_byte(value));
 }
@@ -264,10 +265,7 @@ INFER__SPAN_READER(tq1_0) {
 }
 
 INFER__SPAN_READER(q1_0) {
-    const uint64_t first = infer__load_u16(blocks) * (uint64_t)0x1000100010001,
-                   second = infer__load_u16(blocks + 18) * (uint64_t)0x1000100010001;
-    const uint64_t halves[2] = {first, second};
-    factors[1] = infer__v8_times(infer__v8_load_f16((const uint8_t *)halves), -1);
+    factors[1] = infer__v8_times(infer__v8_join(infer__v8_splat_f16(blocks), infer__v8_splat_f16(blocks + 18)), -1);
     factors[0] = infer__v8_times(factors[1], -2);
     INFER__EACH (i, 8)
         codes[i] = infer__where_set(

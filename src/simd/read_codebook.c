@@ -52,9 +52,18 @@ INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_
             (size) == 4 ? infer__v8_gather_words(grid, indices) : infer__v8_gather_quarters(grid, indices); \
     }
 
-/* A byte, with `bits` bits from bit `from` of a word above it. */
-INFER__V8 size_t infer__with_high_bits(size_t low, size_t word, size_t from, size_t bits) {
-    return low | (word << 8 >> from & (((size_t)256 << bits) - 256));
+/* Indices of more than eight bits. They are made in vectors, and then loading each is quicker than extracting it. */
+typedef struct infer__wide_indices {
+    uint16_t zipped[32];
+} infer__wide_indices;
+
+INFER__V8 void infer__join_indices(const uint8_t *low, infer__bytes high, infer__wide_indices *indices) {
+    INFER__EACH (i, 2) infer__v8_store_ints(indices->zipped + 16 * i, infer__v8_zip_bytes(infer__v8_load_ints(low), high, i));
+    INFER__KEEP_IN_MEMORY(indices->zipped);
+}
+
+INFER__V8 size_t infer__wide_index(const infer__wide_indices *indices, size_t n) {
+    return indices[n / 32].zipped[n % 8 + n / 16 % 2 * 8 + n / 8 % 2 * 16];
 }
 
 /* Negative where a bit that infer__spread_bits gave is set, and never 0. */
@@ -64,8 +73,8 @@ INFER__V8 infer__bytes infer__to_signs(infer__bytes spread) {
                                infer__v8_from_quarters(short_of_sign, short_of_sign, short_of_sign, short_of_sign));
 }
 
-/* Does nothing for a type that has no grid. */
-INFER__V8_TARGET static void infer__expand_grid(infer_type type, uint8_t *grid) {
+/* Does nothing for a type that has no grid, or whose grid is there. */
+INFER__V8_TARGET static void infer__expand_grid(infer_type type, infer__grid *expanded) {
     static const int8_t iq1_s_levels[3] = {0, 1, 2}, iq1_m_levels[3] = {1, 5, 9};
     static const struct {
         infer_type type;
@@ -81,7 +90,9 @@ INFER__V8_TARGET static void infer__expand_grid(infer_type type, uint8_t *grid) 
                  {INFER_TYPE_IQ3_S, infer__iq3_s_grid, infer__iq3_s_levels, 512, 4}};
     size_t i = 0;
     while (i < INFER__COUNT(grids) && grids[i].type != type) i++;
-    if (i == INFER__COUNT(grids)) return;
+    if (i == INFER__COUNT(grids) || expanded->type == type) return;
+    uint8_t *grid = expanded->points;
+    expanded->type = type;
     const uint16_t *points = grids[i].points, *end = points + grids[i].count;
     int8_t levels[8] = {0};
     memcpy(levels, grids[i].levels, grids[i].size == 8 ? 3 : 8);
@@ -136,7 +147,9 @@ INFER__SPAN_READER(iq2_xs) {
 INFER__SPAN_READER(iq2_s) {
     INFER__EACH (i, 2)
         factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 74 + 4 * i), 4, 16), blocks, 0.125f);
-    INFER__GATHER_POINTS(8, 16, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 4], n % 4 * 2, 2))
+    infer__wide_indices wide;
+    infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__bytes_to_lanes(blocks + 66, 0x0703060205010400, 0), 2), &wide);
+    INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
     INFER__EACH (i, 8) {
         signs[i] =
             infer__to_signs(infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 34 + 4 * i)), 0x03020100));
@@ -151,7 +164,12 @@ INFER__SPAN_READER(iq3_xxs) {
 INFER__SPAN_READER(iq3_s) {
     factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4, 8), blocks, 1);
     factors[1] = infer__v8_times(factors[0], -15);
-    INFER__GATHER_POINTS(4, 8, n, infer__with_high_bits(blocks[2 + n], blocks[66 + n / 8], n % 8, 1))
+    infer__wide_indices wide[2];
+    INFER__EACH (i, 2) {
+        const infer__bytes high = infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 66 + 4 * i)), 0x03020100);
+        infer__join_indices(blocks + 2 + 32 * i, infer__where_set(high, 1), &wide[i]);
+    }
+    INFER__GATHER_POINTS(4, 8, n, infer__wide_index(wide, n))
     INFER__EACH (i, 8) {
         const infer__bytes bits = infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i);
         codes[i] = infer__v8_add_bytes(infer__v8_apply_signs(codes[i], infer__to_signs(bits)), infer__splat_byte(15));
@@ -164,14 +182,16 @@ INFER__SPAN_READER(iq1_s) {
     const infer__v8_floats downs = infer__v8_to_floats(infer__v8_shift(words, 3));
     factors[0] = infer__odd_scales(infer__take_bits(words, 0, 3, 0), blocks, 1);
     factors[1] = infer__v8_mul(factors[0], infer__v8_fma(downs, infer__v8_splat(-0.25f), infer__v8_splat(-0.875f)));
-    INFER__GATHER_POINTS(8, 8, n,
-                         infer__with_high_bits(blocks[2 + n], infer__load_u16(blocks + 34 + n / 4 * 2), n % 4 * 3, 3))
+    infer__wide_indices wide;
+    infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__v8_load_u16(blocks + 34), 3), &wide);
+    INFER__GATHER_POINTS(8, 8, n, infer__wide_index(&wide, n))
 }
 
 /* The codes count quarters from nine eighths below zero. */
 INFER__SPAN_READER(iq1_m) {
     const uint64_t ones = 0x0101010101010101;
-    const infer__bytes down_bits = infer__v8_from_quarters(8 * ones, 128 * ones, 8 * ones, 128 * ones);
+    const infer__bytes nibbles = infer__fields_to_bytes(infer__v8_load_u16(blocks + 32), 4);
+    const infer__bytes downs = infer__v8_greater_bytes(nibbles, infer__splat_byte(7));
     uint16_t unit = 0;
     INFER__EACH (i, 4) unit |= (uint16_t)(blocks[49 + 2 * i] >> 4 << 4 * i);
     INFER__EACH (i, 2) {
@@ -180,12 +200,12 @@ INFER__SPAN_READER(iq1_m) {
         factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
         factors[2 + i] = infer__v8_times(factors[i], -4.5f);
     }
-    INFER__GATHER_POINTS(8, 16, n, infer__with_high_bits(blocks[n], blocks[32 + n / 2], n % 2 * 4, 3))
+    infer__wide_indices wide;
+    infer__join_indices(blocks, infer__take_bits(nibbles, 0, 3, 0), &wide);
+    INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
     INFER__EACH (i, 8) {
-        const uint64_t first = 2 * i * ones;
-        const infer__bytes flags = infer__v8_look_up(infer__v8_load_twice(blocks + 32),
-                                                     infer__v8_from_quarters(first, first, first + ones, first + ones));
-        const infer__bytes downs = infer__v8_equal_bytes(infer__v8_and(flags, down_bits), down_bits);
-        codes[i] = infer__v8_add_bytes(codes[i], downs);
+        const uint64_t first = i % 4 * 4 * ones;
+        const infer__bytes points = infer__v8_from_quarters(first, first + ones, first + 2 * ones, first + 3 * ones);
+        codes[i] = infer__v8_add_bytes(codes[i], infer__v8_look_up(infer__v8_same_halves(downs, downs, i / 4), points));
     }
 }

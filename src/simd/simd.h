@@ -33,10 +33,12 @@
 /* Keeps the compiler from holding more in registers than there is room for. */
 #ifdef __GNUC__
 #define INFER__FORGET_MEMORY() __asm__("" ::: "memory")
+#define INFER__KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
 #define INFER__RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define INFER__RARELY(condition) (condition)
 #define INFER__FORGET_MEMORY() ((void)0)
+#define INFER__KEEP_IN_MEMORY(array) ((void)0)
 #endif
 
 /* A loop of a few rounds over vectors that must stay in registers. */
@@ -53,7 +55,6 @@ enum {
     INFER__TILE_ROWS = 32,     /* rows of weights that lie side by side in a tile */
     INFER__TILE_INPUTS = 4,    /* inputs that meet a tile at once */
     INFER__FEW_INPUTS = 6,     /* that meet each row as it is read, with no tile */
-    INFER__GRID_BYTES = 16384, /* of the largest codebook */
     INFER__READ_AHEAD = 2048   /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
@@ -73,6 +74,13 @@ INFER__INLINE size_t infer__code_place(size_t groups, size_t group, size_t at) {
 INFER__INLINE size_t infer__factor_place(size_t groups, size_t group) {
     return groups == 16 ? group / 8 * 8 + group % 2 * 4 + group % 8 / 2 : group;
 }
+
+/* The points of a type's codebook, as bytes. Each thread keeps the last that it used. */
+typedef struct infer__grid {
+    uint8_t points[2048 * 8];
+    infer_type type;
+    char to_next_line[64 - sizeof(infer_type)];
+} infer__grid;
 
 /* The smaller the codes, the more of their products AVX2 can add up in 16 bits. */
 typedef enum infer__code_range {

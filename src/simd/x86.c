@@ -67,6 +67,7 @@ INFER__V8 __m256 infer__v8_div(__m256 a, __m256 b) { return _mm256_div_ps(a, b);
 INFER__V8 __m256 infer__v8_fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
 INFER__V8 __m256 infer__v8_greater(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
 INFER__V8 __m256 infer__v8_lesser(__m256 a, __m256 b) { return _mm256_min_ps(a, b); }
+INFER__V8 __m256 infer__v8_join(__m256 low, __m256 high) { return _mm256_blend_ps(low, high, 0xf0); }
 INFER__V8 __m256 infer__v8_load_f16(const void *from) { return _mm256_cvtph_ps(infer__load_16_bytes(from)); }
 INFER__V8 void infer__v8_store_f16(void *to, __m256 a) { _mm_storeu_si128((__m128i *)to, _mm256_cvtps_ph(a, 0)); }
 
@@ -148,6 +149,11 @@ INFER__V8 __m256i infer__v8_add_bytes(__m256i a, __m256i b) { return _mm256_add_
 INFER__V8 __m256i infer__v8_sub_bytes(__m256i a, __m256i b) { return _mm256_sub_epi8(a, b); }
 INFER__V8 __m256i infer__v8_equal_bytes(__m256i a, __m256i b) { return _mm256_cmpeq_epi8(a, b); }
 INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) { return _mm256_cmpgt_epi8(a, b); }
+INFER__V8 __m256i infer__v8_lesser_bytes(__m256i a, __m256i b) { return _mm256_min_epu8(a, b); } /* without signs */
+/* In each half, the first eight bytes of both in turn, or the last eight. */
+INFER__V8 __m256i infer__v8_zip_bytes(__m256i a, __m256i b, size_t last) {
+    return last ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+}
 INFER__V8 __m256i infer__v8_load_u16(const uint8_t *from) { return _mm256_cvtepu16_epi32(infer__load_16_bytes(from)); }
 INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256_srlv_epi32(a, right); }
 /* Each half looks in its own half of the table. An index of -1 gives 0. */
