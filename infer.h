@@ -18311,7 +18311,7 @@ INFER__INLINE void infer__v4_transpose(const float *from, size_t from_stride, fl
 #ifdef INFER__X86
 
 /* >>>> src/simd/x86.c */
-/* The layers for AVX2 and for AVX-512 with VNNI. portable.c says what the operations on floats do. */
+/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do. */
 
 #include <immintrin.h>
 #if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
@@ -18322,13 +18322,16 @@ INFER__INLINE void infer__v4_transpose(const float *from, size_t from_stride, fl
 #include <fmaintrin.h>
 #include <avx512fintrin.h>
 #include <avx512vnniintrin.h>
+#elif __GNUC__ >= 11 || __clang_major__ >= 13 || _MSC_VER >= 1930
+#define INFER__AVX_VNNI
 #endif
 
 #if defined(__GNUC__) || defined(__clang__)
 #define INFER__V8_TARGET __attribute__((target("avx2,fma,f16c")))
+#define INFER__VNNI_TARGET __attribute__((target("avx2,fma,f16c,avxvnni")))
 #define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
-#define INFER__CPUID(leaf, to) \
-	__asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(0))
+#define INFER__CPUID(leaf, part, to) \
+	__asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(part))
 /* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
 static uint32_t infer__saved_registers(void) {
@@ -18338,23 +18341,26 @@ static uint32_t infer__saved_registers(void) {
 }
 #else
 #define INFER__V8_TARGET
+#define INFER__VNNI_TARGET
 #define INFER__V16_TARGET
-#define INFER__CPUID(leaf, to) __cpuidex((int *)(to), leaf, 0)
+#define INFER__CPUID(leaf, part, to) __cpuidex((int *)(to), leaf, part)
 #define INFER__PIN(vector) ((void)0)
 #define infer__saved_registers() ((uint32_t)_xgetbv(0))
 #endif
 
-/* How many of the two levels both the processor and the system support. */
+/* Which levels both the processor and the system support: bit 0 for AVX2, 1 for its VNNI, and 2 for AVX-512. */
 static uint32_t infer__simd_support(void) {
 	const uint32_t fma_xsave_avx_f16c = 1u << 12 | 1u << 27 | 1u << 28 | 1u << 29, avx2 = 1u << 5;
-	const uint32_t f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31, vnni = 1u << 11;
-	uint32_t basic[4], extended[4];
-	INFER__CPUID(1, basic);
+	const uint32_t f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31, vnni = 1u << 11, avx_vnni = 1u << 4;
+	uint32_t basic[4], extended[4], later[4];
+	INFER__CPUID(1, 0, basic);
 	if (~basic[2] & fma_xsave_avx_f16c) return 0;
-	INFER__CPUID(7, extended);
+	INFER__CPUID(7, 0, extended);
+	INFER__CPUID(7, 1, later);
 	const uint32_t unsaved = ~infer__saved_registers();
 	if (unsaved & 0x06 || ~extended[1] & avx2) return 0;
-	return unsaved & 0xe0 || ~extended[1] & f_dq_bw_vl || ~extended[2] & vnni ? 1 : 2;
+	const int lacks_512 = unsaved & 0xe0 || ~extended[1] & f_dq_bw_vl || ~extended[2] & vnni;
+	return 1u | (extended[0] && later[0] & avx_vnni ? 2 : 0) | (lacks_512 ? 0 : 4);
 }
 
 #define INFER__V8 INFER__V8_TARGET INFER__INLINE
@@ -18615,34 +18621,42 @@ INFER__V8 __m256i infer__avx2_settle(infer__code_range range, __m256i sums[][2],
 	return range == INFER__CODES_SIGNED ? sums[input][vector] : infer__v8_widen_sums(sums[input][vector]);
 }
 
-INFER__V16 void infer__avx512_step(infer__code_range range, __m512i sums[][2], const float *tile,
-								   const int8_t *const *inputs, size_t at) {
-	(void)range;
-	INFER__EACH (word, 2)
-		INFER__EACH (j, INFER__TILE_INPUTS)
-			INFER__EACH (i, 2) {
-				const __m512i input = infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j] + at + 4 * word));
-				sums[j][i] = _mm512_dpbusd_epi32(sums[j][i],
-												 infer__v16_load_ints(tile + word * INFER__TILE_ROWS + 16 * i), input);
-			}
-}
+#define INFER__VNNI_LEVEL(target, level, layer, add_products) \
+	target INFER__INLINE void infer__##level##_step(infer__code_range range, infer__##layer##_ints sums[][2], \
+													const float *tile, const int8_t *const *inputs, size_t at) { \
+		(void)range; \
+		INFER__EACH (word, 2) \
+			INFER__EACH (j, INFER__TILE_INPUTS) \
+				INFER__EACH (i, 2) { \
+					const float *codes = tile + word * INFER__TILE_ROWS + infer__##layer##_lanes * i; \
+					const uint32_t input = infer__load_u32((const uint8_t *)inputs[j] + at + 4 * word); \
+					sums[j][i] = add_products(sums[j][i], infer__##layer##_load_ints(codes), \
+											  infer__##layer##_splat_int(input)); \
+				} \
+	} \
+	target INFER__INLINE infer__##layer##_ints infer__##level##_settle( \
+		infer__code_range range, infer__##layer##_ints sums[][2], size_t input, size_t vector) { \
+		(void)range; \
+		return sums[input][vector]; \
+	}
 
-INFER__V16 __m512i infer__avx512_settle(infer__code_range range, __m512i sums[][2], size_t input, size_t vector) {
-	(void)range;
-	return sums[input][vector];
-}
+INFER__VNNI_LEVEL(INFER__V16_TARGET, avx512, v16, _mm512_dpbusd_epi32)
+#ifdef INFER__AVX_VNNI
+INFER__VNNI_LEVEL(INFER__VNNI_TARGET, avxvnni, v8, _mm256_dpbusd_avx_epi32)
+#endif
 
 /* VNNI takes codes without a sign, so 128 moves from the offsets to the codes. */
-INFER__V16_TARGET static void infer__avx512_arrange_codes(infer__span_form form, float *tile) {
+INFER__V8_TARGET static void infer__vnni_arrange_codes(infer__span_form form, float *tile) {
 	float *scales = tile + (size_t)INFER__SPAN / 4 * INFER__TILE_ROWS;
 	const size_t scale_count = (size_t)form.groups * INFER__TILE_ROWS;
 	if (form.range != INFER__CODES_SIGNED) return;
-	for (; tile < scales; tile += 16) {
-		_mm512_storeu_si512(tile, _mm512_xor_si512(infer__v16_load_ints(tile), infer__v16_splat_int(0x80808080)));
+	for (; tile < scales; tile += INFER__TILE_ROWS) {
+		INFER__EACH (i, 4)
+			infer__v8_store_ints(tile + 8 * i,
+								 infer__v8_xor(infer__v8_load_ints(tile + 8 * i), infer__v8_splat_int(0x80808080)));
 	}
-	for (size_t i = 0; i < scale_count; i += 16) {
-		infer__v16_store(scales + scale_count + i, infer__v16_mul(infer__v16_load(scales + i), infer__v16_splat(-128)));
-	}
+	for (size_t i = 0; i < scale_count; i += 8)
+		infer__v8_store(scales + scale_count + i, infer__v8_mul(infer__v8_load(scales + i), infer__v8_splat(-128)));
 }
 #endif
 #ifdef INFER__ARM
@@ -18680,6 +18694,7 @@ INFER__V16_TARGET static void infer__avx512_arrange_codes(infer__span_form form,
 #define INFER__MULTIPLY_SQUARE(sums, a, b) ((void)(a), (void)(b)) /* never chosen */
 #endif
 
+/* Bit 0 for dot products, and bit 1 for i8mm. */
 static uint32_t infer__simd_support(void) {
 	int has_dot = 0, has_i8mm = 0;
 #if defined(__linux__)
@@ -18692,7 +18707,7 @@ static uint32_t infer__simd_support(void) {
 #elif defined(_WIN32)
 	has_dot = IsProcessorFeaturePresent(43); /* PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, which old headers lack */
 #endif
-	return !has_dot ? 0 : has_i8mm ? 2 : 1;
+	return !has_dot ? 0 : has_i8mm ? 3 : 1;
 }
 
 typedef struct infer__v8_floats {
@@ -20024,7 +20039,7 @@ INFER__KERNEL void INFER__V(multiply_floats)(infer__rows tile, const float *cons
 #undef INFER__V
 #undef INFER__TARGET
 
-/* The two levels of each family share their text, since no build has both families. INFER__TELLS says whether a range
+/* The levels of both families share their text, since no build has both families. INFER__TELLS says whether a range
  * is a kind that the level has a kernel for; it treats the others as INFER__CODES_TO_15. With INFER__NARROW_SUMS, a
  * level adds products up in 16 bits. */
 #ifdef INFER__CODE_KERNELS
@@ -20436,13 +20451,102 @@ INFER__KERNEL void INFER__K(multiply_codes)(infer__span_form form, const float *
 #undef INFER__NARROW_SUMS
 
 #ifdef INFER__X86
+#undef INFER__TELLS
+#define INFER__TELLS(range, kind) 0
+#ifdef INFER__AVX_VNNI
+#undef INFER__TARGET
+#define INFER__TARGET INFER__VNNI_TARGET
+#define INFER__K(name) infer__avxvnni_##name
+
+/* >>>> src/simd/code_tiles.c */
+/* The product of a tile of codes. levels.c includes this for each level that has one. */
+
+/* Adds one group of two vectors' worth of a tile's rows to the sums. */
+INFER__HELPER void INFER__K(multiply_group)(infer__code_range range, size_t groups, size_t group, const float *tile,
+											const infer__rounded *const *inputs, float *sums) {
+	const size_t place = infer__code_place(groups, group, 0), factor = infer__factor_place(groups, group);
+	const int has_offsets = range != INFER__CODES_SIGNED && range != INFER__CODES_ABOUT_32;
+	const float *scales = tile + (INFER__SPAN / 4 + factor) * INFER__TILE_ROWS;
+	const float *offsets = scales + groups * INFER__TILE_ROWS;
+	const int8_t *codes[INFER__TILE_INPUTS];
+	INFER__V(ints) dots[INFER__TILE_INPUTS][2], earlier[INFER__TILE_INPUTS][2];
+	INFER__EACH (j, INFER__TILE_INPUTS) {
+		codes[j] = inputs[j]->codes + place;
+		INFER__EACH (i, 2) {
+			const uint32_t start = range == INFER__CODES_ABOUT_32 ? inputs[j]->starts[factor] : 0;
+			dots[j][i] = earlier[j][i] = INFER__V(splat_int)(start);
+#ifdef INFER__NARROW_SUMS
+			if (range == INFER__CODES_SIGNED) dots[j][i] = INFER__V(load_ints)(offsets + i * INFER__LANES);
+#endif
+		}
+	}
+	INFER__EACH (step, 4) {
+		const size_t at = infer__code_place(8, 0, 8 * step);
+		if (step >= 32 / groups) continue;
+		INFER__EACH (k, 8) {
+			if (range != INFER__CODES_TO_31 || step != 2) continue;
+			earlier[k / 2][k % 2] = INFER__K(settle)(range, dots, k / 2, k % 2);
+			dots[k / 2][k % 2] = INFER__V(splat_int)(0);
+		}
+		INFER__K(step)(range, dots, tile + (place + at) * (INFER__TILE_ROWS / 4), codes, at);
+	}
+	const INFER__FLOATS scale[2] = {INFER__V(load)(scales), INFER__V(load)(scales + INFER__LANES)};
+	const INFER__FLOATS offset[2] = {INFER__V(load)(offsets), INFER__V(load)(offsets + INFER__LANES)};
+	INFER__EACH (j, INFER__TILE_INPUTS) {
+		const INFER__FLOATS unit = INFER__V(splat)(inputs[j]->scales[group * 8 / groups]);
+		const INFER__FLOATS total = INFER__V(splat)(inputs[j]->sums[factor]);
+		INFER__EACH (i, 2) {
+			float *at = sums + j * INFER__TILE_ROWS + i * INFER__LANES;
+			INFER__V(ints) dot = INFER__K(settle)(range, dots, j, i);
+#ifdef INFER__NARROW_SUMS
+			if (range == INFER__CODES_TO_31) dot = INFER__V(add_sums)(1, dot, earlier[j][i]);
+#endif
+			const INFER__FLOATS sum =
+				has_offsets ? INFER__V(fma)(offset[i], total, INFER__V(load)(at)) : INFER__V(load)(at);
+			INFER__V(store)(at, INFER__V(fma)(INFER__V(to_floats)(dot), INFER__V(mul)(scale[i], unit), sum));
+		}
+	}
+}
+
+INFER__HELPER void INFER__K(multiply_groups)(infer__code_range range, size_t groups, const float *tile, size_t width,
+											 const infer__rounded *const *inputs, float *sums, infer__fetch fetch) {
+	const infer__rounded *const four[INFER__TILE_INPUTS] = {inputs[0], inputs[1], inputs[2], inputs[3]};
+	const size_t lines = INFER__DIVIDE_UP(fetch.lines, groups * (INFER__TILE_ROWS / 2 / INFER__LANES));
+	for (size_t row = 0; row < INFER__TILE_ROWS; row += 2 * INFER__LANES) {
+		for (size_t group = 0; group < width * groups / INFER__SPAN; group++) {
+			INFER__K(multiply_group)(range, groups, group, tile + row, four, sums + row);
+			for (size_t i = 0; i < lines; i++, fetch.at += 64) INFER__PREFETCH(fetch.at);
+			INFER__FORGET_MEMORY();
+		}
+	}
+}
+
+INFER__KERNEL void INFER__K(multiply_codes)(infer__span_form form, const float *tile, uint32_t width,
+											const infer__rounded *const *inputs, float *sums, infer__fetch fetch) {
+	const int by_8 = form.groups == 8;
+	if (INFER__TELLS(form.range, INFER__CODES_SIGNED) && by_8) {
+		INFER__K(multiply_groups)(INFER__CODES_SIGNED, 8, tile, width, inputs, sums, fetch);
+	} else if (INFER__TELLS(form.range, INFER__CODES_SIGNED)) {
+		INFER__K(multiply_groups)(INFER__CODES_SIGNED, 16, tile, width, inputs, sums, fetch);
+	} else if (INFER__TELLS(form.range, INFER__CODES_ABOUT_32)) {
+		INFER__K(multiply_groups)(INFER__CODES_ABOUT_32, 16, tile, width, inputs, sums, fetch);
+	} else if (INFER__TELLS(form.range, INFER__CODES_TO_31) && by_8) {
+		INFER__K(multiply_groups)(INFER__CODES_TO_31, 8, tile, width, inputs, sums, fetch);
+	} else if (by_8) {
+		INFER__K(multiply_groups)(INFER__CODES_TO_15, 8, tile, width, inputs, sums, fetch);
+	} else { /* half as many products, so it serves for codes to 31 too */
+		INFER__K(multiply_groups)(INFER__CODES_TO_15, 16, tile, width, inputs, sums, fetch);
+	}
+}
+#undef INFER__K
+#else
+#define infer__avxvnni_multiply_codes NULL
+#endif
 #undef INFER__V
 #undef INFER__TARGET
-#undef INFER__TELLS
 #define INFER__V(name) infer__v16_##name
 #define INFER__TARGET INFER__V16_TARGET
 #define INFER__K(name) infer__avx512_##name
-#define INFER__TELLS(range, kind) 0
 
 /* >>>> src/simd/float_tiles.c */
 /* The product of a tile of floats. levels.c includes this for each layer. */
@@ -20565,7 +20669,7 @@ INFER__KERNEL void INFER__K(multiply_codes)(infer__span_form form, const float *
 }
 
 #else
-#define infer__simd_support() 0
+#define infer__simd_support() 0u
 #endif
 
 /* The levels that this processor has, from the least at 0. NULL past the last. */
@@ -20575,8 +20679,10 @@ static const infer__simd *infer__simd_level(uint32_t index) {
 #if defined(INFER__X86)
 		{"cpu-avx2", "CPU with AVX2", &infer__v8_arithmetic, infer__v8_multiply_floats, infer__avx2_multiply_codes,
 		 infer__avx2_arrange_codes},
+		{"cpu-avxvnni", "CPU with AVX-VNNI", &infer__v8_arithmetic, infer__v8_multiply_floats,
+		 infer__avxvnni_multiply_codes, infer__vnni_arrange_codes},
 		{"cpu-avx512", "CPU with AVX-512 VNNI", &infer__v8_arithmetic, infer__v16_multiply_floats,
-		 infer__avx512_multiply_codes, infer__avx512_arrange_codes},
+		 infer__avx512_multiply_codes, infer__vnni_arrange_codes},
 #elif defined(INFER__ARM)
 		{"cpu-dotprod", "CPU with NEON dot products", &infer__v8_arithmetic, infer__v8_multiply_floats,
 		 infer__dotprod_multiply_codes, NULL},
@@ -20584,7 +20690,12 @@ static const infer__simd *infer__simd_level(uint32_t index) {
 		 infer__i8mm_arrange_codes},
 #endif
 	};
-	return index <= infer__simd_support() ? &levels[index] : NULL;
+	const uint32_t supported = infer__simd_support() << 1 | 1;
+	for (uint32_t i = 0; i < INFER__COUNT(levels); i++) {
+		const int is_built = !i || levels[i].multiply_codes;
+		if (is_built && supported >> i & 1 && !index--) return &levels[i];
+	}
+	return NULL;
 }
 
 /* "cpu" is the best level. NULL if the processor has none of that name. */
@@ -39610,4 +39721,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 3086979221. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 1360047401. Edit those, not this file. */

@@ -30,6 +30,7 @@
 #define INFER__MULTIPLY_SQUARE(sums, a, b) ((void)(a), (void)(b)) /* never chosen */
 #endif
 
+/* Bit 0 for dot products, and bit 1 for i8mm. */
 static uint32_t infer__simd_support(void) {
     int has_dot = 0, has_i8mm = 0;
 #if defined(__linux__)
@@ -42,7 +43,7 @@ static uint32_t infer__simd_support(void) {
 #elif defined(_WIN32)
     has_dot = IsProcessorFeaturePresent(43); /* PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE, which old headers lack */
 #endif
-    return !has_dot ? 0 : has_i8mm ? 2 : 1;
+    return !has_dot ? 0 : has_i8mm ? 3 : 1;
 }
 
 typedef struct infer__v8_floats {

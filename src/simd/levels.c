@@ -12,7 +12,7 @@
 #undef INFER__V
 #undef INFER__TARGET
 
-/* The two levels of each family share their text, since no build has both families. INFER__TELLS says whether a range
+/* The levels of both families share their text, since no build has both families. INFER__TELLS says whether a range
  * is a kind that the level has a kernel for; it treats the others as INFER__CODES_TO_15. With INFER__NARROW_SUMS, a
  * level adds products up in 16 bits. */
 #ifdef INFER__CODE_KERNELS
@@ -34,13 +34,22 @@
 #undef INFER__NARROW_SUMS
 
 #ifdef INFER__X86
+#undef INFER__TELLS
+#define INFER__TELLS(range, kind) 0
+#ifdef INFER__AVX_VNNI
+#undef INFER__TARGET
+#define INFER__TARGET INFER__VNNI_TARGET
+#define INFER__K(name) infer__avxvnni_##name
+#include "simd/code_tiles.c"
+#undef INFER__K
+#else
+#define infer__avxvnni_multiply_codes NULL
+#endif
 #undef INFER__V
 #undef INFER__TARGET
-#undef INFER__TELLS
 #define INFER__V(name) infer__v16_##name
 #define INFER__TARGET INFER__V16_TARGET
 #define INFER__K(name) infer__avx512_##name
-#define INFER__TELLS(range, kind) 0
 #include "simd/float_tiles.c"
 #else
 #define INFER__K(name) infer__i8mm_##name
@@ -48,7 +57,7 @@
 #include "simd/code_tiles.c"
 
 #else
-#define infer__simd_support() 0
+#define infer__simd_support() 0u
 #endif
 
 /* The levels that this processor has, from the least at 0. NULL past the last. */
@@ -58,8 +67,10 @@ static const infer__simd *infer__simd_level(uint32_t index) {
 #if defined(INFER__X86)
         {"cpu-avx2", "CPU with AVX2", &infer__v8_arithmetic, infer__v8_multiply_floats, infer__avx2_multiply_codes,
          infer__avx2_arrange_codes},
+        {"cpu-avxvnni", "CPU with AVX-VNNI", &infer__v8_arithmetic, infer__v8_multiply_floats,
+         infer__avxvnni_multiply_codes, infer__vnni_arrange_codes},
         {"cpu-avx512", "CPU with AVX-512 VNNI", &infer__v8_arithmetic, infer__v16_multiply_floats,
-         infer__avx512_multiply_codes, infer__avx512_arrange_codes},
+         infer__avx512_multiply_codes, infer__vnni_arrange_codes},
 #elif defined(INFER__ARM)
         {"cpu-dotprod", "CPU with NEON dot products", &infer__v8_arithmetic, infer__v8_multiply_floats,
          infer__dotprod_multiply_codes, NULL},
@@ -67,7 +78,12 @@ static const infer__simd *infer__simd_level(uint32_t index) {
          infer__i8mm_arrange_codes},
 #endif
     };
-    return index <= infer__simd_support() ? &levels[index] : NULL;
+    const uint32_t supported = infer__simd_support() << 1 | 1;
+    for (uint32_t i = 0; i < INFER__COUNT(levels); i++) {
+        const int is_built = !i || levels[i].multiply_codes;
+        if (is_built && supported >> i & 1 && !index--) return &levels[i];
+    }
+    return NULL;
 }
 
 /* "cpu" is the best level. NULL if the processor has none of that name. */

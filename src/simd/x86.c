@@ -1,4 +1,4 @@
-/* The layers for AVX2 and for AVX-512 with VNNI. portable.c says what the operations on floats do. */
+/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do. */
 
 #include <immintrin.h>
 #if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
@@ -9,13 +9,16 @@
 #include <fmaintrin.h>
 #include <avx512fintrin.h>
 #include <avx512vnniintrin.h>
+#elif __GNUC__ >= 11 || __clang_major__ >= 13 || _MSC_VER >= 1930
+#define INFER__AVX_VNNI
 #endif
 
 #if defined(__GNUC__) || defined(__clang__)
 #define INFER__V8_TARGET __attribute__((target("avx2,fma,f16c")))
+#define INFER__VNNI_TARGET __attribute__((target("avx2,fma,f16c,avxvnni")))
 #define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
-#define INFER__CPUID(leaf, to) \
-    __asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(0))
+#define INFER__CPUID(leaf, part, to) \
+    __asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(part))
 /* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
 static uint32_t infer__saved_registers(void) {
@@ -25,23 +28,26 @@ static uint32_t infer__saved_registers(void) {
 }
 #else
 #define INFER__V8_TARGET
+#define INFER__VNNI_TARGET
 #define INFER__V16_TARGET
-#define INFER__CPUID(leaf, to) __cpuidex((int *)(to), leaf, 0)
+#define INFER__CPUID(leaf, part, to) __cpuidex((int *)(to), leaf, part)
 #define INFER__PIN(vector) ((void)0)
 #define infer__saved_registers() ((uint32_t)_xgetbv(0))
 #endif
 
-/* How many of the two levels both the processor and the system support. */
+/* Which levels both the processor and the system support: bit 0 for AVX2, 1 for its VNNI, and 2 for AVX-512. */
 static uint32_t infer__simd_support(void) {
     const uint32_t fma_xsave_avx_f16c = 1u << 12 | 1u << 27 | 1u << 28 | 1u << 29, avx2 = 1u << 5;
-    const uint32_t f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31, vnni = 1u << 11;
-    uint32_t basic[4], extended[4];
-    INFER__CPUID(1, basic);
+    const uint32_t f_dq_bw_vl = 1u << 16 | 1u << 17 | 1u << 30 | 1u << 31, vnni = 1u << 11, avx_vnni = 1u << 4;
+    uint32_t basic[4], extended[4], later[4];
+    INFER__CPUID(1, 0, basic);
     if (~basic[2] & fma_xsave_avx_f16c) return 0;
-    INFER__CPUID(7, extended);
+    INFER__CPUID(7, 0, extended);
+    INFER__CPUID(7, 1, later);
     const uint32_t unsaved = ~infer__saved_registers();
     if (unsaved & 0x06 || ~extended[1] & avx2) return 0;
-    return unsaved & 0xe0 || ~extended[1] & f_dq_bw_vl || ~extended[2] & vnni ? 1 : 2;
+    const int lacks_512 = unsaved & 0xe0 || ~extended[1] & f_dq_bw_vl || ~extended[2] & vnni;
+    return 1u | (extended[0] && later[0] & avx_vnni ? 2 : 0) | (lacks_512 ? 0 : 4);
 }
 
 #define INFER__V8 INFER__V8_TARGET INFER__INLINE
@@ -302,32 +308,40 @@ INFER__V8 __m256i infer__avx2_settle(infer__code_range range, __m256i sums[][2],
     return range == INFER__CODES_SIGNED ? sums[input][vector] : infer__v8_widen_sums(sums[input][vector]);
 }
 
-INFER__V16 void infer__avx512_step(infer__code_range range, __m512i sums[][2], const float *tile,
-                                   const int8_t *const *inputs, size_t at) {
-    (void)range;
-    INFER__EACH (word, 2)
-        INFER__EACH (j, INFER__TILE_INPUTS)
-            INFER__EACH (i, 2) {
-                const __m512i input = infer__v16_splat_int(infer__load_u32((const uint8_t *)inputs[j] + at + 4 * word));
-                sums[j][i] = _mm512_dpbusd_epi32(sums[j][i],
-                                                 infer__v16_load_ints(tile + word * INFER__TILE_ROWS + 16 * i), input);
-            }
-}
+#define INFER__VNNI_LEVEL(target, level, layer, add_products) \
+    target INFER__INLINE void infer__##level##_step(infer__code_range range, infer__##layer##_ints sums[][2], \
+                                                    const float *tile, const int8_t *const *inputs, size_t at) { \
+        (void)range; \
+        INFER__EACH (word, 2) \
+            INFER__EACH (j, INFER__TILE_INPUTS) \
+                INFER__EACH (i, 2) { \
+                    const float *codes = tile + word * INFER__TILE_ROWS + infer__##layer##_lanes * i; \
+                    const uint32_t input = infer__load_u32((const uint8_t *)inputs[j] + at + 4 * word); \
+                    sums[j][i] = add_products(sums[j][i], infer__##layer##_load_ints(codes), \
+                                              infer__##layer##_splat_int(input)); \
+                } \
+    } \
+    target INFER__INLINE infer__##layer##_ints infer__##level##_settle( \
+        infer__code_range range, infer__##layer##_ints sums[][2], size_t input, size_t vector) { \
+        (void)range; \
+        return sums[input][vector]; \
+    }
 
-INFER__V16 __m512i infer__avx512_settle(infer__code_range range, __m512i sums[][2], size_t input, size_t vector) {
-    (void)range;
-    return sums[input][vector];
-}
+INFER__VNNI_LEVEL(INFER__V16_TARGET, avx512, v16, _mm512_dpbusd_epi32)
+#ifdef INFER__AVX_VNNI
+INFER__VNNI_LEVEL(INFER__VNNI_TARGET, avxvnni, v8, _mm256_dpbusd_avx_epi32)
+#endif
 
 /* VNNI takes codes without a sign, so 128 moves from the offsets to the codes. */
-INFER__V16_TARGET static void infer__avx512_arrange_codes(infer__span_form form, float *tile) {
+INFER__V8_TARGET static void infer__vnni_arrange_codes(infer__span_form form, float *tile) {
     float *scales = tile + (size_t)INFER__SPAN / 4 * INFER__TILE_ROWS;
     const size_t scale_count = (size_t)form.groups * INFER__TILE_ROWS;
     if (form.range != INFER__CODES_SIGNED) return;
-    for (; tile < scales; tile += 16) {
-        _mm512_storeu_si512(tile, _mm512_xor_si512(infer__v16_load_ints(tile), infer__v16_splat_int(0x80808080)));
+    for (; tile < scales; tile += INFER__TILE_ROWS) {
+        INFER__EACH (i, 4)
+            infer__v8_store_ints(tile + 8 * i,
+                                 infer__v8_xor(infer__v8_load_ints(tile + 8 * i), infer__v8_splat_int(0x80808080)));
     }
-    for (size_t i = 0; i < scale_count; i += 16) {
-        infer__v16_store(scales + scale_count + i, infer__v16_mul(infer__v16_load(scales + i), infer__v16_splat(-128)));
-    }
+    for (size_t i = 0; i < scale_count; i += 8)
+        infer__v8_store(scales + scale_count + i, infer__v8_mul(infer__v8_load(scales + i), infer__v8_splat(-128)));
 }
