@@ -18083,12 +18083,10 @@ INFER__END_COLD
 /* Keeps the compiler from holding more in registers than there is room for. */
 #ifdef __GNUC__
 #define INFER__FORGET_MEMORY() __asm__("" ::: "memory")
-#define INFER__KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
 #define INFER__RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define INFER__RARELY(condition) (condition)
 #define INFER__FORGET_MEMORY() ((void)0)
-#define INFER__KEEP_IN_MEMORY(array) ((void)0)
 #endif
 
 /* A loop of a few rounds over vectors that must stay in registers. */
@@ -18101,11 +18099,11 @@ INFER__END_COLD
 #endif
 
 enum {
-	INFER__SPAN = 256,         /* weights of a row that are unpacked at once */
-	INFER__TILE_ROWS = 32,     /* rows of weights that lie side by side in a tile */
-	INFER__TILE_INPUTS = 4,    /* inputs that meet a tile at once */
-	INFER__FEW_INPUTS = 6,     /* that meet each row as it is read, with no tile */
-	INFER__READ_AHEAD = 2048   /* bytes; a processor's own prefetcher stops at the end of each page */
+	INFER__SPAN = 256,       /* weights of a row that are unpacked at once */
+	INFER__TILE_ROWS = 32,   /* rows of weights that lie side by side in a tile */
+	INFER__TILE_INPUTS = 4,  /* inputs that meet a tile at once */
+	INFER__FEW_INPUTS = 6,   /* that meet each row as it is read, with no tile */
+	INFER__READ_AHEAD = 2048 /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
 /* 256 weights: each is its group's scale times its code, plus the group's offset. */
@@ -18311,7 +18309,8 @@ INFER__INLINE void infer__v4_transpose(const float *from, size_t from_stride, fl
 #ifdef INFER__X86
 
 /* >>>> src/simd/x86.c */
-/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do. */
+/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do.
+ */
 
 #include <immintrin.h>
 #if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
@@ -18332,7 +18331,8 @@ INFER__INLINE void infer__v4_transpose(const float *from, size_t from_stride, fl
 #define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
 #define INFER__CPUID(leaf, part, to) \
 	__asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(part))
-/* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
+/* Hides a vector's origin from the compiler, which would otherwise regroup chains of additions until it runs out of
+ * registers, and take two instructions to compare with a constant. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
 static uint32_t infer__saved_registers(void) {
 	uint32_t low, high;
@@ -18467,12 +18467,11 @@ INFER__V8 __m256i infer__v8_xor(__m256i a, __m256i b) { return _mm256_xor_si256(
 INFER__V8 __m256i infer__v8_add_bytes(__m256i a, __m256i b) { return _mm256_add_epi8(a, b); }
 INFER__V8 __m256i infer__v8_sub_bytes(__m256i a, __m256i b) { return _mm256_sub_epi8(a, b); }
 INFER__V8 __m256i infer__v8_equal_bytes(__m256i a, __m256i b) { return _mm256_cmpeq_epi8(a, b); }
-INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) { return _mm256_cmpgt_epi8(a, b); }
-INFER__V8 __m256i infer__v8_lesser_bytes(__m256i a, __m256i b) { return _mm256_min_epu8(a, b); } /* without signs */
-/* In each half, the first eight bytes of both in turn, or the last eight. */
-INFER__V8 __m256i infer__v8_zip_bytes(__m256i a, __m256i b, size_t last) {
-	return last ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) {
+	INFER__PIN(a);
+	return _mm256_cmpgt_epi8(a, b);
 }
+INFER__V8 __m256i infer__v8_lesser_bytes(__m256i a, __m256i b) { return _mm256_min_epu8(a, b); } /* without signs */
 INFER__V8 __m256i infer__v8_load_u16(const uint8_t *from) { return _mm256_cvtepu16_epi32(infer__load_16_bytes(from)); }
 INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256_srlv_epi32(a, right); }
 /* Each half looks in its own half of the table. An index of -1 gives 0. */
@@ -18782,8 +18781,6 @@ INFER__OF_TWO(ints, sub_bytes, INFER__ON_BYTES(vsubq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, equal_bytes, INFER__ON_BYTES(vceqq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, greater_bytes, vreinterpretq_u32_u8(vcgtq_s8(vreinterpretq_s8_u32(a.half[h]), vreinterpretq_s8_u32(b.half[h]))))
 INFER__OF_TWO(ints, lesser_bytes, INFER__ON_BYTES(vminq_u8, a.half[h], b.half[h]))
-INFER__BY_HALF(ints, zip_bytes, (infer__v8_ints a, infer__v8_ints b, size_t last),
-			   last ? INFER__ON_BYTES(vzip2q_u8, a.half[h], b.half[h]) : INFER__ON_BYTES(vzip1q_u8, a.half[h], b.half[h]))
 INFER__BY_HALF(ints, load_u16, (const uint8_t *from), vmovl_u16(infer__load_8_bytes(from + 8 * h)))
 INFER__OF_TWO(ints, look_up, INFER__ON_BYTES(vqtbl1q_u8, a.half[h], b.half[h]))
 
@@ -19191,9 +19188,9 @@ INFER__SPAN_READER(tq1_0) {
 	INFER__EACH (i, 2) last = infer__triple_where(last, infer__v8_from_quarters(0, 0, 0, ones));
 	INFER__EACH (i, 8) {
 		const infer__bytes fractions = i == 7 ? infer__v8_same_halves(runs[3], last, 1) : infer__paired_run(runs, i);
-		const infer__bytes is_one = infer__v8_greater_bytes(fractions, infer__splat_byte(85 - 128));
-		const infer__bytes is_two = infer__v8_greater_bytes(fractions, infer__splat_byte(170 - 128));
-		codes[i] = infer__v8_sub_bytes(infer__v8_and(is_one, infer__splat_byte(1)), is_two);
+		const infer__bytes below_one = infer__v8_greater_bytes(infer__splat_byte(86 - 128), fractions);
+		const infer__bytes below_two = infer__v8_greater_bytes(infer__splat_byte(171 - 128), fractions);
+		codes[i] = infer__v8_add_bytes(infer__v8_add_bytes(below_one, below_two), infer__splat_byte(2));
 	}
 	factors[0] = infer__v8_splat_f16(blocks + 52);
 	factors[1] = infer__v8_times(factors[0], -1);
@@ -19286,18 +19283,18 @@ INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_
 			(size) == 4 ? infer__v8_gather_words(grid, indices) : infer__v8_gather_quarters(grid, indices); \
 	}
 
-/* Indices of more than eight bits. They are made in vectors, and then loading each is quicker than extracting it. */
-typedef struct infer__wide_indices {
-	uint16_t zipped[32];
-} infer__wide_indices;
-
-INFER__V8 void infer__join_indices(const uint8_t *low, infer__bytes high, infer__wide_indices *indices) {
-	INFER__EACH (i, 2) infer__v8_store_ints(indices->zipped + 16 * i, infer__v8_zip_bytes(infer__v8_load_ints(low), high, i));
-	INFER__KEEP_IN_MEMORY(indices->zipped);
-}
-
-INFER__V8 size_t infer__wide_index(const infer__wide_indices *indices, size_t n) {
-	return indices[n / 32].zipped[n % 8 + n / 16 % 2 * 8 + n / 8 % 2 * 16];
+/* Index n of some that have a byte in `low`, and `bits` more bits above it. Each four have theirs in `high`, `apart`
+ * bits from one to the next. Eight indices are made together, the even ones in one word and the odd ones in another. */
+INFER__V8 size_t infer__wide_index(const uint8_t *low, const uint8_t *high, size_t bits, size_t apart, size_t n) {
+	const uint64_t each = 0x0001000100010001;
+	const size_t odd = n % 2, four_bits = apart == 3 ? 16 : 4 * apart; /* 12 are padded */
+	uint64_t bytes;
+	memcpy(&bytes, low + n / 8 * 8, sizeof bytes);
+	const uint32_t eight = infer__load_u32(high + n / 8 * four_bits / 4), half = (1u << four_bits) - 1;
+	const uint64_t halves = (eight & half) | (uint64_t)(eight >> four_bits & half) << 32;
+	const uint64_t spread = (halves | halves << (16 - 2 * apart)) << (8 - odd * apart);
+	const uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
+	return (uint16_t)(four >> n % 8 / 2 * 16);
 }
 
 /* Negative where a bit that infer__spread_bits gave is set, and never 0. */
@@ -19381,9 +19378,7 @@ INFER__SPAN_READER(iq2_xs) {
 INFER__SPAN_READER(iq2_s) {
 	INFER__EACH (i, 2)
 		factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 74 + 4 * i), 4, 16), blocks, 0.125f);
-	infer__wide_indices wide;
-	infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__bytes_to_lanes(blocks + 66, 0x0703060205010400, 0), 2), &wide);
-	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
+	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(blocks + 2, blocks + 66, 2, 2, n))
 	INFER__EACH (i, 8) {
 		signs[i] =
 			infer__to_signs(infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 34 + 4 * i)), 0x03020100));
@@ -19398,12 +19393,7 @@ INFER__SPAN_READER(iq3_xxs) {
 INFER__SPAN_READER(iq3_s) {
 	factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4, 8), blocks, 1);
 	factors[1] = infer__v8_times(factors[0], -15);
-	infer__wide_indices wide[2];
-	INFER__EACH (i, 2) {
-		const infer__bytes high = infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 66 + 4 * i)), 0x03020100);
-		infer__join_indices(blocks + 2 + 32 * i, infer__where_set(high, 1), &wide[i]);
-	}
-	INFER__GATHER_POINTS(4, 8, n, infer__wide_index(wide, n))
+	INFER__GATHER_POINTS(4, 8, n, infer__wide_index(blocks + 2, blocks + 66, 1, 1, n))
 	INFER__EACH (i, 8) {
 		const infer__bytes bits = infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i);
 		codes[i] = infer__v8_add_bytes(infer__v8_apply_signs(codes[i], infer__to_signs(bits)), infer__splat_byte(15));
@@ -19416,9 +19406,7 @@ INFER__SPAN_READER(iq1_s) {
 	const infer__v8_floats downs = infer__v8_to_floats(infer__v8_shift(words, 3));
 	factors[0] = infer__odd_scales(infer__take_bits(words, 0, 3, 0), blocks, 1);
 	factors[1] = infer__v8_mul(factors[0], infer__v8_fma(downs, infer__v8_splat(-0.25f), infer__v8_splat(-0.875f)));
-	infer__wide_indices wide;
-	infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__v8_load_u16(blocks + 34), 3), &wide);
-	INFER__GATHER_POINTS(8, 8, n, infer__wide_index(&wide, n))
+	INFER__GATHER_POINTS(8, 8, n, infer__wide_index(blocks + 2, blocks + 34, 3, 3, n))
 }
 
 /* The codes count quarters from nine eighths below zero. */
@@ -19434,9 +19422,7 @@ INFER__SPAN_READER(iq1_m) {
 		factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
 		factors[2 + i] = infer__v8_times(factors[i], -4.5f);
 	}
-	infer__wide_indices wide;
-	infer__join_indices(blocks, infer__take_bits(nibbles, 0, 3, 0), &wide);
-	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
+	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(blocks, blocks + 32, 3, 4, n))
 	INFER__EACH (i, 8) {
 		const uint64_t first = i % 4 * 4 * ones;
 		const infer__bytes points = infer__v8_from_quarters(first, first + ones, first + 2 * ones, first + 3 * ones);
@@ -21005,7 +20991,8 @@ static void infer__make_tile(const infer__simd *simd, const infer__span_kernel *
 							 infer__read_ahead *ahead, infer__product_room *room) {
 	const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
 	infer__span *unpacked = (infer__span *)(void *)room->rows;
-	const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid.points, {NULL}, 0, {NULL}, unpacked};
+	const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid.points,
+							  {NULL},       0, {NULL},       unpacked};
 	ahead->end += spans.count * infer__bytes_before(infer__type_info(spans.type), spans.width);
 	infer__fetch_some(ahead);
 	kernel->walk(&walk);
@@ -31744,20 +31731,24 @@ typedef struct infer__crossing {
 } infer__crossing;
 
 #ifdef INFER__VULKAN
-/* Marks the experts that a row may choose. The GPU rounds in its own way, so near ties count, and all do if a number is
- * not finite. */
+/* Marks the experts that a row may choose. The GPU rounds in its own way, so near ties count. All do if a number is not
+ * finite, or if the scores may underflow into ties. */
 static void infer__want_experts(const infer__experts *experts, const float *logits, uint8_t *is_wanted) {
-	float merits[INFER__MAX_EXPERTS], best[INFER__MAX_USED_EXPERTS + 1], total = 0;
-	infer__score_experts(experts, logits, merits);
+	float scores[INFER__MAX_EXPERTS], best[INFER__MAX_USED_EXPERTS + 1] = {0}, total = 0;
+	const int needs_scores = experts->uses_sigmoid || experts->choice_bias; /* a softmax keeps the logits' order */
+	const float *merits = needs_scores ? scores : logits;
+	if (needs_scores) infer__score_experts(experts, logits, scores);
 	for (uint32_t i = 0; i < experts->count; i++) {
-		if (experts->choice_bias) merits[i] += experts->choice_bias[i];
+		if (experts->choice_bias) scores[i] += experts->choice_bias[i];
 		total += merits[i] + logits[i];
 		uint32_t place = INFER__MIN(i, experts->used);
 		for (; place && merits[i] > best[place - 1]; place--) best[place] = best[place - 1];
 		best[place] = merits[i];
 	}
-	const float last = best[experts->used - 1], least = last - 1e-4f * (1 + fabsf(last));
-	for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !infer__is_finite(total);
+	const float last = best[experts->used - 1];
+	const float least = best[0] - last > 60 ? -INFINITY : last - 1e-4f * (1 + fabsf(last));
+	const int is_finite = infer__is_finite(total);
+	for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !is_finite;
 }
 
 /* If the run starts with experts, the last one left their router's logits on the GPU. */
@@ -39721,4 +39712,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 1360047401. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 955025597. Edit those, not this file. */

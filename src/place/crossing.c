@@ -10,20 +10,24 @@ typedef struct infer__crossing {
 } infer__crossing;
 
 #ifdef INFER__VULKAN
-/* Marks the experts that a row may choose. The GPU rounds in its own way, so near ties count, and all do if a number is
- * not finite. */
+/* Marks the experts that a row may choose. The GPU rounds in its own way, so near ties count. All do if a number is not
+ * finite, or if the scores may underflow into ties. */
 static void infer__want_experts(const infer__experts *experts, const float *logits, uint8_t *is_wanted) {
-    float merits[INFER__MAX_EXPERTS], best[INFER__MAX_USED_EXPERTS + 1], total = 0;
-    infer__score_experts(experts, logits, merits);
+    float scores[INFER__MAX_EXPERTS], best[INFER__MAX_USED_EXPERTS + 1] = {0}, total = 0;
+    const int needs_scores = experts->uses_sigmoid || experts->choice_bias; /* a softmax keeps the logits' order */
+    const float *merits = needs_scores ? scores : logits;
+    if (needs_scores) infer__score_experts(experts, logits, scores);
     for (uint32_t i = 0; i < experts->count; i++) {
-        if (experts->choice_bias) merits[i] += experts->choice_bias[i];
+        if (experts->choice_bias) scores[i] += experts->choice_bias[i];
         total += merits[i] + logits[i];
         uint32_t place = INFER__MIN(i, experts->used);
         for (; place && merits[i] > best[place - 1]; place--) best[place] = best[place - 1];
         best[place] = merits[i];
     }
-    const float last = best[experts->used - 1], least = last - 1e-4f * (1 + fabsf(last));
-    for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !infer__is_finite(total);
+    const float last = best[experts->used - 1];
+    const float least = best[0] - last > 60 ? -INFINITY : last - 1e-4f * (1 + fabsf(last));
+    const int is_finite = infer__is_finite(total);
+    for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !is_finite;
 }
 
 /* If the run starts with experts, the last one left their router's logits on the GPU. */

@@ -118,8 +118,6 @@ INFER__OF_TWO(ints, sub_bytes, INFER__ON_BYTES(vsubq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, equal_bytes, INFER__ON_BYTES(vceqq_u8, a.half[h], b.half[h]))
 INFER__OF_TWO(ints, greater_bytes, vreinterpretq_u32_u8(vcgtq_s8(vreinterpretq_s8_u32(a.half[h]), vreinterpretq_s8_u32(b.half[h]))))
 INFER__OF_TWO(ints, lesser_bytes, INFER__ON_BYTES(vminq_u8, a.half[h], b.half[h]))
-INFER__BY_HALF(ints, zip_bytes, (infer__v8_ints a, infer__v8_ints b, size_t last),
-               last ? INFER__ON_BYTES(vzip2q_u8, a.half[h], b.half[h]) : INFER__ON_BYTES(vzip1q_u8, a.half[h], b.half[h]))
 INFER__BY_HALF(ints, load_u16, (const uint8_t *from), vmovl_u16(infer__load_8_bytes(from + 8 * h)))
 INFER__OF_TWO(ints, look_up, INFER__ON_BYTES(vqtbl1q_u8, a.half[h], b.half[h]))
 

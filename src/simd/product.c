@@ -295,7 +295,8 @@ static void infer__make_tile(const infer__simd *simd, const infer__span_kernel *
                              infer__read_ahead *ahead, infer__product_room *room) {
     const size_t words = INFER__SPAN / 4 + kernel->form.groups * (kernel->form.range == INFER__CODES_SIGNED ? 1 : 2);
     infer__span *unpacked = (infer__span *)(void *)room->rows;
-    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid.points, {NULL}, 0, {NULL}, unpacked};
+    const infer__walk walk = {{spans.data}, 1, spans.stride, spans.count, 1, room->grid.points,
+                              {NULL},       0, {NULL},       unpacked};
     ahead->end += spans.count * infer__bytes_before(infer__type_info(spans.type), spans.width);
     infer__fetch_some(ahead);
     kernel->walk(&walk);

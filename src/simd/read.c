@@ -256,9 +256,9 @@ INFER__SPAN_READER(tq1_0) {
     INFER__EACH (i, 2) last = infer__triple_where(last, infer__v8_from_quarters(0, 0, 0, ones));
     INFER__EACH (i, 8) {
         const infer__bytes fractions = i == 7 ? infer__v8_same_halves(runs[3], last, 1) : infer__paired_run(runs, i);
-        const infer__bytes is_one = infer__v8_greater_bytes(fractions, infer__splat_byte(85 - 128));
-        const infer__bytes is_two = infer__v8_greater_bytes(fractions, infer__splat_byte(170 - 128));
-        codes[i] = infer__v8_sub_bytes(infer__v8_and(is_one, infer__splat_byte(1)), is_two);
+        const infer__bytes below_one = infer__v8_greater_bytes(infer__splat_byte(86 - 128), fractions);
+        const infer__bytes below_two = infer__v8_greater_bytes(infer__splat_byte(171 - 128), fractions);
+        codes[i] = infer__v8_add_bytes(infer__v8_add_bytes(below_one, below_two), infer__splat_byte(2));
     }
     factors[0] = infer__v8_splat_f16(blocks + 52);
     factors[1] = infer__v8_times(factors[0], -1);

@@ -52,18 +52,18 @@ INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_
             (size) == 4 ? infer__v8_gather_words(grid, indices) : infer__v8_gather_quarters(grid, indices); \
     }
 
-/* Indices of more than eight bits. They are made in vectors, and then loading each is quicker than extracting it. */
-typedef struct infer__wide_indices {
-    uint16_t zipped[32];
-} infer__wide_indices;
-
-INFER__V8 void infer__join_indices(const uint8_t *low, infer__bytes high, infer__wide_indices *indices) {
-    INFER__EACH (i, 2) infer__v8_store_ints(indices->zipped + 16 * i, infer__v8_zip_bytes(infer__v8_load_ints(low), high, i));
-    INFER__KEEP_IN_MEMORY(indices->zipped);
-}
-
-INFER__V8 size_t infer__wide_index(const infer__wide_indices *indices, size_t n) {
-    return indices[n / 32].zipped[n % 8 + n / 16 % 2 * 8 + n / 8 % 2 * 16];
+/* Index n of some that have a byte in `low`, and `bits` more bits above it. Each four have theirs in `high`, `apart`
+ * bits from one to the next. Eight indices are made together, the even ones in one word and the odd ones in another. */
+INFER__V8 size_t infer__wide_index(const uint8_t *low, const uint8_t *high, size_t bits, size_t apart, size_t n) {
+    const uint64_t each = 0x0001000100010001;
+    const size_t odd = n % 2, four_bits = apart == 3 ? 16 : 4 * apart; /* 12 are padded */
+    uint64_t bytes;
+    memcpy(&bytes, low + n / 8 * 8, sizeof bytes);
+    const uint32_t eight = infer__load_u32(high + n / 8 * four_bits / 4), half = (1u << four_bits) - 1;
+    const uint64_t halves = (eight & half) | (uint64_t)(eight >> four_bits & half) << 32;
+    const uint64_t spread = (halves | halves << (16 - 2 * apart)) << (8 - odd * apart);
+    const uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
+    return (uint16_t)(four >> n % 8 / 2 * 16);
 }
 
 /* Negative where a bit that infer__spread_bits gave is set, and never 0. */
@@ -147,9 +147,7 @@ INFER__SPAN_READER(iq2_xs) {
 INFER__SPAN_READER(iq2_s) {
     INFER__EACH (i, 2)
         factors[i] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 74 + 4 * i), 4, 16), blocks, 0.125f);
-    infer__wide_indices wide;
-    infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__bytes_to_lanes(blocks + 66, 0x0703060205010400, 0), 2), &wide);
-    INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
+    INFER__GATHER_POINTS(8, 16, n, infer__wide_index(blocks + 2, blocks + 66, 2, 2, n))
     INFER__EACH (i, 8) {
         signs[i] =
             infer__to_signs(infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 34 + 4 * i)), 0x03020100));
@@ -164,12 +162,7 @@ INFER__SPAN_READER(iq3_xxs) {
 INFER__SPAN_READER(iq3_s) {
     factors[0] = infer__odd_scales(infer__fields(infer__load_u32(blocks + 106), 4, 8), blocks, 1);
     factors[1] = infer__v8_times(factors[0], -15);
-    infer__wide_indices wide[2];
-    INFER__EACH (i, 2) {
-        const infer__bytes high = infer__spread_bits(infer__v8_splat_int(infer__load_u32(blocks + 66 + 4 * i)), 0x03020100);
-        infer__join_indices(blocks + 2 + 32 * i, infer__where_set(high, 1), &wide[i]);
-    }
-    INFER__GATHER_POINTS(4, 8, n, infer__wide_index(wide, n))
+    INFER__GATHER_POINTS(4, 8, n, infer__wide_index(blocks + 2, blocks + 66, 1, 1, n))
     INFER__EACH (i, 8) {
         const infer__bytes bits = infer__spread_bits(infer__v8_load_ints(blocks + 74), 0x01000100 + 0x02020202 * i);
         codes[i] = infer__v8_add_bytes(infer__v8_apply_signs(codes[i], infer__to_signs(bits)), infer__splat_byte(15));
@@ -182,9 +175,7 @@ INFER__SPAN_READER(iq1_s) {
     const infer__v8_floats downs = infer__v8_to_floats(infer__v8_shift(words, 3));
     factors[0] = infer__odd_scales(infer__take_bits(words, 0, 3, 0), blocks, 1);
     factors[1] = infer__v8_mul(factors[0], infer__v8_fma(downs, infer__v8_splat(-0.25f), infer__v8_splat(-0.875f)));
-    infer__wide_indices wide;
-    infer__join_indices(blocks + 2, infer__fields_to_bytes(infer__v8_load_u16(blocks + 34), 3), &wide);
-    INFER__GATHER_POINTS(8, 8, n, infer__wide_index(&wide, n))
+    INFER__GATHER_POINTS(8, 8, n, infer__wide_index(blocks + 2, blocks + 34, 3, 3, n))
 }
 
 /* The codes count quarters from nine eighths below zero. */
@@ -200,9 +191,7 @@ INFER__SPAN_READER(iq1_m) {
         factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
         factors[2 + i] = infer__v8_times(factors[i], -4.5f);
     }
-    infer__wide_indices wide;
-    infer__join_indices(blocks, infer__take_bits(nibbles, 0, 3, 0), &wide);
-    INFER__GATHER_POINTS(8, 16, n, infer__wide_index(&wide, n))
+    INFER__GATHER_POINTS(8, 16, n, infer__wide_index(blocks, blocks + 32, 3, 4, n))
     INFER__EACH (i, 8) {
         const uint64_t first = i % 4 * 4 * ones;
         const infer__bytes points = infer__v8_from_quarters(first, first + ones, first + 2 * ones, first + 3 * ones);

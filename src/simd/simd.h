@@ -33,12 +33,10 @@
 /* Keeps the compiler from holding more in registers than there is room for. */
 #ifdef __GNUC__
 #define INFER__FORGET_MEMORY() __asm__("" ::: "memory")
-#define INFER__KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
 #define INFER__RARELY(condition) __builtin_expect(condition, 0)
 #else
 #define INFER__RARELY(condition) (condition)
 #define INFER__FORGET_MEMORY() ((void)0)
-#define INFER__KEEP_IN_MEMORY(array) ((void)0)
 #endif
 
 /* A loop of a few rounds over vectors that must stay in registers. */
@@ -51,11 +49,11 @@
 #endif
 
 enum {
-    INFER__SPAN = 256,         /* weights of a row that are unpacked at once */
-    INFER__TILE_ROWS = 32,     /* rows of weights that lie side by side in a tile */
-    INFER__TILE_INPUTS = 4,    /* inputs that meet a tile at once */
-    INFER__FEW_INPUTS = 6,     /* that meet each row as it is read, with no tile */
-    INFER__READ_AHEAD = 2048   /* bytes; a processor's own prefetcher stops at the end of each page */
+    INFER__SPAN = 256,       /* weights of a row that are unpacked at once */
+    INFER__TILE_ROWS = 32,   /* rows of weights that lie side by side in a tile */
+    INFER__TILE_INPUTS = 4,  /* inputs that meet a tile at once */
+    INFER__FEW_INPUTS = 6,   /* that meet each row as it is read, with no tile */
+    INFER__READ_AHEAD = 2048 /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
 /* 256 weights: each is its group's scale times its code, plus the group's offset. */

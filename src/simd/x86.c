@@ -1,4 +1,5 @@
-/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do. */
+/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do.
+ */
 
 #include <immintrin.h>
 #if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
@@ -19,7 +20,8 @@
 #define INFER__V16_TARGET __attribute__((target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")))
 #define INFER__CPUID(leaf, part, to) \
     __asm__("cpuid" : "=a"((to)[0]), "=b"((to)[1]), "=c"((to)[2]), "=d"((to)[3]) : "a"(leaf), "c"(part))
-/* Keeps the compiler from regrouping a chain of additions, for which it would run out of registers. */
+/* Hides a vector's origin from the compiler, which would otherwise regroup chains of additions until it runs out of
+ * registers, and take two instructions to compare with a constant. */
 #define INFER__PIN(vector) __asm__("" : "+v"(vector))
 static uint32_t infer__saved_registers(void) {
     uint32_t low, high;
@@ -154,12 +156,11 @@ INFER__V8 __m256i infer__v8_xor(__m256i a, __m256i b) { return _mm256_xor_si256(
 INFER__V8 __m256i infer__v8_add_bytes(__m256i a, __m256i b) { return _mm256_add_epi8(a, b); }
 INFER__V8 __m256i infer__v8_sub_bytes(__m256i a, __m256i b) { return _mm256_sub_epi8(a, b); }
 INFER__V8 __m256i infer__v8_equal_bytes(__m256i a, __m256i b) { return _mm256_cmpeq_epi8(a, b); }
-INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) { return _mm256_cmpgt_epi8(a, b); }
-INFER__V8 __m256i infer__v8_lesser_bytes(__m256i a, __m256i b) { return _mm256_min_epu8(a, b); } /* without signs */
-/* In each half, the first eight bytes of both in turn, or the last eight. */
-INFER__V8 __m256i infer__v8_zip_bytes(__m256i a, __m256i b, size_t last) {
-    return last ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+INFER__V8 __m256i infer__v8_greater_bytes(__m256i a, __m256i b) {
+    INFER__PIN(a);
+    return _mm256_cmpgt_epi8(a, b);
 }
+INFER__V8 __m256i infer__v8_lesser_bytes(__m256i a, __m256i b) { return _mm256_min_epu8(a, b); } /* without signs */
 INFER__V8 __m256i infer__v8_load_u16(const uint8_t *from) { return _mm256_cvtepu16_epi32(infer__load_16_bytes(from)); }
 INFER__V8 __m256i infer__v8_shift_each(__m256i a, __m256i right) { return _mm256_srlv_epi32(a, right); }
 /* Each half looks in its own half of the table. An index of -1 gives 0. */
