@@ -560,7 +560,7 @@ typedef struct infer_placement {
     uint64_t headroom_bytes; /* left free on each GPU: by default an eighth of its memory, and 1 GiB at most */
     /* A batch of this many rows sends the CPU's weights through the GPU. UINT32_MAX: never. */
     uint32_t stream_rows;
-    /* The CPU's layers keep their cache and attend there, even if the GPU has room for that. */
+    /* The CPU's layers keep their cache there, even if the GPU has room for it. Batches that stream borrow it. */
     int cache_follows_layers;
 } infer_placement;
 
@@ -15715,6 +15715,10 @@ typedef struct infer__rope {
 	float magnitude;
 } infer__rope;
 
+/* In place of a cache layer: the cells live elsewhere. A batch that runs the step has no other attention, and its pages
+ * hold this layer alone. */
+#define INFER__VISITING UINT32_MAX
+
 /* The output is each head's value, side by side. */
 typedef struct infer__attention {
 	uint32_t heads, kv_heads, head_size;
@@ -15724,7 +15728,7 @@ typedef struct infer__attention {
 	 * just those, and the pairs come after them. That part of each query lies apart, from `rotated_at` on. */
 	uint32_t latent_size, rotated_at, rotated_stride;
 	int has_gate;         /* a head's result is multiplied by the sigmoids of the `head_size` columns after its query */
-	uint32_t cache_layer; /* an index into the plan's */
+	uint32_t cache_layer; /* an index into the plan's, or INFER__VISITING */
 	int only_reads_cache; /* an earlier step has cached these keys and values, and the input has only queries */
 	uint32_t window;      /* a row sees this many positions, its own too; 0 for all */
 	float scale;          /* of the scores */
@@ -15893,6 +15897,10 @@ typedef enum infer__page_kind {
 
 static infer__page_kind infer__attention_page_kind(const infer__attention *attention) {
 	return attention->window ? INFER__PAGE_WINDOW : INFER__PAGE_FULL;
+}
+
+INFER__MAYBE_UNUSED static int infer__is_visiting(const infer__step *step) {
+	return step->kind == INFER__STEP_ATTENTION && step->attention.cache_layer == INFER__VISITING;
 }
 
 typedef struct infer__row {
@@ -25847,7 +25855,8 @@ typedef struct infer__vk_runner {
 	infer__runner_options options;
 	infer__vk_channel channel;
 	infer__vk_buffer buffers[INFER__VK_RESOURCE_COUNT];
-	uint32_t *layer_offsets; /* where each cache layer starts in its pages */
+	uint32_t *layer_offsets;   /* where each cache layer starts in its pages */
+	uint64_t visit_page_bytes; /* enough for any one layer that visits, or 0 */
 	infer__vk_buffer *slabs;
 	size_t slab_count, slab_capacity;
 
@@ -25884,6 +25893,10 @@ static uint32_t infer__vk_side_bytes(const infer__vk_runner *runner, const infer
 static uint32_t infer__vk_head_bytes(const infer__vk_runner *runner, const infer__attention *attention) {
 	return infer__vk_side_bytes(runner, attention, INFER__KEYS) +
 		   infer__vk_side_bytes(runner, attention, INFER__VALUES);
+}
+
+static uint64_t infer__vk_layer_bytes(const infer__vk_runner *runner, const infer__attention *attention) {
+	return (uint64_t)attention->kv_heads * infer__vk_head_bytes(runner, attention);
 }
 
 /* The form in which steps write what only a product will read. */
@@ -26179,6 +26192,15 @@ static void infer__vk_divide_attention(const infer__vk_runner *runner, const inf
 		(uint32_t)INFER__MAX(INFER__MIN(splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
 }
 
+/* Whether the batch's tables have pages of this kind for the runner. */
+static int infer__vk_has_pages(const infer__vk_runner *runner, const infer__batch *batch, int kind) {
+	const infer__step *steps = runner->backend->plan->steps;
+	for (uint32_t i = batch->first_step; runner->visit_page_bytes && i < batch->end_step; i++) {
+		if (infer__is_visiting(&steps[i])) return kind == (int)infer__attention_page_kind(&steps[i].attention);
+	}
+	return runner->base.page_bytes[kind] != 0;
+}
+
 static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, const infer__batch *batch) {
 	const infer__vk_backend *backend = runner->backend;
 	infer__vk_shape shape;
@@ -26203,7 +26225,7 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
 	for (int kind = 0; kind < 2; kind++) {
 		const uint32_t pages =
 			INFER__DIVIDE_UP(INFER__MAX(keys[kind], (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS);
-		shape.page_strides[kind] = runner->base.page_bytes[kind] ? infer__vk_power_of_two_from(pages) : 0;
+		shape.page_strides[kind] = infer__vk_has_pages(runner, batch, kind) ? infer__vk_power_of_two_from(pages) : 0;
 	}
 	for (uint32_t i = 0; i < backend->attention_count; i++) {
 		infer__vk_divide_attention(runner, batch, &shape, i, longest,
@@ -26951,7 +26973,7 @@ static infer__vk_dispatch *infer__vk_add_attention(const infer__vk_lowering *low
 	arguments->batch = infer__vk_reads(lowering, INFER__VK_BATCH);
 	arguments->qkv = infer__vk_reads(lowering, step->input);
 	arguments->tables = lowering->placed->tables;
-	arguments->layer_offset = lowering->runner->layer_offsets[attention->cache_layer];
+	arguments->layer_offset = infer__is_visiting(step) ? 0 : lowering->runner->layer_offsets[attention->cache_layer];
 	arguments->qkv_stride = infer__vk_slot_stride(lowering->runner, step->input);
 	arguments->result_stride = infer__vk_slot_stride(lowering->runner, step->output);
 	arguments->runs_at = lowering->table.runs_at;
@@ -27716,6 +27738,7 @@ static int infer__vk_run_between(infer__vk_runner *runner, const infer__batch *b
  * its dimension's. */
 typedef struct infer__vk_strip_layout {
 	uint32_t bits, slices;
+	int keeps_octets; /* as the portable form has them */
 	uint32_t position_bits[INFER__PAGE_TOKENS], dimension_bits[32];
 	uint32_t scale_bytes[INFER__PAGE_TOKENS]; /* of the first slice */
 } infer__vk_strip_layout;
@@ -27731,6 +27754,7 @@ static void infer__vk_lay_out_strip(const infer__vk_runner *runner, const infer_
 				   octet = 8 * bits;
 	layout->bits = bits;
 	layout->slices = slices;
+	layout->keeps_octets = side == INFER__KEYS && bits == 16;
 	for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
 		const uint32_t chunk = position / 32, run = position % 32 / 8, key = position % 8;
 		const uint32_t in_chunk = side == INFER__KEYS ? (run * 32 + key * 4) * octet
@@ -27752,9 +27776,13 @@ static void infer__vk_move_slice(const infer__vk_strip_layout *layout, uint8_t *
 								 uint32_t slice, uint8_t *block, uint32_t count, int to_device) {
 	const uint32_t start = layout->position_bits[position] + slice * 128 * 8 * layout->bits;
 	if (layout->bits == 16) {
-		for (size_t i = 0; i < count; i++) {
-			uint8_t *field = strip + (start + layout->dimension_bits[i]) / 8;
-			memcpy(to_device ? field : block + 2 * i, to_device ? block + 2 * i : field, 2);
+		for (size_t i = 0; i < count; i += layout->keeps_octets ? 8 : 1) {
+			uint8_t *field = strip + (start + layout->dimension_bits[i]) / 8, *half = block + 2 * i;
+			if (layout->keeps_octets) {
+				memcpy(to_device ? field : half, to_device ? half : field, 16);
+			} else {
+				memcpy(to_device ? field : half, to_device ? half : field, 2);
+			}
 		}
 		return;
 	}
@@ -27772,32 +27800,41 @@ static void infer__vk_move_slice(const infer__vk_strip_layout *layout, uint8_t *
 	}
 }
 
-static void infer__vk_move_page(const infer__vk_runner *runner, infer__page_kind kind, uint8_t *on_device,
-								uint8_t *portable, int to_device) {
-	const size_t size = (size_t)runner->base.page_bytes[kind];
-	if (kind == INFER__PAGE_STATE) {
-		memcpy(to_device ? on_device : portable, to_device ? portable : on_device, size);
-		return;
-	}
-	if (to_device) memset(on_device, 0, size);
-	infer__vk_strip_layout layout;
-	INFER__ZERO(layout);
-	for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types);
-		 infer__next_strip(&strip);) {
-		const infer__attention *attention = strip.attention;
-		if (strip.head == 0) infer__vk_lay_out_strip(runner, attention, strip.side, &layout);
-		const size_t block_bytes = infer__cell_bytes(strip.type, 32);
-		uint8_t *head = on_device + runner->layer_offsets[strip.layer] +
-						(size_t)strip.head * infer__vk_head_bytes(runner, attention) +
-						(strip.side == INFER__VALUES ? infer__vk_side_bytes(runner, attention, INFER__KEYS) : 0);
-		if (!to_device) memset(portable + strip.offset, 0, INFER__PAGE_TOKENS * strip.cell_bytes);
-		for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
-			uint8_t *cell = portable + strip.offset + position * strip.cell_bytes;
+/* One layer's strips of a page. */
+static void infer__vk_move_layer(const infer__vk_runner *runner, const infer__attention *attention, uint8_t *on_device,
+								 uint8_t *portable, int to_device) {
+	if (to_device) memset(on_device, 0, (size_t)infer__vk_layer_bytes(runner, attention));
+	for (int i = INFER__KEYS; i <= (attention->latent_size ? INFER__KEYS : INFER__VALUES); i++) {
+		const infer__cache_side side = (infer__cache_side)i;
+		const size_t block_bytes = infer__cell_bytes(runner->base.cell_types[side], 32);
+		const size_t cell_bytes = infer__cell_bytes(runner->base.cell_types[side], attention->head_size);
+		const size_t cells = (size_t)attention->kv_heads * INFER__PAGE_TOKENS;
+		infer__vk_strip_layout layout;
+		infer__vk_lay_out_strip(runner, attention, side, &layout);
+		if (!to_device) memset(portable, 0, cells * cell_bytes);
+		for (size_t cell = 0; cell < cells; cell++, portable += cell_bytes) {
+			uint8_t *strip = on_device + cell / INFER__PAGE_TOKENS * infer__vk_head_bytes(runner, attention);
 			for (uint32_t slice = 0; slice < layout.slices; slice++) {
-				infer__vk_move_slice(&layout, head, position, slice, cell + slice * block_bytes,
+				infer__vk_move_slice(&layout, strip, cell % INFER__PAGE_TOKENS, slice, portable + slice * block_bytes,
 									 INFER__MIN(attention->head_size - 32 * slice, 32u), to_device);
 			}
 		}
+		on_device += infer__vk_side_bytes(runner, attention, side);
+	}
+}
+
+static void infer__vk_move_page(const infer__vk_runner *runner, infer__page_kind kind, uint8_t *on_device,
+								uint8_t *portable, int to_device) {
+	if (kind == INFER__PAGE_STATE) {
+		memcpy(to_device ? on_device : portable, to_device ? portable : on_device,
+			   (size_t)runner->base.page_bytes[kind]);
+		return;
+	}
+	for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types);
+		 infer__next_strip(&strip);) {
+		if (strip.side != INFER__KEYS || strip.head) continue;
+		infer__vk_move_layer(runner, strip.attention, on_device + runner->layer_offsets[strip.layer],
+							 portable + strip.offset, to_device);
 	}
 }
 
@@ -27834,7 +27871,11 @@ static int infer__vk_offer_pages(infer__vk_runner *runner, infer_error *err) {
 		const infer__attention *attention = plan->cache_layers[layer];
 		uint64_t *bytes = &base->page_bytes[infer__attention_page_kind(attention)];
 		runner->layer_offsets[layer] = (uint32_t)*bytes;
-		*bytes += (uint64_t)attention->kv_heads * infer__vk_head_bytes(runner, attention);
+		*bytes += infer__vk_layer_bytes(runner, attention);
+	}
+	for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+		const uint64_t bytes = infer__is_visiting(step) ? infer__vk_layer_bytes(runner, &step->attention) : 0;
+		runner->visit_page_bytes = INFER__MAX(runner->visit_page_bytes, bytes);
 	}
 	base->page_bytes[INFER__PAGE_STATE] = plan->state_floats * sizeof(float);
 	base->max_slab_bytes = INFER__MIN(runner->device->adapter.limits.allocation_bytes, (uint64_t)128 << 20);
@@ -31342,7 +31383,8 @@ static uint32_t infer__part_cache_layer(const infer__part *part, uint32_t origin
 	return layer;
 }
 
-static void infer__part_add(infer__part *part, uint32_t index) {
+/* With `is_visitor`, the step's cache is another part's. */
+static void infer__part_add(infer__part *part, uint32_t index, int is_visitor) {
 	infer__plan *plan = &part->plan;
 	const infer__step *original = &part->whole->steps[index];
 	infer__step *step = &plan->steps[plan->step_count++];
@@ -31357,9 +31399,10 @@ static void infer__part_add(infer__part *part, uint32_t index) {
 	}
 	if (step->kind != INFER__STEP_ATTENTION) return;
 	infer__attention *attention = &step->attention;
-	attention->cache_layer = infer__part_cache_layer(part, original->attention.cache_layer);
+	attention->cache_layer =
+		is_visitor ? INFER__VISITING : infer__part_cache_layer(part, original->attention.cache_layer);
 	plan->window = INFER__MAX(plan->window, attention->window);
-	if (attention->cache_layer < plan->cache_layer_count) return;
+	if (attention->cache_layer != plan->cache_layer_count) return;
 	part->layer_origins[plan->cache_layer_count] = original->attention.cache_layer;
 	plan->cache_layers[plan->cache_layer_count++] = attention;
 }
@@ -31597,6 +31640,7 @@ typedef struct infer__site {
 /* What a part of a model allocates. Index 0 is on the host, and 1 on a GPU. */
 typedef struct infer__footprint {
 	uint64_t model_bytes[2], context_bytes[2], cache_bytes[2];
+	uint64_t visit_page_bytes;
 } infer__footprint;
 
 #ifdef INFER__VULKAN
@@ -31676,6 +31720,7 @@ static int infer__measure_on_gpu(const infer__site *site, const infer__plan *pla
 									   infer__vk_most_dispatches(backend) * sizeof(infer__vk_dispatch);
 		for (uint32_t i = 0; i < INFER__VK_RESOURCE_COUNT; i++)
 			footprint->context_bytes[i < INFER__VK_BATCH] += sizes[i];
+		footprint->visit_page_bytes = runner->visit_page_bytes;
 		*pages = runner->base;
 	}
 	if (runner) infer__release(heap, runner->layer_offsets);
@@ -31873,8 +31918,9 @@ static void infer__assign_steps(const infer__placement *placement, const infer__
 			while (&plan->steps[writer].attention != plan->cache_layers[step->attention.cache_layer]) writer++;
 			site = sites[writer].in[0];
 		}
-		const int streams = placement->stream_rows && can_run && !step->outputs_only && !infer__uses_pages(step) &&
-							step->kind != INFER__STEP_EMBED;
+		const int can_visit = step->kind == INFER__STEP_ATTENTION && site == host && placement->sites[device].is_gpu;
+		const int streams = placement->stream_rows && can_run && !step->outputs_only &&
+							(can_visit || !infer__uses_pages(step)) && step->kind != INFER__STEP_EMBED;
 		sites[i].in[0] = site;
 		sites[i].in[1] = streams ? device : site;
 	}
@@ -31910,7 +31956,7 @@ static int infer__keep_layers(infer__plan *plan, uint32_t first_layer, uint32_t 
 			return infer__fail(err, INFER_ERROR_ARGUMENT, "layer %u reads the cache of a layer before %u",
 							   plan->steps[i].layer, first_layer);
 		}
-		infer__part_add(&part, i);
+		infer__part_add(&part, i, 0);
 		if (end_layer) part.plan.steps[i - first].outputs_only = 0;
 	}
 	placement->inputs = infer__live_slots(plan, first);
@@ -31933,6 +31979,8 @@ typedef struct infer__leg {
 	infer__slot_set imports, exports;
 	int streams; /* some of its weights are the host's */
 	uint32_t streamed_layer;
+	uint32_t attention_end; /* the step after its last attention, or 0 */
+	int is_visit;           /* that is its only one, and the host has its cache */
 } infer__leg;
 
 typedef struct infer__route {
@@ -31970,7 +32018,9 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
 		const uint32_t site = split->sites[i].in[way], layer = plan->steps[i].layer;
 		const int streams = site != split->sites[i].in[0];
 		const int is_experts = plan->steps[i].kind == INFER__STEP_EXPERTS;
-		if (!leg || leg->site != site || (streams && (leg->streams ? layer != leg->streamed_layer : is_experts))) {
+		const int attends = plan->steps[i].kind == INFER__STEP_ATTENTION;
+		if (!leg || leg->site != site || (streams && (leg->streams ? layer != leg->streamed_layer : is_experts)) ||
+			(attends && leg->attention_end && (streams || leg->is_visit))) {
 			leg = &route->legs[route->leg_count++];
 			INFER__ZERO(*leg);
 			leg->site = site;
@@ -31978,7 +32028,9 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
 		}
 		leg->end_step = i + 1;
 		leg->streams |= streams;
+		leg->is_visit |= streams && attends;
 		if (streams) leg->streamed_layer = layer;
+		if (attends) leg->attention_end = i + 1;
 	}
 }
 
@@ -32032,7 +32084,7 @@ static int infer__make_part(infer__split_plan *split, uint32_t site, infer_error
 		}
 		if (!infer__runs_on(split->sites[i], site)) continue;
 		is_streamed[part->plan.step_count] = split->sites[i].in[0] != site;
-		infer__part_add(part, i);
+		infer__part_add(part, i, is_streamed[part->plan.step_count]);
 	}
 	if (!has_head) infer__part_open_slots(part, split->opened[site] | infer__slot_bit(INFER__SLOT_RESIDUAL));
 	return 1;
@@ -32111,12 +32163,18 @@ typedef struct infer__split_slab {
 	int is_used;
 } infer__split_slab;
 
-/* A part's runner, and the batch's tables with that part's pages. */
-typedef struct infer__part_runner {
-	infer__runner *runner;
+/* A batch's tables with other pages. */
+typedef struct infer__tables {
 	infer__page_table *tables;
 	infer__page *pages;
 	size_t table_capacity, page_capacity;
+} infer__tables;
+
+typedef struct infer__part_runner {
+	infer__runner *runner;
+	infer__tables own, visit; /* with the part's pages, and with those that visit.c lends */
+	infer__page *visit_slabs; /* 0 until one is needed */
+	size_t visit_slab_capacity;
 	double *step_seconds;
 } infer__part_runner;
 
@@ -32241,15 +32299,18 @@ static int infer__split_write_page(infer__runner *base, infer__page_kind kind, i
 	return infer__split_move_page((infer__split_runner *)base, kind, page, (char *)portable, 1, err);
 }
 
+static int infer__reserve_tables(infer__tables *room, infer__heap *heap, const infer__batch *batch, infer_error *err) {
+	size_t pages = 0;
+	for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
+	return INFER__RESERVE(heap, room->tables, room->table_capacity, batch->sequence_count, "page table", err) &&
+		   INFER__RESERVE(heap, room->pages, room->page_capacity, INFER__MAX(pages, 256u), "page table", err);
+}
+
 /* Gives a part the batch's tables with its own pages. */
 static int infer__translate_tables(infer__split_runner *runner, uint32_t site, const infer__batch *batch,
 								   infer_error *err) {
-	infer__part_runner *part = &runner->parts[site];
-	size_t pages = 0;
-	for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
-	if (!INFER__RESERVE(runner->heap, part->tables, part->table_capacity, batch->sequence_count, "page table", err) ||
-		!INFER__RESERVE(runner->heap, part->pages, part->page_capacity, INFER__MAX(pages, 256u), "page table", err))
-		return 0;
+	infer__tables *part = &runner->parts[site].own;
+	if (!infer__reserve_tables(part, runner->heap, batch, err)) return 0;
 	infer__page *next = part->pages;
 	for (uint32_t i = 0; i < batch->sequence_count; i++) {
 		const infer__page_table *whole = &batch->sequences[i];
@@ -32300,6 +32361,128 @@ static void infer__split_offer_pages(infer__split_runner *runner) {
 	base->write_page = infer__split_write_page;
 }
 
+/* >>>> src/place/visit.c */
+/* A layer whose cache is on the host attends on the GPU in a batch that streams. Its cells go there first, into pages
+ * that all such layers share, and the new ones come back. */
+
+enum { INFER__VISIT_SLAB_PAGES = 16 };
+
+#ifdef INFER__VULKAN
+
+typedef struct infer__visit {
+	const infer__batch *batch;
+	infer__part_runner *part; /* the GPU's */
+	infer__vk_runner *gpu;
+	const infer__cpu_runner *cpu;
+	const infer__page_table *host_tables;
+	const infer__attention *attention; /* the host's */
+	infer__page_kind kind;
+	/* The pages on their way, which the GPU's copy on the host has side by side. */
+	const infer__page *homes;
+	int to_gpu;
+} infer__visit;
+
+static void infer__visit_page_task(void *user, uint32_t index, uint32_t thread) {
+	const infer__visit *visit = (const infer__visit *)user;
+	uint8_t *home = (uint8_t *)infer__cpu_page(visit->homes[index]);
+	uint8_t *copies = (uint8_t *)visit->gpu->buffers[INFER__VK_HOST_COPY].mapped;
+	(void)thread;
+	infer__vk_move_layer(visit->gpu, visit->attention, copies + index * visit->gpu->visit_page_bytes,
+						 home + visit->cpu->layer_offsets[visit->attention->cache_layer], visit->to_gpu);
+}
+
+/* Moves a sequence's pages from `first` up to `end`, as many at once as are adjacent on the GPU. */
+static int infer__move_visitors(infer__visit *visit, uint32_t sequence, uint32_t first, uint32_t end,
+								infer_error *err) {
+	const infer__page *pages = visit->part->visit.tables[sequence].pages[visit->kind];
+	const uint64_t size = visit->gpu->visit_page_bytes;
+	infer__vk_channel *channel = &visit->gpu->channel;
+	const infer__vk_buffer *copy = infer__vk_host_copy(visit->gpu, INFER__VISIT_SLAB_PAGES * size, err);
+	if (!copy) return 0;
+	for (uint32_t count; first < end; first += count) {
+		count = 1;
+		while (count < INFER__MIN(end - first, (uint32_t)INFER__VISIT_SLAB_PAGES) &&
+			   pages[first + count] == pages[first] + count * size)
+			count++;
+		visit->homes = visit->host_tables[sequence].pages[visit->kind] + first;
+		if (!visit->to_gpu && !infer__vk_copy_now(channel, copy->address, pages[first], count * size, err)) return 0;
+		infer__pool_run(visit->cpu->pool, infer__visit_page_task, visit, count);
+		if (visit->to_gpu && !infer__vk_copy_now(channel, pages[first], copy->address, count * size, err)) return 0;
+	}
+	return 1;
+}
+
+/* The pages that hold old cells go to the GPU, or those that hold new ones come back. */
+static int infer__move_all_visitors(infer__visit *visit, int to_gpu, infer_error *err) {
+	const infer__batch *batch = visit->batch;
+	visit->to_gpu = to_gpu;
+	for (uint32_t first = 0, length; first < batch->row_count; first += length) {
+		const infer__row *row = &batch->rows[batch->order[first]];
+		length = infer__vk_run_length(batch, first);
+		const uint32_t old_end = row->position + (visit->attention->only_reads_cache ? length : 0);
+		const uint32_t first_page =
+			to_gpu ? infer__vk_first_page(&batch->sequences[row->sequence], visit->kind) : old_end / INFER__PAGE_TOKENS;
+		const uint32_t end_page = INFER__DIVIDE_UP(to_gpu ? old_end : row->position + length, INFER__PAGE_TOKENS);
+		if (!infer__move_visitors(visit, row->sequence, first_page, end_page, err)) return 0;
+	}
+	return 1;
+}
+
+/* Gives page `index` of those that visitors share, which are asked for in order. */
+static int infer__visit_page(const infer__visit *visit, size_t index, infer__page *page, infer_error *err) {
+	infer__part_runner *part = visit->part;
+	const uint64_t size = visit->gpu->visit_page_bytes;
+	const size_t slab = index / INFER__VISIT_SLAB_PAGES;
+	if (!INFER__RESERVE(visit->gpu->heap, part->visit_slabs, part->visit_slab_capacity, slab + 1, "cache slabs", err))
+		return 0;
+	if (!part->visit_slabs[slab] && !part->runner->add_slab(part->runner, visit->kind, INFER__VISIT_SLAB_PAGES * size,
+															&part->visit_slabs[slab], err))
+		return 0;
+	*page = part->visit_slabs[slab] + index % INFER__VISIT_SLAB_PAGES * size;
+	return 1;
+}
+
+/* The part's tables, with the shared pages in place of its own. */
+static int infer__make_visit_tables(const infer__visit *visit, infer_error *err) {
+	const infer__batch *batch = visit->batch;
+	infer__tables *made = &visit->part->visit;
+	if (!infer__reserve_tables(made, visit->gpu->heap, batch, err)) return 0;
+	infer__page *next = made->pages;
+	size_t used = 0;
+	for (uint32_t i = 0; i < batch->sequence_count; next += made->tables[i++].page_count) {
+		infer__page_table *table = &made->tables[i];
+		*table = visit->part->own.tables[i];
+		table->pages[visit->kind] = next;
+		for (uint32_t k = infer__vk_first_page(table, visit->kind); k < table->page_count; k++) {
+			if (!infer__visit_page(visit, used++, &next[k], err)) return 0;
+		}
+	}
+	return 1;
+}
+
+/* Runs a leg's batch, among whose steps the plan's step `index` is the one attention. */
+static int infer__run_visit(infer__split_runner *runner, uint32_t index, infer__batch batch,
+							const infer__crossing *crossing, infer__output *outputs, infer_error *err) {
+	const infer__step_sites sites = runner->split->sites[index];
+	infer__visit visit;
+	INFER__ZERO(visit);
+	visit.batch = &batch;
+	visit.part = &runner->parts[sites.in[1]];
+	visit.gpu = (infer__vk_runner *)visit.part->runner;
+	visit.cpu = (const infer__cpu_runner *)runner->parts[sites.in[0]].runner;
+	visit.host_tables = runner->parts[sites.in[0]].own.tables;
+	visit.attention = &visit.cpu->plan->steps[sites.index_in_part[0]].attention;
+	visit.kind = infer__attention_page_kind(visit.attention);
+	if (!infer__make_visit_tables(&visit, err)) return 0;
+	batch.sequences = visit.part->visit.tables;
+	return infer__move_all_visitors(&visit, 1, err) && infer__run_on_gpu(visit.gpu, &batch, crossing, outputs, err) &&
+		   (visit.attention->only_reads_cache || infer__move_all_visitors(&visit, 0, err));
+}
+
+#else
+#define infer__run_visit(...) 0
+#endif
+
 /* >>>> src/place/split_runner.c */
 /* Takes a batch along a split plan's route. */
 
@@ -32338,7 +32521,7 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
 	const infer__slot_set imports = first == leg->first_step ? leg->imports : 0;
 	const infer__slot_set exports = end == leg->end_step && rows_out ? leg->exports : 0;
 	infer__batch own = *batch;
-	own.sequences = part->tables;
+	own.sequences = part->own.tables;
 	own.first_step = split->sites[first].index_in_part[way];
 	own.end_step = own.first_step + end - first;
 	if (end < split->plan->step_count) own.top_k = 0;
@@ -32350,7 +32533,11 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
 	runner->last = part->runner;
 	const infer__crossing crossing = {
 		imports, exports, rows_in, rows_out, runner->carried, leg->streams, leg->streamed_layer};
-	if (!infer__run_on_site(&split->placement->sites[leg->site], part->runner, &own, &crossing, outputs, err)) return 0;
+	const infer__site *site = &split->placement->sites[leg->site];
+	const int ok = leg->is_visit && first < leg->attention_end && leg->attention_end <= end
+					   ? infer__run_visit(runner, leg->attention_end - 1, own, &crossing, outputs, err)
+					   : infer__run_on_site(site, part->runner, &own, &crossing, outputs, err);
+	if (!ok) return 0;
 	if (batch->step_seconds)
 		memcpy(batch->step_seconds + first, own.step_seconds + own.first_step, (end - first) * sizeof(double));
 	return 1;
@@ -32414,9 +32601,9 @@ static void infer__split_runner_free(infer__runner *base) {
 	infer__split_runner *runner = (infer__split_runner *)base;
 	for (infer__part_runner *part = runner->parts; part < runner->parts + INFER__COUNT(runner->parts); part++) {
 		if (part->runner) part->runner->destroy(part->runner);
-		infer__release(runner->heap, part->tables);
-		infer__release(runner->heap, part->pages);
-		infer__release(runner->heap, part->step_seconds);
+		void *const blocks[] = {part->own.tables,  part->own.pages,   part->visit.tables,
+								part->visit.pages, part->visit_slabs, part->step_seconds};
+		for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(runner->heap, blocks[i]);
 	}
 	for (int slot = 0; slot < INFER__MAX_SLOTS; slot++) infer__release(runner->heap, runner->carried[slot]);
 	infer__release(runner->heap, runner->slabs);
@@ -32537,7 +32724,11 @@ static int infer__measure_part(const infer__split_plan *split, uint32_t index, c
 #ifdef INFER__VULKAN
 	if (site->is_gpu && !infer__measure_on_gpu(site, plan, split->is_streamed[index], &limits, footprint, &pages, err))
 		return 0;
-	if (site->is_gpu) footprint->context_bytes[0] += infer__cut_bytes(split, index, limits.max_rows);
+	const uint64_t slab_bytes = INFER__VISIT_SLAB_PAGES * footprint->visit_page_bytes;
+	const uint64_t slabs = INFER__DIVIDE_UP(context.max_length, INFER__VISIT_SLAB_PAGES * INFER__PAGE_TOKENS);
+	if (site->is_gpu)
+		footprint->context_bytes[0] += INFER__MAX(infer__cut_bytes(split, index, limits.max_rows), slab_bytes);
+	footprint->context_bytes[1] += slabs * slab_bytes;
 #endif
 	if (!site->is_gpu && !infer__measure_on_cpu(site, plan, options, &limits, footprint, &pages, err)) return 0;
 	infer__cache cache;
@@ -32586,17 +32777,22 @@ static uint32_t infer__rows_worth_streaming(const infer__fitter *fitter) {
 	return placement->sites[0].streams_well ? (uint32_t)INFER__MIN(INFER__MAX(rows, 32), 2048) : 0;
 }
 
-/* `is_frugal` gives up what only speeds up the host's layers: room to stream their weights, and to hold their cache. */
+/* What the GPU gives up of the things that only speed up the host's layers: holding their cache, and then room to
+ * stream them too. */
+enum { INFER__SPARING_NOTHING, INFER__SPARING_CACHE, INFER__SPARING_STREAMS };
+
 static void infer__set_counts(const infer__fitter *fitter, uint32_t gpu_layers, uint32_t cpu_expert_layers,
-							  int embeds_on_host, int is_frugal) {
+							  int embeds_on_host, int sparing) {
 	const infer_placement *asked = &fitter->options->placement;
 	infer__placement *placement = fitter->placement;
 	placement->gpu_layers = INFER__MIN(gpu_layers, fitter->stages);
 	placement->cpu_expert_layers = INFER__MIN(cpu_expert_layers, fitter->expert_layers);
 	placement->embeds_on_host = embeds_on_host || placement->cpu_expert_layers || gpu_layers < fitter->stages;
-	placement->cache_follows_layers = gpu_layers < fitter->stages && (is_frugal || asked->cache_follows_layers);
+	placement->cache_follows_layers =
+		gpu_layers < fitter->stages && (sparing >= INFER__SPARING_CACHE || asked->cache_follows_layers);
 	infer__deal_stages(placement, fitter->plan, asked->shares);
-	placement->stream_rows = is_frugal && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
+	placement->stream_rows =
+		sparing == INFER__SPARING_STREAMS && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
 }
 
 /* Returns 1 if each GPU has room for its part and all keep to the memory limit, 0 if not, and -1 on failure. */
@@ -32622,33 +32818,34 @@ static int infer__has_room(infer__fitter *fitter, infer_error *err) {
 }
 
 /* Each rung moves more to the host: nothing, the embedding, a layer's experts at a time, and a layer at a time. */
-static int infer__try_rung(infer__fitter *fitter, uint32_t rung, int is_frugal, infer_error *err) {
+static int infer__try_rung(infer__fitter *fitter, uint32_t rung, int sparing, infer_error *err) {
 	const uint32_t moved = rung ? rung - 1 : 0, experts = INFER__MIN(moved, fitter->expert_layers);
-	infer__set_counts(fitter, fitter->stages - (moved - experts), experts, rung != 0, is_frugal);
+	infer__set_counts(fitter, fitter->stages - (moved - experts), experts, rung != 0, sparing);
 	return infer__has_room(fitter, err);
 }
 
 /* Sets the first rung from 2 on that has room, and returns as infer__has_room. */
-static int infer__search_rungs(infer__fitter *fitter, int is_frugal, infer_error *err) {
+static int infer__search_rungs(infer__fitter *fitter, int sparing, infer_error *err) {
 	uint32_t low = 2, high = fitter->expert_layers + fitter->stages;
 	while (low < high) {
 		const uint32_t middle = (low + high) / 2;
-		const int verdict = infer__try_rung(fitter, middle, is_frugal, err);
+		const int verdict = infer__try_rung(fitter, middle, sparing, err);
 		if (verdict < 0) return -1;
 		if (verdict) high = middle;
 		if (!verdict) low = middle + 1;
 	}
-	return infer__try_rung(fitter, high, is_frugal, err);
+	return infer__try_rung(fitter, high, sparing, err);
 }
 
 static int infer__fit_to_room(infer__fitter *fitter, infer_error *err) {
 	infer__placement *placement = fitter->placement;
-	int verdict = infer__try_rung(fitter, 0, 0, err);
-	if (!verdict) verdict = infer__try_rung(fitter, 1, 0, err);
-	if (!verdict) verdict = infer__search_rungs(fitter, 0, err);
+	int verdict = infer__try_rung(fitter, 0, INFER__SPARING_NOTHING, err);
+	if (!verdict) verdict = infer__try_rung(fitter, 1, INFER__SPARING_NOTHING, err);
+	if (!verdict) verdict = infer__search_rungs(fitter, INFER__SPARING_NOTHING, err);
 	/* A cache this large would push out more weights than holding it is worth. */
 	const int is_crowded = placement->gpu_layers < fitter->stages && fitter->cache_bytes > placement->sites[0].room / 2;
-	if (!verdict || (verdict > 0 && is_crowded)) verdict = infer__search_rungs(fitter, 1, err);
+	if (!verdict || (verdict > 0 && is_crowded)) verdict = infer__search_rungs(fitter, INFER__SPARING_CACHE, err);
+	if (!verdict) verdict = infer__search_rungs(fitter, INFER__SPARING_STREAMS, err);
 	if (verdict) return verdict > 0;
 	return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "%s has %.0f MiB to spare, which is too little for any layer",
 					   placement->sites[0].id,
@@ -32663,14 +32860,16 @@ static int infer__fit(infer__placement *placement, infer__heap *heap, const infe
 		if (step->kind == INFER__STEP_EXPERTS) fitter.expert_layers = step->layer + 1;
 	}
 	if (placement->host == 1 && !placement->sites[0].is_gpu) {
-		infer__set_counts(&fitter, fitter.stages, 0, 0, 0);
+		infer__set_counts(&fitter, fitter.stages, 0, 0, INFER__SPARING_NOTHING);
 		return 1;
 	}
 	if (!asked->gpu_layers && !asked->cpu_expert_layers) return infer__fit_to_room(&fitter, err);
 	const uint32_t gpu_layers = asked->gpu_layers ? asked->gpu_layers : fitter.stages;
-	infer__set_counts(&fitter, gpu_layers, asked->cpu_expert_layers, 0, 0);
-	const int verdict = infer__has_room(&fitter, err);
-	if (!verdict) infer__set_counts(&fitter, gpu_layers, asked->cpu_expert_layers, 0, 1);
+	int verdict = 0;
+	for (int sparing = INFER__SPARING_NOTHING; !verdict && sparing <= INFER__SPARING_STREAMS; sparing++) {
+		infer__set_counts(&fitter, gpu_layers, asked->cpu_expert_layers, 0, sparing);
+		verdict = infer__has_room(&fitter, err);
+	}
 	return verdict >= 0;
 }
 
@@ -39712,4 +39911,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 955025597. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 1277469746. Edit those, not this file. */

@@ -103,6 +103,23 @@ static void gpus_and_the_cpu_share_a_model(void) {
     check_on_gpu("gemma4-shared", layers, INFER_TIER_FLOAT);
 }
 
+static infer_options visiting_options(uint32_t stream_rows) {
+    infer_options options = split_options("vulkan0", 2, 0);
+    options.gpu_limits.tier = INFER_TIER_FLOAT;
+    options.placement.cache_follows_layers = 1;
+    options.placement.stream_rows = stream_rows;
+    return options;
+}
+
+/* The CPU attends in the shorter batches, so each side reads what the other wrote. */
+static void a_cache_on_the_host_visits_the_gpu(void) {
+    for (size_t i = 0; i < FIXTURE_COUNT; i++) {
+        const char *name = fixture_names[i];
+        if (!strcmp(name, "gemma3") || !strcmp(name, "deepseek2") || getenv("INFER_TEST_THOROUGH"))
+            check_on_gpu(name, visiting_options(21), INFER_TIER_FLOAT);
+    }
+}
+
 static void count_upload(void *user, infer_log_level level, const char *line) {
     const char *const start = "vulkan: uploading ";
     gpu_log(NULL, level, line);
@@ -272,6 +289,40 @@ static void estimates_are_within_five_percent(void) {
     }
 }
 
+/* Over more pages than one slab lends. The estimate counts those slabs. */
+static void a_long_quantised_cache_visits_the_gpu(void) {
+    enum { LENGTH = 1100 };
+    static int32_t tokens[LENGTH];
+    tiny_spec spec = tiny_default("llama");
+    spec.layers = 3;
+    spec.width = spec.ffn = spec.head_size = 32;
+    tiny_file file = tiny_build(&spec);
+    const infer_context_options planned = {
+        .max_length = LENGTH, .batch_rows = 128, .key_type = INFER_CACHE_Q8_0, .value_type = INFER_CACHE_Q8_0};
+    float *logits[2];
+    uint64_t estimated = 0, found[2];
+    for (size_t i = 0; i < LENGTH; i++) tokens[i] = (int32_t)(i * i % 251);
+    for (int visits = 0; visits < 2; visits++) {
+        infer_options options = visiting_options(visits ? 20 : 129);
+        infer_layout layout;
+        options.placement.context = &planned;
+        infer_model *model = infer_load_memory(file.data, file.size, &options, NULL);
+        infer_context *context = infer_context_new(model, &planned, NULL);
+        REQUIRE(context && estimate(&file, &options, &layout));
+        CHECK(infer__engine_read(&context->engine, 0, tokens, LENGTH - 30, 1, 0, NULL));
+        logits[visits] = tiny_eval(context, 0, tokens + LENGTH - 30, 30);
+        estimated = layout.shares->context_bytes + layout.shares->cache_bytes;
+        found[visits] = infer_context_stats(context).device_bytes;
+        infer_context_free(context);
+        infer_model_free(model);
+    }
+    CHECK(tiny_divergence(logits[0], logits[1], 30, spec.vocabulary) < 1e-3);
+    CHECK(found[1] > found[0] && is_near("the context on the GPU", estimated, found[1]));
+    free(logits[0]);
+    free(logits[1]);
+    tiny_free(&file);
+}
+
 static void estimates_hold_for_long_windows(void) {
     infer_value window = {.key = "gemma3.attention.sliding_window", .type = INFER_VALUE_U32};
     infer_options options = split_options("cpu", 0, 0);
@@ -307,6 +358,28 @@ static void less_memory_moves_experts_and_then_layers(void) {
     }
     CHECK(has_moved_only_experts);
     infer_gguf_free(gguf);
+}
+
+/* The cache would take most of the GPU, which stands in for one that is worth streaming to. */
+static void a_crowded_gpu_gives_up_the_cache_before_the_streams(void) {
+    static infer__placement placement;
+    const infer_context_options planned = {.max_length = 1 << 19, .batch_rows = 32};
+    tiny_spec spec = tiny_default("llama");
+    spec.layers = 8;
+    tiny_file file = tiny_build(&spec);
+    infer_options options = split_options("vulkan0", 0, 0);
+    infer_model *model = tiny_load(&file, "cpu", NULL);
+    infer_layout whole;
+    options.placement.context = &planned;
+    REQUIRE(model && estimate(&file, &options, &whole));
+    REQUIRE(infer__find_sites(&placement, &model->heap, &model->plan, &options, NULL));
+    placement.sites->streams_well = 1;
+    placement.sites->room = share_bytes(whole.shares) / 2;
+    CHECK(infer__fit(&placement, &model->heap, &model->plan, &options, NULL));
+    CHECK(placement.cache_follows_layers && placement.stream_rows && placement.gpu_layers > 1);
+    infer__leave_sites(&placement, &model->heap);
+    infer_model_free(model);
+    tiny_free(&file);
 }
 
 static void shares_divide_the_layers(void) {
@@ -498,12 +571,15 @@ int main(void) {
     RUN(every_split_gives_the_unsplit_results);
     RUN(ranges_of_layers_make_up_the_model);
     RUN(gpus_and_the_cpu_share_a_model);
+    RUN(a_cache_on_the_host_visits_the_gpu);
+    RUN(a_long_quantised_cache_visits_the_gpu);
     RUN(only_the_experts_in_use_are_streamed);
     RUN(adapters_work_on_streamed_weights);
     RUN(states_pass_between_placements);
     RUN(estimates_are_within_five_percent);
     RUN(estimates_hold_for_long_windows);
     RUN(less_memory_moves_experts_and_then_layers);
+    RUN(a_crowded_gpu_gives_up_the_cache_before_the_streams);
     RUN(shares_divide_the_layers);
     RUN(steps_that_a_gpu_cannot_run_go_to_the_cpu);
     RUN(fifty_conversations_keep_to_one_limit);

@@ -22,6 +22,10 @@ static infer__page_kind infer__attention_page_kind(const infer__attention *atten
     return attention->window ? INFER__PAGE_WINDOW : INFER__PAGE_FULL;
 }
 
+INFER__MAYBE_UNUSED static int infer__is_visiting(const infer__step *step) {
+    return step->kind == INFER__STEP_ATTENTION && step->attention.cache_layer == INFER__VISITING;
+}
+
 typedef struct infer__row {
     uint32_t token, position;
     uint32_t sequence; /* an index into the batch's `sequences` */

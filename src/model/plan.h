@@ -75,6 +75,10 @@ typedef struct infer__rope {
     float magnitude;
 } infer__rope;
 
+/* In place of a cache layer: the cells live elsewhere. A batch that runs the step has no other attention, and its pages
+ * hold this layer alone. */
+#define INFER__VISITING UINT32_MAX
+
 /* The output is each head's value, side by side. */
 typedef struct infer__attention {
     uint32_t heads, kv_heads, head_size;
@@ -84,7 +88,7 @@ typedef struct infer__attention {
      * just those, and the pairs come after them. That part of each query lies apart, from `rotated_at` on. */
     uint32_t latent_size, rotated_at, rotated_stride;
     int has_gate;         /* a head's result is multiplied by the sigmoids of the `head_size` columns after its query */
-    uint32_t cache_layer; /* an index into the plan's */
+    uint32_t cache_layer; /* an index into the plan's, or INFER__VISITING */
     int only_reads_cache; /* an earlier step has cached these keys and values, and the input has only queries */
     uint32_t window;      /* a row sees this many positions, its own too; 0 for all */
     float scale;          /* of the scores */

@@ -7,6 +7,7 @@
 #include "place/range.c"
 #include "place/split.c"
 #include "place/split_pages.c"
+#include "place/visit.c"
 #include "place/split_runner.c"
 #include "place/footprint.c"
 #include "place/fit.c"

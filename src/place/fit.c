@@ -34,17 +34,22 @@ static uint32_t infer__rows_worth_streaming(const infer__fitter *fitter) {
     return placement->sites[0].streams_well ? (uint32_t)INFER__MIN(INFER__MAX(rows, 32), 2048) : 0;
 }
 
-/* `is_frugal` gives up what only speeds up the host's layers: room to stream their weights, and to hold their cache. */
+/* What the GPU gives up of the things that only speed up the host's layers: holding their cache, and then room to
+ * stream them too. */
+enum { INFER__SPARING_NOTHING, INFER__SPARING_CACHE, INFER__SPARING_STREAMS };
+
 static void infer__set_counts(const infer__fitter *fitter, uint32_t gpu_layers, uint32_t cpu_expert_layers,
-                              int embeds_on_host, int is_frugal) {
+                              int embeds_on_host, int sparing) {
     const infer_placement *asked = &fitter->options->placement;
     infer__placement *placement = fitter->placement;
     placement->gpu_layers = INFER__MIN(gpu_layers, fitter->stages);
     placement->cpu_expert_layers = INFER__MIN(cpu_expert_layers, fitter->expert_layers);
     placement->embeds_on_host = embeds_on_host || placement->cpu_expert_layers || gpu_layers < fitter->stages;
-    placement->cache_follows_layers = gpu_layers < fitter->stages && (is_frugal || asked->cache_follows_layers);
+    placement->cache_follows_layers =
+        gpu_layers < fitter->stages && (sparing >= INFER__SPARING_CACHE || asked->cache_follows_layers);
     infer__deal_stages(placement, fitter->plan, asked->shares);
-    placement->stream_rows = is_frugal && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
+    placement->stream_rows =
+        sparing == INFER__SPARING_STREAMS && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
 }
 
 /* Returns 1 if each GPU has room for its part and all keep to the memory limit, 0 if not, and -1 on failure. */
@@ -70,33 +75,34 @@ static int infer__has_room(infer__fitter *fitter, infer_error *err) {
 }
 
 /* Each rung moves more to the host: nothing, the embedding, a layer's experts at a time, and a layer at a time. */
-static int infer__try_rung(infer__fitter *fitter, uint32_t rung, int is_frugal, infer_error *err) {
+static int infer__try_rung(infer__fitter *fitter, uint32_t rung, int sparing, infer_error *err) {
     const uint32_t moved = rung ? rung - 1 : 0, experts = INFER__MIN(moved, fitter->expert_layers);
-    infer__set_counts(fitter, fitter->stages - (moved - experts), experts, rung != 0, is_frugal);
+    infer__set_counts(fitter, fitter->stages - (moved - experts), experts, rung != 0, sparing);
     return infer__has_room(fitter, err);
 }
 
 /* Sets the first rung from 2 on that has room, and returns as infer__has_room. */
-static int infer__search_rungs(infer__fitter *fitter, int is_frugal, infer_error *err) {
+static int infer__search_rungs(infer__fitter *fitter, int sparing, infer_error *err) {
     uint32_t low = 2, high = fitter->expert_layers + fitter->stages;
     while (low < high) {
         const uint32_t middle = (low + high) / 2;
-        const int verdict = infer__try_rung(fitter, middle, is_frugal, err);
+        const int verdict = infer__try_rung(fitter, middle, sparing, err);
         if (verdict < 0) return -1;
         if (verdict) high = middle;
         if (!verdict) low = middle + 1;
     }
-    return infer__try_rung(fitter, high, is_frugal, err);
+    return infer__try_rung(fitter, high, sparing, err);
 }
 
 static int infer__fit_to_room(infer__fitter *fitter, infer_error *err) {
     infer__placement *placement = fitter->placement;
-    int verdict = infer__try_rung(fitter, 0, 0, err);
-    if (!verdict) verdict = infer__try_rung(fitter, 1, 0, err);
-    if (!verdict) verdict = infer__search_rungs(fitter, 0, err);
+    int verdict = infer__try_rung(fitter, 0, INFER__SPARING_NOTHING, err);
+    if (!verdict) verdict = infer__try_rung(fitter, 1, INFER__SPARING_NOTHING, err);
+    if (!verdict) verdict = infer__search_rungs(fitter, INFER__SPARING_NOTHING, err);
     /* A cache this large would push out more weights than holding it is worth. */
     const int is_crowded = placement->gpu_layers < fitter->stages && fitter->cache_bytes > placement->sites[0].room / 2;
-    if (!verdict || (verdict > 0 && is_crowded)) verdict = infer__search_rungs(fitter, 1, err);
+    if (!verdict || (verdict > 0 && is_crowded)) verdict = infer__search_rungs(fitter, INFER__SPARING_CACHE, err);
+    if (!verdict) verdict = infer__search_rungs(fitter, INFER__SPARING_STREAMS, err);
     if (verdict) return verdict > 0;
     return infer__fail(err, INFER_ERROR_OUT_OF_MEMORY, "%s has %.0f MiB to spare, which is too little for any layer",
                        placement->sites[0].id,
@@ -111,13 +117,15 @@ static int infer__fit(infer__placement *placement, infer__heap *heap, const infe
         if (step->kind == INFER__STEP_EXPERTS) fitter.expert_layers = step->layer + 1;
     }
     if (placement->host == 1 && !placement->sites[0].is_gpu) {
-        infer__set_counts(&fitter, fitter.stages, 0, 0, 0);
+        infer__set_counts(&fitter, fitter.stages, 0, 0, INFER__SPARING_NOTHING);
         return 1;
     }
     if (!asked->gpu_layers && !asked->cpu_expert_layers) return infer__fit_to_room(&fitter, err);
     const uint32_t gpu_layers = asked->gpu_layers ? asked->gpu_layers : fitter.stages;
-    infer__set_counts(&fitter, gpu_layers, asked->cpu_expert_layers, 0, 0);
-    const int verdict = infer__has_room(&fitter, err);
-    if (!verdict) infer__set_counts(&fitter, gpu_layers, asked->cpu_expert_layers, 0, 1);
+    int verdict = 0;
+    for (int sparing = INFER__SPARING_NOTHING; !verdict && sparing <= INFER__SPARING_STREAMS; sparing++) {
+        infer__set_counts(&fitter, gpu_layers, asked->cpu_expert_layers, 0, sparing);
+        verdict = infer__has_room(&fitter, err);
+    }
     return verdict >= 0;
 }

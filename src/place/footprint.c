@@ -46,7 +46,11 @@ static int infer__measure_part(const infer__split_plan *split, uint32_t index, c
 #ifdef INFER__VULKAN
     if (site->is_gpu && !infer__measure_on_gpu(site, plan, split->is_streamed[index], &limits, footprint, &pages, err))
         return 0;
-    if (site->is_gpu) footprint->context_bytes[0] += infer__cut_bytes(split, index, limits.max_rows);
+    const uint64_t slab_bytes = INFER__VISIT_SLAB_PAGES * footprint->visit_page_bytes;
+    const uint64_t slabs = INFER__DIVIDE_UP(context.max_length, INFER__VISIT_SLAB_PAGES * INFER__PAGE_TOKENS);
+    if (site->is_gpu)
+        footprint->context_bytes[0] += INFER__MAX(infer__cut_bytes(split, index, limits.max_rows), slab_bytes);
+    footprint->context_bytes[1] += slabs * slab_bytes;
 #endif
     if (!site->is_gpu && !infer__measure_on_cpu(site, plan, options, &limits, footprint, &pages, err)) return 0;
     infer__cache cache;

@@ -76,7 +76,8 @@ static uint32_t infer__part_cache_layer(const infer__part *part, uint32_t origin
     return layer;
 }
 
-static void infer__part_add(infer__part *part, uint32_t index) {
+/* With `is_visitor`, the step's cache is another part's. */
+static void infer__part_add(infer__part *part, uint32_t index, int is_visitor) {
     infer__plan *plan = &part->plan;
     const infer__step *original = &part->whole->steps[index];
     infer__step *step = &plan->steps[plan->step_count++];
@@ -91,9 +92,10 @@ static void infer__part_add(infer__part *part, uint32_t index) {
     }
     if (step->kind != INFER__STEP_ATTENTION) return;
     infer__attention *attention = &step->attention;
-    attention->cache_layer = infer__part_cache_layer(part, original->attention.cache_layer);
+    attention->cache_layer =
+        is_visitor ? INFER__VISITING : infer__part_cache_layer(part, original->attention.cache_layer);
     plan->window = INFER__MAX(plan->window, attention->window);
-    if (attention->cache_layer < plan->cache_layer_count) return;
+    if (attention->cache_layer != plan->cache_layer_count) return;
     part->layer_origins[plan->cache_layer_count] = original->attention.cache_layer;
     plan->cache_layers[plan->cache_layer_count++] = attention;
 }

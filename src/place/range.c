@@ -27,7 +27,7 @@ static int infer__keep_layers(infer__plan *plan, uint32_t first_layer, uint32_t 
             return infer__fail(err, INFER_ERROR_ARGUMENT, "layer %u reads the cache of a layer before %u",
                                plan->steps[i].layer, first_layer);
         }
-        infer__part_add(&part, i);
+        infer__part_add(&part, i, 0);
         if (end_layer) part.plan.steps[i - first].outputs_only = 0;
     }
     placement->inputs = infer__live_slots(plan, first);

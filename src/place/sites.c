@@ -13,6 +13,7 @@ typedef struct infer__site {
 /* What a part of a model allocates. Index 0 is on the host, and 1 on a GPU. */
 typedef struct infer__footprint {
     uint64_t model_bytes[2], context_bytes[2], cache_bytes[2];
+    uint64_t visit_page_bytes;
 } infer__footprint;
 
 #ifdef INFER__VULKAN
@@ -92,6 +93,7 @@ static int infer__measure_on_gpu(const infer__site *site, const infer__plan *pla
                                        infer__vk_most_dispatches(backend) * sizeof(infer__vk_dispatch);
         for (uint32_t i = 0; i < INFER__VK_RESOURCE_COUNT; i++)
             footprint->context_bytes[i < INFER__VK_BATCH] += sizes[i];
+        footprint->visit_page_bytes = runner->visit_page_bytes;
         *pages = runner->base;
     }
     if (runner) infer__release(heap, runner->layer_offsets);

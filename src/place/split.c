@@ -8,6 +8,8 @@ typedef struct infer__leg {
     infer__slot_set imports, exports;
     int streams; /* some of its weights are the host's */
     uint32_t streamed_layer;
+    uint32_t attention_end; /* the step after its last attention, or 0 */
+    int is_visit;           /* that is its only one, and the host has its cache */
 } infer__leg;
 
 typedef struct infer__route {
@@ -45,7 +47,9 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
         const uint32_t site = split->sites[i].in[way], layer = plan->steps[i].layer;
         const int streams = site != split->sites[i].in[0];
         const int is_experts = plan->steps[i].kind == INFER__STEP_EXPERTS;
-        if (!leg || leg->site != site || (streams && (leg->streams ? layer != leg->streamed_layer : is_experts))) {
+        const int attends = plan->steps[i].kind == INFER__STEP_ATTENTION;
+        if (!leg || leg->site != site || (streams && (leg->streams ? layer != leg->streamed_layer : is_experts)) ||
+            (attends && leg->attention_end && (streams || leg->is_visit))) {
             leg = &route->legs[route->leg_count++];
             INFER__ZERO(*leg);
             leg->site = site;
@@ -53,7 +57,9 @@ static void infer__lay_legs(infer__split_plan *split, int way) {
         }
         leg->end_step = i + 1;
         leg->streams |= streams;
+        leg->is_visit |= streams && attends;
         if (streams) leg->streamed_layer = layer;
+        if (attends) leg->attention_end = i + 1;
     }
 }
 
@@ -107,7 +113,7 @@ static int infer__make_part(infer__split_plan *split, uint32_t site, infer_error
         }
         if (!infer__runs_on(split->sites[i], site)) continue;
         is_streamed[part->plan.step_count] = split->sites[i].in[0] != site;
-        infer__part_add(part, i);
+        infer__part_add(part, i, is_streamed[part->plan.step_count]);
     }
     if (!has_head) infer__part_open_slots(part, split->opened[site] | infer__slot_bit(INFER__SLOT_RESIDUAL));
     return 1;

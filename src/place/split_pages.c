@@ -5,12 +5,18 @@ typedef struct infer__split_slab {
     int is_used;
 } infer__split_slab;
 
-/* A part's runner, and the batch's tables with that part's pages. */
-typedef struct infer__part_runner {
-    infer__runner *runner;
+/* A batch's tables with other pages. */
+typedef struct infer__tables {
     infer__page_table *tables;
     infer__page *pages;
     size_t table_capacity, page_capacity;
+} infer__tables;
+
+typedef struct infer__part_runner {
+    infer__runner *runner;
+    infer__tables own, visit; /* with the part's pages, and with those that visit.c lends */
+    infer__page *visit_slabs; /* 0 until one is needed */
+    size_t visit_slab_capacity;
     double *step_seconds;
 } infer__part_runner;
 
@@ -135,15 +141,18 @@ static int infer__split_write_page(infer__runner *base, infer__page_kind kind, i
     return infer__split_move_page((infer__split_runner *)base, kind, page, (char *)portable, 1, err);
 }
 
+static int infer__reserve_tables(infer__tables *room, infer__heap *heap, const infer__batch *batch, infer_error *err) {
+    size_t pages = 0;
+    for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
+    return INFER__RESERVE(heap, room->tables, room->table_capacity, batch->sequence_count, "page table", err) &&
+           INFER__RESERVE(heap, room->pages, room->page_capacity, INFER__MAX(pages, 256u), "page table", err);
+}
+
 /* Gives a part the batch's tables with its own pages. */
 static int infer__translate_tables(infer__split_runner *runner, uint32_t site, const infer__batch *batch,
                                    infer_error *err) {
-    infer__part_runner *part = &runner->parts[site];
-    size_t pages = 0;
-    for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
-    if (!INFER__RESERVE(runner->heap, part->tables, part->table_capacity, batch->sequence_count, "page table", err) ||
-        !INFER__RESERVE(runner->heap, part->pages, part->page_capacity, INFER__MAX(pages, 256u), "page table", err))
-        return 0;
+    infer__tables *part = &runner->parts[site].own;
+    if (!infer__reserve_tables(part, runner->heap, batch, err)) return 0;
     infer__page *next = part->pages;
     for (uint32_t i = 0; i < batch->sequence_count; i++) {
         const infer__page_table *whole = &batch->sequences[i];

@@ -35,7 +35,7 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
     const infer__slot_set imports = first == leg->first_step ? leg->imports : 0;
     const infer__slot_set exports = end == leg->end_step && rows_out ? leg->exports : 0;
     infer__batch own = *batch;
-    own.sequences = part->tables;
+    own.sequences = part->own.tables;
     own.first_step = split->sites[first].index_in_part[way];
     own.end_step = own.first_step + end - first;
     if (end < split->plan->step_count) own.top_k = 0;
@@ -47,7 +47,11 @@ static int infer__run_leg(infer__split_runner *runner, const infer__leg *leg, in
     runner->last = part->runner;
     const infer__crossing crossing = {
         imports, exports, rows_in, rows_out, runner->carried, leg->streams, leg->streamed_layer};
-    if (!infer__run_on_site(&split->placement->sites[leg->site], part->runner, &own, &crossing, outputs, err)) return 0;
+    const infer__site *site = &split->placement->sites[leg->site];
+    const int ok = leg->is_visit && first < leg->attention_end && leg->attention_end <= end
+                       ? infer__run_visit(runner, leg->attention_end - 1, own, &crossing, outputs, err)
+                       : infer__run_on_site(site, part->runner, &own, &crossing, outputs, err);
+    if (!ok) return 0;
     if (batch->step_seconds)
         memcpy(batch->step_seconds + first, own.step_seconds + own.first_step, (end - first) * sizeof(double));
     return 1;
@@ -111,9 +115,9 @@ static void infer__split_runner_free(infer__runner *base) {
     infer__split_runner *runner = (infer__split_runner *)base;
     for (infer__part_runner *part = runner->parts; part < runner->parts + INFER__COUNT(runner->parts); part++) {
         if (part->runner) part->runner->destroy(part->runner);
-        infer__release(runner->heap, part->tables);
-        infer__release(runner->heap, part->pages);
-        infer__release(runner->heap, part->step_seconds);
+        void *const blocks[] = {part->own.tables,  part->own.pages,   part->visit.tables,
+                                part->visit.pages, part->visit_slabs, part->step_seconds};
+        for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(runner->heap, blocks[i]);
     }
     for (int slot = 0; slot < INFER__MAX_SLOTS; slot++) infer__release(runner->heap, runner->carried[slot]);
     infer__release(runner->heap, runner->slabs);

@@ -16,7 +16,7 @@ typedef struct infer_placement {
     uint64_t headroom_bytes; /* left free on each GPU: by default an eighth of its memory, and 1 GiB at most */
     /* A batch of this many rows sends the CPU's weights through the GPU. UINT32_MAX: never. */
     uint32_t stream_rows;
-    /* The CPU's layers keep their cache and attend there, even if the GPU has room for that. */
+    /* The CPU's layers keep their cache there, even if the GPU has room for it. Batches that stream borrow it. */
     int cache_follows_layers;
 } infer_placement;
 

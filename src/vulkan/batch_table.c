@@ -81,6 +81,15 @@ static void infer__vk_divide_attention(const infer__vk_runner *runner, const inf
         (uint32_t)INFER__MAX(INFER__MIN(splits, runner->buffers[INFER__VK_PARTIALS].size / split_bytes), 1);
 }
 
+/* Whether the batch's tables have pages of this kind for the runner. */
+static int infer__vk_has_pages(const infer__vk_runner *runner, const infer__batch *batch, int kind) {
+    const infer__step *steps = runner->backend->plan->steps;
+    for (uint32_t i = batch->first_step; runner->visit_page_bytes && i < batch->end_step; i++) {
+        if (infer__is_visiting(&steps[i])) return kind == (int)infer__attention_page_kind(&steps[i].attention);
+    }
+    return runner->base.page_bytes[kind] != 0;
+}
+
 static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, const infer__batch *batch) {
     const infer__vk_backend *backend = runner->backend;
     infer__vk_shape shape;
@@ -105,7 +114,7 @@ static infer__vk_shape infer__vk_measure_batch(const infer__vk_runner *runner, c
     for (int kind = 0; kind < 2; kind++) {
         const uint32_t pages =
             INFER__DIVIDE_UP(INFER__MAX(keys[kind], (uint32_t)INFER__VK_UNSPLIT_KEYS), INFER__PAGE_TOKENS);
-        shape.page_strides[kind] = runner->base.page_bytes[kind] ? infer__vk_power_of_two_from(pages) : 0;
+        shape.page_strides[kind] = infer__vk_has_pages(runner, batch, kind) ? infer__vk_power_of_two_from(pages) : 0;
     }
     for (uint32_t i = 0; i < backend->attention_count; i++) {
         infer__vk_divide_attention(runner, batch, &shape, i, longest,

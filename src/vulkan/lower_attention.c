@@ -50,7 +50,7 @@ static infer__vk_dispatch *infer__vk_add_attention(const infer__vk_lowering *low
     arguments->batch = infer__vk_reads(lowering, INFER__VK_BATCH);
     arguments->qkv = infer__vk_reads(lowering, step->input);
     arguments->tables = lowering->placed->tables;
-    arguments->layer_offset = lowering->runner->layer_offsets[attention->cache_layer];
+    arguments->layer_offset = infer__is_visiting(step) ? 0 : lowering->runner->layer_offsets[attention->cache_layer];
     arguments->qkv_stride = infer__vk_slot_stride(lowering->runner, step->input);
     arguments->result_stride = infer__vk_slot_stride(lowering->runner, step->output);
     arguments->runs_at = lowering->table.runs_at;

@@ -5,6 +5,7 @@
  * its dimension's. */
 typedef struct infer__vk_strip_layout {
     uint32_t bits, slices;
+    int keeps_octets; /* as the portable form has them */
     uint32_t position_bits[INFER__PAGE_TOKENS], dimension_bits[32];
     uint32_t scale_bytes[INFER__PAGE_TOKENS]; /* of the first slice */
 } infer__vk_strip_layout;
@@ -20,6 +21,7 @@ static void infer__vk_lay_out_strip(const infer__vk_runner *runner, const infer_
                    octet = 8 * bits;
     layout->bits = bits;
     layout->slices = slices;
+    layout->keeps_octets = side == INFER__KEYS && bits == 16;
     for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
         const uint32_t chunk = position / 32, run = position % 32 / 8, key = position % 8;
         const uint32_t in_chunk = side == INFER__KEYS ? (run * 32 + key * 4) * octet
@@ -41,9 +43,13 @@ static void infer__vk_move_slice(const infer__vk_strip_layout *layout, uint8_t *
                                  uint32_t slice, uint8_t *block, uint32_t count, int to_device) {
     const uint32_t start = layout->position_bits[position] + slice * 128 * 8 * layout->bits;
     if (layout->bits == 16) {
-        for (size_t i = 0; i < count; i++) {
-            uint8_t *field = strip + (start + layout->dimension_bits[i]) / 8;
-            memcpy(to_device ? field : block + 2 * i, to_device ? block + 2 * i : field, 2);
+        for (size_t i = 0; i < count; i += layout->keeps_octets ? 8 : 1) {
+            uint8_t *field = strip + (start + layout->dimension_bits[i]) / 8, *half = block + 2 * i;
+            if (layout->keeps_octets) {
+                memcpy(to_device ? field : half, to_device ? half : field, 16);
+            } else {
+                memcpy(to_device ? field : half, to_device ? half : field, 2);
+            }
         }
         return;
     }
@@ -61,32 +67,41 @@ static void infer__vk_move_slice(const infer__vk_strip_layout *layout, uint8_t *
     }
 }
 
-static void infer__vk_move_page(const infer__vk_runner *runner, infer__page_kind kind, uint8_t *on_device,
-                                uint8_t *portable, int to_device) {
-    const size_t size = (size_t)runner->base.page_bytes[kind];
-    if (kind == INFER__PAGE_STATE) {
-        memcpy(to_device ? on_device : portable, to_device ? portable : on_device, size);
-        return;
-    }
-    if (to_device) memset(on_device, 0, size);
-    infer__vk_strip_layout layout;
-    INFER__ZERO(layout);
-    for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types);
-         infer__next_strip(&strip);) {
-        const infer__attention *attention = strip.attention;
-        if (strip.head == 0) infer__vk_lay_out_strip(runner, attention, strip.side, &layout);
-        const size_t block_bytes = infer__cell_bytes(strip.type, 32);
-        uint8_t *head = on_device + runner->layer_offsets[strip.layer] +
-                        (size_t)strip.head * infer__vk_head_bytes(runner, attention) +
-                        (strip.side == INFER__VALUES ? infer__vk_side_bytes(runner, attention, INFER__KEYS) : 0);
-        if (!to_device) memset(portable + strip.offset, 0, INFER__PAGE_TOKENS * strip.cell_bytes);
-        for (uint32_t position = 0; position < INFER__PAGE_TOKENS; position++) {
-            uint8_t *cell = portable + strip.offset + position * strip.cell_bytes;
+/* One layer's strips of a page. */
+static void infer__vk_move_layer(const infer__vk_runner *runner, const infer__attention *attention, uint8_t *on_device,
+                                 uint8_t *portable, int to_device) {
+    if (to_device) memset(on_device, 0, (size_t)infer__vk_layer_bytes(runner, attention));
+    for (int i = INFER__KEYS; i <= (attention->latent_size ? INFER__KEYS : INFER__VALUES); i++) {
+        const infer__cache_side side = (infer__cache_side)i;
+        const size_t block_bytes = infer__cell_bytes(runner->base.cell_types[side], 32);
+        const size_t cell_bytes = infer__cell_bytes(runner->base.cell_types[side], attention->head_size);
+        const size_t cells = (size_t)attention->kv_heads * INFER__PAGE_TOKENS;
+        infer__vk_strip_layout layout;
+        infer__vk_lay_out_strip(runner, attention, side, &layout);
+        if (!to_device) memset(portable, 0, cells * cell_bytes);
+        for (size_t cell = 0; cell < cells; cell++, portable += cell_bytes) {
+            uint8_t *strip = on_device + cell / INFER__PAGE_TOKENS * infer__vk_head_bytes(runner, attention);
             for (uint32_t slice = 0; slice < layout.slices; slice++) {
-                infer__vk_move_slice(&layout, head, position, slice, cell + slice * block_bytes,
+                infer__vk_move_slice(&layout, strip, cell % INFER__PAGE_TOKENS, slice, portable + slice * block_bytes,
                                      INFER__MIN(attention->head_size - 32 * slice, 32u), to_device);
             }
         }
+        on_device += infer__vk_side_bytes(runner, attention, side);
+    }
+}
+
+static void infer__vk_move_page(const infer__vk_runner *runner, infer__page_kind kind, uint8_t *on_device,
+                                uint8_t *portable, int to_device) {
+    if (kind == INFER__PAGE_STATE) {
+        memcpy(to_device ? on_device : portable, to_device ? portable : on_device,
+               (size_t)runner->base.page_bytes[kind]);
+        return;
+    }
+    for (infer__strip strip = infer__strips(runner->backend->plan, kind, runner->base.cell_types);
+         infer__next_strip(&strip);) {
+        if (strip.side != INFER__KEYS || strip.head) continue;
+        infer__vk_move_layer(runner, strip.attention, on_device + runner->layer_offsets[strip.layer],
+                             portable + strip.offset, to_device);
     }
 }
 
@@ -123,7 +138,11 @@ static int infer__vk_offer_pages(infer__vk_runner *runner, infer_error *err) {
         const infer__attention *attention = plan->cache_layers[layer];
         uint64_t *bytes = &base->page_bytes[infer__attention_page_kind(attention)];
         runner->layer_offsets[layer] = (uint32_t)*bytes;
-        *bytes += (uint64_t)attention->kv_heads * infer__vk_head_bytes(runner, attention);
+        *bytes += infer__vk_layer_bytes(runner, attention);
+    }
+    for (const infer__step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        const uint64_t bytes = infer__is_visiting(step) ? infer__vk_layer_bytes(runner, &step->attention) : 0;
+        runner->visit_page_bytes = INFER__MAX(runner->visit_page_bytes, bytes);
     }
     base->page_bytes[INFER__PAGE_STATE] = plan->state_floats * sizeof(float);
     base->max_slab_bytes = INFER__MIN(runner->device->adapter.limits.allocation_bytes, (uint64_t)128 << 20);

@@ -109,7 +109,8 @@ typedef struct infer__vk_runner {
     infer__runner_options options;
     infer__vk_channel channel;
     infer__vk_buffer buffers[INFER__VK_RESOURCE_COUNT];
-    uint32_t *layer_offsets; /* where each cache layer starts in its pages */
+    uint32_t *layer_offsets;   /* where each cache layer starts in its pages */
+    uint64_t visit_page_bytes; /* enough for any one layer that visits, or 0 */
     infer__vk_buffer *slabs;
     size_t slab_count, slab_capacity;
 
@@ -146,6 +147,10 @@ static uint32_t infer__vk_side_bytes(const infer__vk_runner *runner, const infer
 static uint32_t infer__vk_head_bytes(const infer__vk_runner *runner, const infer__attention *attention) {
     return infer__vk_side_bytes(runner, attention, INFER__KEYS) +
            infer__vk_side_bytes(runner, attention, INFER__VALUES);
+}
+
+static uint64_t infer__vk_layer_bytes(const infer__vk_runner *runner, const infer__attention *attention) {
+    return (uint64_t)attention->kv_heads * infer__vk_head_bytes(runner, attention);
 }
 
 /* The form in which steps write what only a product will read. */
