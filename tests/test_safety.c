@@ -100,7 +100,8 @@ static void each_allocation_may_fail_in_a_split_model(void) {
     infer_device_info first;
     if (infer_devices(&first, 1, NULL) < 2 || first.problem[0]) SKIP("no Vulkan device");
     is_thorough = 0; /* each load compiles the shaders again */
-    const infer_options options = {.device = first.id, .threads = 2, .placement.gpu_layers = 2};
+    const infer_options options = {
+        .device = first.id, .threads = 2, .placement = {.gpu_layers = 2, .stream_rows = 4, .cache_follows_layers = 1}};
     fail_each_allocation(&fuzz_models[1].file, options, 3, 8);
     is_thorough = 1;
 }
