@@ -18111,7 +18111,7 @@ enum {
 	INFER__TILE_ROWS = 32,   /* rows of weights that lie side by side in a tile */
 	INFER__TILE_INPUTS = 4,  /* inputs that meet a tile at once */
 	INFER__FEW_INPUTS = 6,   /* that meet each row as it is read, with no tile */
-	INFER__READ_AHEAD = 2048 /* bytes; a processor's own prefetcher stops at the end of each page */
+	INFER__READ_AHEAD = 4096 /* bytes; a processor's own prefetcher stops at the end of each page */
 };
 
 /* 256 weights: each is its group's scale times its code, plus the group's offset. */
@@ -39911,4 +39911,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 1277469746. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 299855663. Edit those, not this file. */

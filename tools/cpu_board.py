@@ -64,8 +64,8 @@ TABLES = {
     "targets": ([Synthetic("llama3-1b", "q4_k_m"), Synthetic("qwen3-0.6b", "q8_0")], "pp512 tg32"),
     "batches": (CUT, "pp2 pp3 pp4 pp8 pp16 pp32"),
     "context": ([Synthetic("llama3-1b", "q4_k_m", 2), Synthetic("qwen3-0.6b", "q8_0", 2)], "pp64@4096 tg16@4096"),
-    "families": (FAMILIES, "pp32 pp4 tg4"),
-    "types": ([Synthetic("llama3-1b", kind, 2 if "16" in kind else 4) for kind in TYPES.split()], "pp32 pp4 tg4"),
+    "families": (FAMILIES, "pp128 pp4 tg16"),
+    "types": ([Synthetic("llama3-1b", kind, 2 if "16" in kind else 4) for kind in TYPES.split()], "pp128 pp4 tg16"),
 }
 
 
