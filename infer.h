@@ -18508,10 +18508,12 @@ INFER__V8 __m256i infer__v8_gather_words(const uint8_t *table, const size_t *ind
 }
 
 INFER__V8 __m256i infer__v8_gather_quarters(const uint8_t *table, const size_t *indices) {
-	__m256i parts[4];
-	INFER__EACH (i, 4) parts[i] = _mm256_broadcastq_epi64(infer__load_8_bytes(table + 8 * indices[i]));
-	return _mm256_blend_epi32(_mm256_blend_epi32(parts[0], parts[1], 0xcc),
-							  _mm256_blend_epi32(parts[2], parts[3], 0xcc), 0xf0);
+	__m128 halves[2];
+	INFER__EACH (i, 2) {
+		halves[i] = _mm_loadh_pi(_mm_castsi128_ps(infer__load_8_bytes(table + 8 * indices[2 * i])),
+								 (const __m64 *)(const void *)(table + 8 * indices[2 * i + 1]));
+	}
+	return _mm256_castps_si256(_mm256_insertf128_ps(_mm256_castps128_ps256(halves[0]), halves[1], 1));
 }
 
 INFER__V8 __m256 infer__v8_splat_f16(const uint8_t *from) {
@@ -39911,4 +39913,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 299855663. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 3963815466. Edit those, not this file. */
