@@ -29,7 +29,7 @@ remembers_a_name() {
 
 calls_a_tool() {
     printf 'How rich am I?\n73\n' | "$infer" chat -m "$model" --device cpu --temp 0 --tools tools.json | tee talk
-    grep -q count_gold talk && grep -q 'You have [0-9]* gold coins.' talk
+    grep -q count_gold talk && grep -q 'You have 73 gold coins.' talk
 }
 
 # example_prints NAME PATTERN: with no arguments. Each run has a new seed, so the patterns are loose.

@@ -2,7 +2,7 @@
 # Makes the model that is committed as models/tiny.gguf again, as build/tiny.gguf. Needs Python 3.9 or later.
 set -eu
 cd "$(dirname "$0")/../.."
-text_checksum='3783264912 24000562'
+text_checksum='3258801957 24000263'
 
 make train
 models/tiny/text.py >build/tiny.txt
