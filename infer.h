@@ -18317,8 +18317,7 @@ INFER__INLINE void infer__v4_transpose(const float *from, size_t from_stride, fl
 #ifdef INFER__X86
 
 /* >>>> src/simd/x86.c */
-/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do.
- */
+/* The layers for AVX2 and AVX-512. portable.c says what the operations on floats do. */
 
 #include <immintrin.h>
 #if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
@@ -31920,7 +31919,9 @@ static void infer__assign_steps(const infer__placement *placement, const infer__
 			while (&plan->steps[writer].attention != plan->cache_layers[step->attention.cache_layer]) writer++;
 			site = sites[writer].in[0];
 		}
-		const int can_visit = step->kind == INFER__STEP_ATTENTION && site == host && placement->sites[device].is_gpu;
+		/* Unless the first device is a GPU, the host may be the reference, whose cells are of another type. */
+		const int can_visit = step->kind == INFER__STEP_ATTENTION && site == host && placement->sites->is_gpu &&
+							  placement->sites[device].is_gpu;
 		const int streams = placement->stream_rows && can_run && !step->outputs_only &&
 							(can_visit || !infer__uses_pages(step)) && step->kind != INFER__STEP_EMBED;
 		sites[i].in[0] = site;
@@ -39913,4 +39914,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 3963815466. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 2361300970. Edit those, not this file. */

@@ -118,6 +118,10 @@ static void a_cache_on_the_host_visits_the_gpu(void) {
         if (!strcmp(name, "gemma3") || !strcmp(name, "deepseek2") || getenv("INFER_TEST_THOROUGH"))
             check_on_gpu(name, visiting_options(21), INFER_TIER_FLOAT);
     }
+    infer_options beside_reference = visiting_options(21);
+    beside_reference.device = "reference,vulkan0";
+    beside_reference.placement.shares[1] = 1;
+    check_on_gpu("gemma4-shared", beside_reference, INFER_TIER_FLOAT);
 }
 
 static void count_upload(void *user, infer_log_level level, const char *line) {

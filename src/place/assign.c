@@ -70,7 +70,9 @@ static void infer__assign_steps(const infer__placement *placement, const infer__
             while (&plan->steps[writer].attention != plan->cache_layers[step->attention.cache_layer]) writer++;
             site = sites[writer].in[0];
         }
-        const int can_visit = step->kind == INFER__STEP_ATTENTION && site == host && placement->sites[device].is_gpu;
+        /* Unless the first device is a GPU, the host may be the reference, whose cells are of another type. */
+        const int can_visit = step->kind == INFER__STEP_ATTENTION && site == host && placement->sites->is_gpu &&
+                              placement->sites[device].is_gpu;
         const int streams = placement->stream_rows && can_run && !step->outputs_only &&
                             (can_visit || !infer__uses_pages(step)) && step->kind != INFER__STEP_EMBED;
         sites[i].in[0] = site;

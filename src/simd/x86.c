@@ -1,5 +1,4 @@
-/* The layers for AVX2, with or without VNNI, and for AVX-512 with it. portable.c says what the operations on floats do.
- */
+/* The layers for AVX2 and AVX-512. portable.c says what the operations on floats do. */
 
 #include <immintrin.h>
 #if defined(_MSC_VER) && defined(__clang__) /* which leaves out what its flags do not enable */
