@@ -27,7 +27,7 @@ static size_t write_reply(infer_context *context, meddler *meddle, float chances
     infer_error err;
     size_t calls = 0;
     for (; infer_next(context, &err); calls++) {
-        if (reply->tokens) chances[reply->tokens - 1] = reply->alternatives[0].log_probability;
+        if (reply->alternative_count) chances[reply->tokens - 1] = reply->alternatives[0].log_probability;
         if (meddle && !reply->finish) meddle(context, calls);
     }
     if (err.code) check_that(0, err.message, __FILE__, __LINE__);
