@@ -16173,6 +16173,52 @@ static size_t infer__portable_page_bytes(const infer__plan *plan, infer__page_ki
 	while (infer__next_strip(&strip)) continue;
 	return strip.offset;
 }
+
+/* >>>> src/model/tables.c */
+/* A batch's page tables with other pages, for a runner that hands the batch on to another. */
+
+typedef struct infer__tables {
+	infer__page_table *tables;
+	infer__page *pages;
+	size_t table_capacity, page_capacity;
+} infer__tables;
+
+static int infer__reserve_tables(infer__tables *room, infer__heap *heap, const infer__batch *batch, infer_error *err) {
+	size_t pages = 0;
+	for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
+	return INFER__RESERVE(heap, room->tables, room->table_capacity, batch->sequence_count, "page table", err) &&
+		   INFER__RESERVE(heap, room->pages, room->page_capacity, INFER__MAX(pages, 256u), "page table", err);
+}
+
+static void infer__release_tables(const infer__tables *room, infer__heap *heap) {
+	infer__release(heap, room->tables);
+	infer__release(heap, room->pages);
+}
+
+typedef infer__page infer__page_translator(const void *user, int kind, infer__page page);
+
+/* Fills `room` with the batch's tables, translating the kinds of page that `runner` has. */
+static int infer__translate_tables(infer__tables *room, infer__heap *heap, const infer__batch *batch,
+								   const infer__runner *runner, infer__page_translator *translate, const void *user,
+								   infer_error *err) {
+	if (!infer__reserve_tables(room, heap, batch, err)) return 0;
+	infer__page *next = room->pages;
+	for (uint32_t i = 0; i < batch->sequence_count; i++) {
+		const infer__page_table *given = &batch->sequences[i];
+		infer__page_table *own = &room->tables[i];
+		*own = *given;
+		for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++, next += given->page_count) {
+			if (!runner->page_bytes[kind]) continue;
+			own->pages[kind] = next;
+			for (uint32_t k = kind == INFER__PAGE_WINDOW ? given->first_window_page : 0; k < given->page_count; k++)
+				next[k] = translate(user, kind, given->pages[kind][k]);
+		}
+		if (!runner->page_bytes[INFER__PAGE_STATE]) continue;
+		own->old_state = translate(user, INFER__PAGE_STATE, given->old_state);
+		own->new_state = translate(user, INFER__PAGE_STATE, given->new_state);
+	}
+	return 1;
+}
 INFER__BEGIN_COLD
 
 /* >>>> src/model/architectures.c */
@@ -29979,10 +30025,9 @@ typedef struct infer__checker {
 	const infer__plan *plan;
 	infer__runner *device, *shadow;
 	infer__shadow_slab *slabs;
-	infer__page_table *tables; /* the batch's, with the shadow's pages */
-	infer__page *pages;
-	float *values; /* the device's, then the shadow's */
-	size_t slab_count, slab_capacity, table_capacity, page_capacity, value_capacity;
+	infer__tables shadowed; /* the batch's, with the shadow's pages */
+	float *values;          /* the device's, then the shadow's */
+	size_t slab_count, slab_capacity, value_capacity;
 } infer__checker;
 
 static infer__page infer__shadow_page(const infer__checker *checker, infer__page page) {
@@ -30070,30 +30115,9 @@ static int infer__checker_write_slot(infer__runner *runner, infer__slot slot, ui
 		   checker->shadow->write_slot(checker->shadow, slot, row_count, values, err);
 }
 
-static int infer__checker_translate(infer__checker *checker, const infer__batch *batch, infer_error *err) {
-	size_t pages = 0;
-	for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
-	if (!INFER__RESERVE(checker->heap, checker->tables, checker->table_capacity, batch->sequence_count, "checks",
-						err) ||
-		!INFER__RESERVE(checker->heap, checker->pages, checker->page_capacity, pages, "checks", err)) {
-		return 0;
-	}
-	infer__page *next = checker->pages;
-	for (uint32_t i = 0; i < batch->sequence_count; i++) {
-		const infer__page_table *table = &batch->sequences[i];
-		infer__page_table *shadowed = &checker->tables[i];
-		*shadowed = *table;
-		for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++, next += table->page_count) {
-			if (!checker->base.page_bytes[kind]) continue;
-			shadowed->pages[kind] = next;
-			for (uint32_t k = kind == INFER__PAGE_WINDOW ? table->first_window_page : 0; k < table->page_count; k++)
-				next[k] = infer__shadow_page(checker, table->pages[kind][k]);
-		}
-		if (!checker->base.page_bytes[INFER__PAGE_STATE]) continue;
-		shadowed->old_state = infer__shadow_page(checker, table->old_state);
-		shadowed->new_state = infer__shadow_page(checker, table->new_state);
-	}
-	return 1;
+static infer__page infer__to_shadow_page(const void *checker, int kind, infer__page page) {
+	(void)kind;
+	return infer__shadow_page((const infer__checker *)checker, page);
 }
 
 typedef struct infer__columns {
@@ -30188,7 +30212,7 @@ static int infer__checker_compare_state(infer__checker *checker, const infer__ba
 										infer_error *err) {
 	const infer__plan *plan = checker->plan;
 	infer__runner *device = checker->device, *shadow = checker->shadow;
-	const infer__page shadow_page = checker->tables[sequence].new_state;
+	const infer__page shadow_page = checker->shadowed.tables[sequence].new_state;
 	if (!infer__checker_reserve_values(checker, (size_t)2 * plan->state_floats, err)) return 0;
 	float *found = checker->values, *expected = found + plan->state_floats;
 	int ok = device->read_page(device, INFER__PAGE_STATE, batch->sequences[sequence].new_state, found, err) &&
@@ -30205,14 +30229,16 @@ static int infer__checker_compare_state(infer__checker *checker, const infer__ba
 static int infer__checker_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs,
 							  infer_error *err) {
 	infer__checker *checker = (infer__checker *)runner;
-	if (!infer__checker_translate(checker, batch, err)) return 0;
+	if (!infer__translate_tables(&checker->shadowed, checker->heap, batch, &checker->base, infer__to_shadow_page,
+								 checker, err))
+		return 0;
 	infer__batch one = *batch;
 	one.pace = NULL;
 	for (uint32_t i = batch->first_step; i < batch->end_step; i++) {
 		one.first_step = i;
 		one.end_step = i + 1;
 		infer__batch shadowed = one;
-		shadowed.sequences = checker->tables;
+		shadowed.sequences = checker->shadowed.tables;
 		shadowed.step_seconds = NULL;
 		if (!checker->shadow->run(checker->shadow, &shadowed, outputs, err) ||
 			!checker->device->run(checker->device, &one, outputs, err) ||
@@ -30234,8 +30260,9 @@ static void infer__checker_free(infer__runner *runner) {
 	infer__checker *checker = (infer__checker *)runner;
 	checker->device->destroy(checker->device);
 	if (checker->shadow) checker->shadow->destroy(checker->shadow);
-	void *const blocks[] = {checker->slabs, checker->tables, checker->pages, checker->values};
-	for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(checker->heap, blocks[i]);
+	infer__release_tables(&checker->shadowed, checker->heap);
+	infer__release(checker->heap, checker->slabs);
+	infer__release(checker->heap, checker->values);
 	infer__release(checker->heap, checker);
 }
 
@@ -32166,13 +32193,6 @@ typedef struct infer__split_slab {
 	int is_used;
 } infer__split_slab;
 
-/* A batch's tables with other pages. */
-typedef struct infer__tables {
-	infer__page_table *tables;
-	infer__page *pages;
-	size_t table_capacity, page_capacity;
-} infer__tables;
-
 typedef struct infer__part_runner {
 	infer__runner *runner;
 	infer__tables own, visit; /* with the part's pages, and with those that visit.c lends */
@@ -32302,34 +32322,22 @@ static int infer__split_write_page(infer__runner *base, infer__page_kind kind, i
 	return infer__split_move_page((infer__split_runner *)base, kind, page, (char *)portable, 1, err);
 }
 
-static int infer__reserve_tables(infer__tables *room, infer__heap *heap, const infer__batch *batch, infer_error *err) {
-	size_t pages = 0;
-	for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
-	return INFER__RESERVE(heap, room->tables, room->table_capacity, batch->sequence_count, "page table", err) &&
-		   INFER__RESERVE(heap, room->pages, room->page_capacity, INFER__MAX(pages, 256u), "page table", err);
+typedef struct infer__part_of {
+	const infer__split_runner *runner;
+	uint32_t site;
+} infer__part_of;
+
+static infer__page infer__to_part_page(const void *user, int kind, infer__page page) {
+	const infer__part_of *part = (const infer__part_of *)user;
+	return infer__part_page(part->runner, part->site, kind, page);
 }
 
 /* Gives a part the batch's tables with its own pages. */
-static int infer__translate_tables(infer__split_runner *runner, uint32_t site, const infer__batch *batch,
+static int infer__make_part_tables(infer__split_runner *runner, uint32_t site, const infer__batch *batch,
 								   infer_error *err) {
-	infer__tables *part = &runner->parts[site].own;
-	if (!infer__reserve_tables(part, runner->heap, batch, err)) return 0;
-	infer__page *next = part->pages;
-	for (uint32_t i = 0; i < batch->sequence_count; i++) {
-		const infer__page_table *whole = &batch->sequences[i];
-		infer__page_table *own = &part->tables[i];
-		*own = *whole;
-		for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++, next += whole->page_count) {
-			if (!infer__page_holder(runner, site, kind)) continue;
-			own->pages[kind] = next;
-			for (uint32_t k = kind == INFER__PAGE_WINDOW ? whole->first_window_page : 0; k < whole->page_count; k++)
-				next[k] = infer__part_page(runner, site, kind, whole->pages[kind][k]);
-		}
-		if (!infer__page_holder(runner, site, INFER__PAGE_STATE)) continue;
-		own->old_state = infer__part_page(runner, site, INFER__PAGE_STATE, whole->old_state);
-		own->new_state = infer__part_page(runner, site, INFER__PAGE_STATE, whole->new_state);
-	}
-	return 1;
+	infer__part_runner *part = &runner->parts[site];
+	const infer__part_of which = {runner, site};
+	return infer__translate_tables(&part->own, runner->heap, batch, part->runner, infer__to_part_page, &which, err);
 }
 
 /* The parts' runners are there. */
@@ -32555,7 +32563,7 @@ static int infer__split_run(infer__runner *base, const infer__batch *batch, infe
 	const infer__route *route = &split->routes[way];
 	if (!infer__is_paused(batch)) {
 		for (uint32_t site = 0; site < split->part_count; site++) {
-			if (runner->parts[site].runner && !infer__translate_tables(runner, site, batch, err)) return 0;
+			if (runner->parts[site].runner && !infer__make_part_tables(runner, site, batch, err)) return 0;
 		}
 		runner->has_finished = batch->end_step == split->plan->step_count;
 		runner->leg = route->legs;
@@ -32604,9 +32612,10 @@ static void infer__split_runner_free(infer__runner *base) {
 	infer__split_runner *runner = (infer__split_runner *)base;
 	for (infer__part_runner *part = runner->parts; part < runner->parts + INFER__COUNT(runner->parts); part++) {
 		if (part->runner) part->runner->destroy(part->runner);
-		void *const blocks[] = {part->own.tables,  part->own.pages,   part->visit.tables,
-								part->visit.pages, part->visit_slabs, part->step_seconds};
-		for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(runner->heap, blocks[i]);
+		infer__release_tables(&part->own, runner->heap);
+		infer__release_tables(&part->visit, runner->heap);
+		infer__release(runner->heap, part->visit_slabs);
+		infer__release(runner->heap, part->step_seconds);
 	}
 	for (int slot = 0; slot < INFER__MAX_SLOTS; slot++) infer__release(runner->heap, runner->carried[slot]);
 	infer__release(runner->heap, runner->slabs);
@@ -39914,4 +39923,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 2361300970. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 4278027226. Edit those, not this file. */

@@ -20,10 +20,9 @@ typedef struct infer__checker {
     const infer__plan *plan;
     infer__runner *device, *shadow;
     infer__shadow_slab *slabs;
-    infer__page_table *tables; /* the batch's, with the shadow's pages */
-    infer__page *pages;
-    float *values; /* the device's, then the shadow's */
-    size_t slab_count, slab_capacity, table_capacity, page_capacity, value_capacity;
+    infer__tables shadowed; /* the batch's, with the shadow's pages */
+    float *values;          /* the device's, then the shadow's */
+    size_t slab_count, slab_capacity, value_capacity;
 } infer__checker;
 
 static infer__page infer__shadow_page(const infer__checker *checker, infer__page page) {
@@ -111,30 +110,9 @@ static int infer__checker_write_slot(infer__runner *runner, infer__slot slot, ui
            checker->shadow->write_slot(checker->shadow, slot, row_count, values, err);
 }
 
-static int infer__checker_translate(infer__checker *checker, const infer__batch *batch, infer_error *err) {
-    size_t pages = 0;
-    for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
-    if (!INFER__RESERVE(checker->heap, checker->tables, checker->table_capacity, batch->sequence_count, "checks",
-                        err) ||
-        !INFER__RESERVE(checker->heap, checker->pages, checker->page_capacity, pages, "checks", err)) {
-        return 0;
-    }
-    infer__page *next = checker->pages;
-    for (uint32_t i = 0; i < batch->sequence_count; i++) {
-        const infer__page_table *table = &batch->sequences[i];
-        infer__page_table *shadowed = &checker->tables[i];
-        *shadowed = *table;
-        for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++, next += table->page_count) {
-            if (!checker->base.page_bytes[kind]) continue;
-            shadowed->pages[kind] = next;
-            for (uint32_t k = kind == INFER__PAGE_WINDOW ? table->first_window_page : 0; k < table->page_count; k++)
-                next[k] = infer__shadow_page(checker, table->pages[kind][k]);
-        }
-        if (!checker->base.page_bytes[INFER__PAGE_STATE]) continue;
-        shadowed->old_state = infer__shadow_page(checker, table->old_state);
-        shadowed->new_state = infer__shadow_page(checker, table->new_state);
-    }
-    return 1;
+static infer__page infer__to_shadow_page(const void *checker, int kind, infer__page page) {
+    (void)kind;
+    return infer__shadow_page((const infer__checker *)checker, page);
 }
 
 typedef struct infer__columns {
@@ -229,7 +207,7 @@ static int infer__checker_compare_state(infer__checker *checker, const infer__ba
                                         infer_error *err) {
     const infer__plan *plan = checker->plan;
     infer__runner *device = checker->device, *shadow = checker->shadow;
-    const infer__page shadow_page = checker->tables[sequence].new_state;
+    const infer__page shadow_page = checker->shadowed.tables[sequence].new_state;
     if (!infer__checker_reserve_values(checker, (size_t)2 * plan->state_floats, err)) return 0;
     float *found = checker->values, *expected = found + plan->state_floats;
     int ok = device->read_page(device, INFER__PAGE_STATE, batch->sequences[sequence].new_state, found, err) &&
@@ -246,14 +224,16 @@ static int infer__checker_compare_state(infer__checker *checker, const infer__ba
 static int infer__checker_run(infer__runner *runner, const infer__batch *batch, infer__output *outputs,
                               infer_error *err) {
     infer__checker *checker = (infer__checker *)runner;
-    if (!infer__checker_translate(checker, batch, err)) return 0;
+    if (!infer__translate_tables(&checker->shadowed, checker->heap, batch, &checker->base, infer__to_shadow_page,
+                                 checker, err))
+        return 0;
     infer__batch one = *batch;
     one.pace = NULL;
     for (uint32_t i = batch->first_step; i < batch->end_step; i++) {
         one.first_step = i;
         one.end_step = i + 1;
         infer__batch shadowed = one;
-        shadowed.sequences = checker->tables;
+        shadowed.sequences = checker->shadowed.tables;
         shadowed.step_seconds = NULL;
         if (!checker->shadow->run(checker->shadow, &shadowed, outputs, err) ||
             !checker->device->run(checker->device, &one, outputs, err) ||
@@ -275,8 +255,9 @@ static void infer__checker_free(infer__runner *runner) {
     infer__checker *checker = (infer__checker *)runner;
     checker->device->destroy(checker->device);
     if (checker->shadow) checker->shadow->destroy(checker->shadow);
-    void *const blocks[] = {checker->slabs, checker->tables, checker->pages, checker->values};
-    for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(checker->heap, blocks[i]);
+    infer__release_tables(&checker->shadowed, checker->heap);
+    infer__release(checker->heap, checker->slabs);
+    infer__release(checker->heap, checker->values);
     infer__release(checker->heap, checker);
 }
 

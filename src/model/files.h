@@ -1,6 +1,7 @@
 #include "model/plan.h"
 #include "model/backend.h"
 #include "model/cells.c"
+#include "model/tables.c"
 INFER__BEGIN_COLD
 #include "model/architectures.c"
 #include "model/builder.c"

@@ -5,13 +5,6 @@ typedef struct infer__split_slab {
     int is_used;
 } infer__split_slab;
 
-/* A batch's tables with other pages. */
-typedef struct infer__tables {
-    infer__page_table *tables;
-    infer__page *pages;
-    size_t table_capacity, page_capacity;
-} infer__tables;
-
 typedef struct infer__part_runner {
     infer__runner *runner;
     infer__tables own, visit; /* with the part's pages, and with those that visit.c lends */
@@ -141,34 +134,22 @@ static int infer__split_write_page(infer__runner *base, infer__page_kind kind, i
     return infer__split_move_page((infer__split_runner *)base, kind, page, (char *)portable, 1, err);
 }
 
-static int infer__reserve_tables(infer__tables *room, infer__heap *heap, const infer__batch *batch, infer_error *err) {
-    size_t pages = 0;
-    for (uint32_t i = 0; i < batch->sequence_count; i++) pages += (size_t)2 * batch->sequences[i].page_count;
-    return INFER__RESERVE(heap, room->tables, room->table_capacity, batch->sequence_count, "page table", err) &&
-           INFER__RESERVE(heap, room->pages, room->page_capacity, INFER__MAX(pages, 256u), "page table", err);
+typedef struct infer__part_of {
+    const infer__split_runner *runner;
+    uint32_t site;
+} infer__part_of;
+
+static infer__page infer__to_part_page(const void *user, int kind, infer__page page) {
+    const infer__part_of *part = (const infer__part_of *)user;
+    return infer__part_page(part->runner, part->site, kind, page);
 }
 
 /* Gives a part the batch's tables with its own pages. */
-static int infer__translate_tables(infer__split_runner *runner, uint32_t site, const infer__batch *batch,
+static int infer__make_part_tables(infer__split_runner *runner, uint32_t site, const infer__batch *batch,
                                    infer_error *err) {
-    infer__tables *part = &runner->parts[site].own;
-    if (!infer__reserve_tables(part, runner->heap, batch, err)) return 0;
-    infer__page *next = part->pages;
-    for (uint32_t i = 0; i < batch->sequence_count; i++) {
-        const infer__page_table *whole = &batch->sequences[i];
-        infer__page_table *own = &part->tables[i];
-        *own = *whole;
-        for (int kind = INFER__PAGE_FULL; kind <= INFER__PAGE_WINDOW; kind++, next += whole->page_count) {
-            if (!infer__page_holder(runner, site, kind)) continue;
-            own->pages[kind] = next;
-            for (uint32_t k = kind == INFER__PAGE_WINDOW ? whole->first_window_page : 0; k < whole->page_count; k++)
-                next[k] = infer__part_page(runner, site, kind, whole->pages[kind][k]);
-        }
-        if (!infer__page_holder(runner, site, INFER__PAGE_STATE)) continue;
-        own->old_state = infer__part_page(runner, site, INFER__PAGE_STATE, whole->old_state);
-        own->new_state = infer__part_page(runner, site, INFER__PAGE_STATE, whole->new_state);
-    }
-    return 1;
+    infer__part_runner *part = &runner->parts[site];
+    const infer__part_of which = {runner, site};
+    return infer__translate_tables(&part->own, runner->heap, batch, part->runner, infer__to_part_page, &which, err);
 }
 
 /* The parts' runners are there. */

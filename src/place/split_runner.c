@@ -66,7 +66,7 @@ static int infer__split_run(infer__runner *base, const infer__batch *batch, infe
     const infer__route *route = &split->routes[way];
     if (!infer__is_paused(batch)) {
         for (uint32_t site = 0; site < split->part_count; site++) {
-            if (runner->parts[site].runner && !infer__translate_tables(runner, site, batch, err)) return 0;
+            if (runner->parts[site].runner && !infer__make_part_tables(runner, site, batch, err)) return 0;
         }
         runner->has_finished = batch->end_step == split->plan->step_count;
         runner->leg = route->legs;
@@ -115,9 +115,10 @@ static void infer__split_runner_free(infer__runner *base) {
     infer__split_runner *runner = (infer__split_runner *)base;
     for (infer__part_runner *part = runner->parts; part < runner->parts + INFER__COUNT(runner->parts); part++) {
         if (part->runner) part->runner->destroy(part->runner);
-        void *const blocks[] = {part->own.tables,  part->own.pages,   part->visit.tables,
-                                part->visit.pages, part->visit_slabs, part->step_seconds};
-        for (size_t i = 0; i < INFER__COUNT(blocks); i++) infer__release(runner->heap, blocks[i]);
+        infer__release_tables(&part->own, runner->heap);
+        infer__release_tables(&part->visit, runner->heap);
+        infer__release(runner->heap, part->visit_slabs);
+        infer__release(runner->heap, part->step_seconds);
     }
     for (int slot = 0; slot < INFER__MAX_SLOTS; slot++) infer__release(runner->heap, runner->carried[slot]);
     infer__release(runner->heap, runner->slabs);
