@@ -2047,13 +2047,6 @@ typedef pthread_t infer__thread;
 #define INFER__NATIVE(posix, windows) (posix)
 #endif
 
-/* Leaves the core to other threads for a millisecond. */
-INFER__MAYBE_UNUSED static void infer__nap(void) {
-#ifndef INFER_NO_THREADS
-	INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
-#endif
-}
-
 INFER__MAYBE_UNUSED static void infer__mutex_init(infer__mutex *mutex) {
 	INFER__NATIVE(pthread_mutex_init(mutex, NULL), InitializeSRWLock(mutex));
 }
@@ -2450,7 +2443,7 @@ INFER__MAYBE_UNUSED static void infer__pool_start(infer__pool *pool, infer__task
 INFER__MAYBE_UNUSED static int infer__pool_finish_by(infer__pool *pool, double deadline) {
 	while (INFER__LOAD(&pool->unfinished.value)) {
 		if (infer__seconds() >= deadline) return 0;
-		infer__nap();
+		INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
 	}
 	return 1;
 }
@@ -4373,10 +4366,7 @@ static infer_gguf *infer__count_copies(infer_gguf *gguf) {
 }
 
 INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, infer_error *err) {
-	if (!path) {
-		infer__fail(err, INFER_ERROR_ARGUMENT, "the file's path is NULL");
-		return NULL;
-	}
+	if (!infer__is_given(path, "file's path", err)) return NULL;
 	infer_gguf *named = infer__gguf_open_one(path, host, err), *whole = NULL;
 	infer__split split;
 	if (named && infer__split_read(named, &split, err)) {
@@ -33375,7 +33365,7 @@ INFER_API double infer_matrix_time(infer_matrix *matrix, uint32_t first, uint32_
 
 typedef struct infer__load_state {
 	float fraction;
-	int is_cancelled, has_ended;
+	int is_cancelled;
 } infer__load_state;
 
 struct infer_loader {
@@ -33414,9 +33404,6 @@ static void infer__loader_task(void *user, uint32_t index, uint32_t thread) {
 	options.progress = infer__loader_progress;
 	options.user = loader;
 	loader->model = infer_load(loader->path, &options, &loader->failure);
-	infer__mutex_lock(&loader->mutex);
-	loader->state.has_ended = 1;
-	infer__mutex_unlock(&loader->mutex);
 }
 
 INFER_API infer_loader *infer_loader_new(const char *path, const infer_options *given, infer_error *err) {
@@ -33441,12 +33428,15 @@ INFER_API infer_loader *infer_loader_new(const char *path, const infer_options *
 INFER_API infer_model *infer_loader_wait(infer_loader *loader, double seconds, float *fraction, infer_error *err) {
 	if (!infer__is_given(loader, "loader", err)) return NULL;
 	const double deadline = infer__seconds() + seconds;
-	infer__load_state state = infer__loader_state(loader);
-	for (; !state.is_cancelled && !state.has_ended && infer__seconds() < deadline; state = infer__loader_state(loader))
-		infer__nap();
+	infer__load_state state;
+	int has_ended;
+	do { /* a millisecond at a time, so as to notice a cancel */
+		has_ended = infer__pool_finish_by(loader->pool, fmin(deadline, infer__seconds() + 1e-3));
+		state = infer__loader_state(loader);
+	} while (!has_ended && !state.is_cancelled && infer__seconds() < deadline);
 	if (fraction) *fraction = state.fraction;
 	if (state.is_cancelled) infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
-	if (state.is_cancelled || !state.has_ended) return NULL;
+	if (state.is_cancelled || !has_ended) return NULL;
 
 	infer_model *model = loader->model;
 	loader->model = NULL;
@@ -39923,4 +39913,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4278027226. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 1356363187. Edit those, not this file. */

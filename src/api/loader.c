@@ -3,7 +3,7 @@
 
 typedef struct infer__load_state {
     float fraction;
-    int is_cancelled, has_ended;
+    int is_cancelled;
 } infer__load_state;
 
 struct infer_loader {
@@ -42,9 +42,6 @@ static void infer__loader_task(void *user, uint32_t index, uint32_t thread) {
     options.progress = infer__loader_progress;
     options.user = loader;
     loader->model = infer_load(loader->path, &options, &loader->failure);
-    infer__mutex_lock(&loader->mutex);
-    loader->state.has_ended = 1;
-    infer__mutex_unlock(&loader->mutex);
 }
 
 INFER_API infer_loader *infer_loader_new(const char *path, const infer_options *given, infer_error *err) {
@@ -69,12 +66,15 @@ INFER_API infer_loader *infer_loader_new(const char *path, const infer_options *
 INFER_API infer_model *infer_loader_wait(infer_loader *loader, double seconds, float *fraction, infer_error *err) {
     if (!infer__is_given(loader, "loader", err)) return NULL;
     const double deadline = infer__seconds() + seconds;
-    infer__load_state state = infer__loader_state(loader);
-    for (; !state.is_cancelled && !state.has_ended && infer__seconds() < deadline; state = infer__loader_state(loader))
-        infer__nap();
+    infer__load_state state;
+    int has_ended;
+    do { /* a millisecond at a time, so as to notice a cancel */
+        has_ended = infer__pool_finish_by(loader->pool, fmin(deadline, infer__seconds() + 1e-3));
+        state = infer__loader_state(loader);
+    } while (!has_ended && !state.is_cancelled && infer__seconds() < deadline);
     if (fraction) *fraction = state.fraction;
     if (state.is_cancelled) infer__fail(err, INFER_ERROR_CANCELLED, "loading was cancelled");
-    if (state.is_cancelled || !state.has_ended) return NULL;
+    if (state.is_cancelled || !has_ended) return NULL;
 
     infer_model *model = loader->model;
     loader->model = NULL;

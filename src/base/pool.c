@@ -242,7 +242,7 @@ INFER__MAYBE_UNUSED static void infer__pool_start(infer__pool *pool, infer__task
 INFER__MAYBE_UNUSED static int infer__pool_finish_by(infer__pool *pool, double deadline) {
     while (INFER__LOAD(&pool->unfinished.value)) {
         if (infer__seconds() >= deadline) return 0;
-        infer__nap();
+        INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
     }
     return 1;
 }

@@ -66,13 +66,6 @@ typedef pthread_t infer__thread;
 #define INFER__NATIVE(posix, windows) (posix)
 #endif
 
-/* Leaves the core to other threads for a millisecond. */
-INFER__MAYBE_UNUSED static void infer__nap(void) {
-#ifndef INFER_NO_THREADS
-    INFER__NATIVE(poll(NULL, 0, 1), Sleep(1));
-#endif
-}
-
 INFER__MAYBE_UNUSED static void infer__mutex_init(infer__mutex *mutex) {
     INFER__NATIVE(pthread_mutex_init(mutex, NULL), InitializeSRWLock(mutex));
 }

@@ -114,10 +114,7 @@ static infer_gguf *infer__count_copies(infer_gguf *gguf) {
 }
 
 INFER_API infer_gguf *infer_gguf_open(const char *path, const infer_host *host, infer_error *err) {
-    if (!path) {
-        infer__fail(err, INFER_ERROR_ARGUMENT, "the file's path is NULL");
-        return NULL;
-    }
+    if (!infer__is_given(path, "file's path", err)) return NULL;
     infer_gguf *named = infer__gguf_open_one(path, host, err), *whole = NULL;
     infer__split split;
     if (named && infer__split_read(named, &split, err)) {
