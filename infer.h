@@ -19477,7 +19477,7 @@ INFER__SPAN_READER(iq1_m) {
 
 /* >>>> src/simd/spans.c */
 /* Spans of weights and of inputs: unpacking rows, multiplying them by a few inputs as they are read, and rounding
- * inputs. Memory is most often what limits this work, so both levels of a processor's family share the one copy. */
+ * inputs. Memory is most often what limits this work, so all levels of a processor's family share the one copy. */
 
 /* How a type's reader gives a span. */
 typedef struct infer__span_reading {
@@ -19601,36 +19601,37 @@ typedef struct infer__span_kernel {
 	infer_type type;
 	uint32_t span_bytes;
 	infer__span_form form;
-	infer__walker *walk;
+	infer__walker *walk, *walk_pair; /* the second takes two inputs at once, or is NULL */
 } infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, and the fields of infer__span_reading. */
+/* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the most inputs that a kernel of
+ * its takes at once. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
-	X(Q4_0, q4_0, 144, TO_15, 8, 0) \
-	X(Q4_1, q4_1, 160, TO_15, 8, 0) \
-	X(Q5_0, q5_0, 176, TO_31, 8, 0) \
-	X(Q5_1, q5_1, 192, TO_31, 8, 0) \
-	X(Q8_0, q8_0, 272, SIGNED, 8, 0) \
-	X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0) \
-	X(MXFP4, mxfp4, 136, TO_31, 8, 0) \
-	X(Q1_0, q1_0, 36, TO_15, 8, 0) \
-	X(Q2_K, q2_k, 84, TO_15, 16, 0) \
-	X(Q3_K, q3_k, 110, TO_15, 16, 0) \
-	X(Q4_K, q4_k, 144, TO_15, 8, 0) \
-	X(Q5_K, q5_k, 176, TO_31, 8, 0) \
-	X(Q6_K, q6_k, 210, ABOUT_32, 16, 0) \
-	X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0) \
-	X(TQ1_0, tq1_0, 54, TO_15, 8, 0) \
-	X(TQ2_0, tq2_0, 66, TO_15, 8, 0) \
-	X(NVFP4, nvfp4, 144, TO_31, 16, 0) \
-	X(IQ1_S, iq1_s, 50, TO_15, 8, 0) \
-	X(IQ1_M, iq1_m, 56, TO_15, 16, 0) \
-	X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1) \
-	X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1) \
-	X(IQ2_S, iq2_s, 82, TO_63, 16, 1) \
-	X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1) \
-	X(IQ3_S, iq3_s, 110, TO_31, 8, 0)
+	X(Q4_0, q4_0, 144, TO_15, 8, 0, 2) \
+	X(Q4_1, q4_1, 160, TO_15, 8, 0, 1) \
+	X(Q5_0, q5_0, 176, TO_31, 8, 0, 1) \
+	X(Q5_1, q5_1, 192, TO_31, 8, 0, 1) \
+	X(Q8_0, q8_0, 272, SIGNED, 8, 0, 1) \
+	X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, 2) \
+	X(MXFP4, mxfp4, 136, TO_31, 8, 0, 1) \
+	X(Q1_0, q1_0, 36, TO_15, 8, 0, 1) \
+	X(Q2_K, q2_k, 84, TO_15, 16, 0, 1) \
+	X(Q3_K, q3_k, 110, TO_15, 16, 0, 1) \
+	X(Q4_K, q4_k, 144, TO_15, 8, 0, 2) \
+	X(Q5_K, q5_k, 176, TO_31, 8, 0, 1) \
+	X(Q6_K, q6_k, 210, ABOUT_32, 16, 0, 2) \
+	X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, 1) \
+	X(TQ1_0, tq1_0, 54, TO_15, 8, 0, 1) \
+	X(TQ2_0, tq2_0, 66, TO_15, 8, 0, 2) \
+	X(NVFP4, nvfp4, 144, TO_31, 16, 0, 1) \
+	X(IQ1_S, iq1_s, 50, TO_15, 8, 0, 1) \
+	X(IQ1_M, iq1_m, 56, TO_15, 16, 0, 1) \
+	X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, 1) \
+	X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, 1) \
+	X(IQ2_S, iq2_s, 82, TO_63, 16, 1, 1) \
+	X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, 1) \
+	X(IQ3_S, iq3_s, 110, TO_31, 8, 0, 1)
 /* clang-format on */
 
 #define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, has_signs) \
@@ -19663,35 +19664,26 @@ typedef struct infer__span_kernel {
 		} \
 	}
 
-#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs) \
-	INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_PAIR_1(name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_PAIR_2(name, span_bytes, range, groups, has_signs) \
+	INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, has_signs)
+#define INFER__PAIR_1(name) NULL
+#define INFER__PAIR_2(name) infer__walk_pair_##name
+
+#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs, inputs) \
+	INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs) \
+	INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, has_signs)
 INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
-
-/* These types also have a kernel for two inputs at once. */
-#define INFER__PAIR_TYPES(X) \
-	X(Q4_0, q4_0, 144, TO_15, 8) \
-	X(Q4_K, q4_k, 144, TO_15, 8) \
-	X(Q6_K, q6_k, 210, ABOUT_32, 16) \
-	X(IQ4_NL, iq4_nl, 144, SIGNED, 8) \
-	X(TQ2_0, tq2_0, 66, TO_15, 8)
-
-#define INFER__DEFINE_PAIR(type, name, span_bytes, range, groups) \
-	INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, 0)
-INFER__PAIR_TYPES(INFER__DEFINE_PAIR)
-
-#define INFER__PAIR_CASE(id, name, span_bytes, range, groups) \
-	if (type == INFER_TYPE_##id) return infer__walk_pair_##name;
-
-static infer__walker *infer__pair_walker(infer_type type) {
-	INFER__PAIR_TYPES(INFER__PAIR_CASE)
-	return NULL;
-}
 
 /* Signs go into a tile with the codes. */
 #define INFER__TILE_RANGE(range, has_signs) \
 	((infer__code_range)INFER__MAX((int)(range), (has_signs)*INFER__CODES_SIGNED))
-#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs) \
-	{INFER_TYPE_##type, span_bytes, {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, infer__walk_##name},
+#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, inputs) \
+	{INFER_TYPE_##type, \
+	 span_bytes, \
+	 {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, \
+	 infer__walk_##name, \
+	 INFER__PAIR_##inputs(name)},
 
 /* NULL for a type that is multiplied as floats. */
 static const infer__span_kernel *infer__span_kernel_for(infer_type type) {
@@ -20910,8 +20902,8 @@ static int infer__takes_spans(const infer__simd *simd, infer_type type) {
 
 /* How many inputs it is faster to read each row again for than to make tiles: more where reading takes little work. */
 static uint32_t infer__inputs_without_tiles(infer_type type) {
-	const uint32_t span_bytes = infer__span_kernel_for(type)->span_bytes;
-	return span_bytes > 256 || infer__pair_walker(type) ? INFER__FEW_INPUTS : span_bytes > 128 ? 3 : 2;
+	const infer__span_kernel *kernel = infer__span_kernel_for(type);
+	return kernel->span_bytes > 256 || kernel->walk_pair ? INFER__FEW_INPUTS : kernel->span_bytes > 128 ? 3 : 2;
 }
 
 /* Span `span` of input `index`, which is `width` wide. */
@@ -20975,20 +20967,19 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
 		return;
 	}
 	const size_t turn_spans = INFER__DIVIDE_UP(spans, turns);
-	infer__walker *walk_pair = infer__pair_walker(rows->type);
 	walk.count = 1;
 	for (size_t row = 0; row < rows->count; row++) {
 		for (size_t first = 0; first < spans; first += turn_spans) {
 			walk.spans = INFER__MIN(spans - first, turn_spans);
 			for (size_t j = 0, together; j < inputs->count; j += together) {
-				together = walk_pair && j + 1 < inputs->count ? 2 : 1;
+				together = kernel->walk_pair && j + 1 < inputs->count ? 2 : 1;
 				walk.inputs[0] = rounded[j] + first * input_stride;
 				walk.inputs[1] = rounded[j + together - 1] + first * input_stride;
 				for (size_t i = 0; i < lots; i++) {
 					walk.data[i] = rows[i].data + row * rows->stride + first * kernel->span_bytes;
 					walk.sums[i] = sums + i * lot_stride + j * INFER__TILE_ROWS + row;
 				}
-				(together == 2 ? walk_pair : kernel->walk)(&walk);
+				(together == 2 ? kernel->walk_pair : kernel->walk)(&walk);
 			}
 		}
 	}
@@ -39913,4 +39904,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 1356363187. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 4242791476. Edit those, not this file. */

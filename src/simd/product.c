@@ -169,8 +169,8 @@ static int infer__takes_spans(const infer__simd *simd, infer_type type) {
 
 /* How many inputs it is faster to read each row again for than to make tiles: more where reading takes little work. */
 static uint32_t infer__inputs_without_tiles(infer_type type) {
-    const uint32_t span_bytes = infer__span_kernel_for(type)->span_bytes;
-    return span_bytes > 256 || infer__pair_walker(type) ? INFER__FEW_INPUTS : span_bytes > 128 ? 3 : 2;
+    const infer__span_kernel *kernel = infer__span_kernel_for(type);
+    return kernel->span_bytes > 256 || kernel->walk_pair ? INFER__FEW_INPUTS : kernel->span_bytes > 128 ? 3 : 2;
 }
 
 /* Span `span` of input `index`, which is `width` wide. */
@@ -234,20 +234,19 @@ static void infer__dot_spans(const infer__rows *rows, size_t lots, const infer__
         return;
     }
     const size_t turn_spans = INFER__DIVIDE_UP(spans, turns);
-    infer__walker *walk_pair = infer__pair_walker(rows->type);
     walk.count = 1;
     for (size_t row = 0; row < rows->count; row++) {
         for (size_t first = 0; first < spans; first += turn_spans) {
             walk.spans = INFER__MIN(spans - first, turn_spans);
             for (size_t j = 0, together; j < inputs->count; j += together) {
-                together = walk_pair && j + 1 < inputs->count ? 2 : 1;
+                together = kernel->walk_pair && j + 1 < inputs->count ? 2 : 1;
                 walk.inputs[0] = rounded[j] + first * input_stride;
                 walk.inputs[1] = rounded[j + together - 1] + first * input_stride;
                 for (size_t i = 0; i < lots; i++) {
                     walk.data[i] = rows[i].data + row * rows->stride + first * kernel->span_bytes;
                     walk.sums[i] = sums + i * lot_stride + j * INFER__TILE_ROWS + row;
                 }
-                (together == 2 ? walk_pair : kernel->walk)(&walk);
+                (together == 2 ? kernel->walk_pair : kernel->walk)(&walk);
             }
         }
     }

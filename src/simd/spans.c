@@ -1,5 +1,5 @@
 /* Spans of weights and of inputs: unpacking rows, multiplying them by a few inputs as they are read, and rounding
- * inputs. Memory is most often what limits this work, so both levels of a processor's family share the one copy. */
+ * inputs. Memory is most often what limits this work, so all levels of a processor's family share the one copy. */
 
 /* How a type's reader gives a span. */
 typedef struct infer__span_reading {
@@ -123,36 +123,37 @@ typedef struct infer__span_kernel {
     infer_type type;
     uint32_t span_bytes;
     infer__span_form form;
-    infer__walker *walk;
+    infer__walker *walk, *walk_pair; /* the second takes two inputs at once, or is NULL */
 } infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, and the fields of infer__span_reading. */
+/* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the most inputs that a kernel of
+ * its takes at once. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
-    X(Q4_0, q4_0, 144, TO_15, 8, 0) \
-    X(Q4_1, q4_1, 160, TO_15, 8, 0) \
-    X(Q5_0, q5_0, 176, TO_31, 8, 0) \
-    X(Q5_1, q5_1, 192, TO_31, 8, 0) \
-    X(Q8_0, q8_0, 272, SIGNED, 8, 0) \
-    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0) \
-    X(MXFP4, mxfp4, 136, TO_31, 8, 0) \
-    X(Q1_0, q1_0, 36, TO_15, 8, 0) \
-    X(Q2_K, q2_k, 84, TO_15, 16, 0) \
-    X(Q3_K, q3_k, 110, TO_15, 16, 0) \
-    X(Q4_K, q4_k, 144, TO_15, 8, 0) \
-    X(Q5_K, q5_k, 176, TO_31, 8, 0) \
-    X(Q6_K, q6_k, 210, ABOUT_32, 16, 0) \
-    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0) \
-    X(TQ1_0, tq1_0, 54, TO_15, 8, 0) \
-    X(TQ2_0, tq2_0, 66, TO_15, 8, 0) \
-    X(NVFP4, nvfp4, 144, TO_31, 16, 0) \
-    X(IQ1_S, iq1_s, 50, TO_15, 8, 0) \
-    X(IQ1_M, iq1_m, 56, TO_15, 16, 0) \
-    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1) \
-    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1) \
-    X(IQ2_S, iq2_s, 82, TO_63, 16, 1) \
-    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1) \
-    X(IQ3_S, iq3_s, 110, TO_31, 8, 0)
+    X(Q4_0, q4_0, 144, TO_15, 8, 0, 2) \
+    X(Q4_1, q4_1, 160, TO_15, 8, 0, 1) \
+    X(Q5_0, q5_0, 176, TO_31, 8, 0, 1) \
+    X(Q5_1, q5_1, 192, TO_31, 8, 0, 1) \
+    X(Q8_0, q8_0, 272, SIGNED, 8, 0, 1) \
+    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, 2) \
+    X(MXFP4, mxfp4, 136, TO_31, 8, 0, 1) \
+    X(Q1_0, q1_0, 36, TO_15, 8, 0, 1) \
+    X(Q2_K, q2_k, 84, TO_15, 16, 0, 1) \
+    X(Q3_K, q3_k, 110, TO_15, 16, 0, 1) \
+    X(Q4_K, q4_k, 144, TO_15, 8, 0, 2) \
+    X(Q5_K, q5_k, 176, TO_31, 8, 0, 1) \
+    X(Q6_K, q6_k, 210, ABOUT_32, 16, 0, 2) \
+    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, 1) \
+    X(TQ1_0, tq1_0, 54, TO_15, 8, 0, 1) \
+    X(TQ2_0, tq2_0, 66, TO_15, 8, 0, 2) \
+    X(NVFP4, nvfp4, 144, TO_31, 16, 0, 1) \
+    X(IQ1_S, iq1_s, 50, TO_15, 8, 0, 1) \
+    X(IQ1_M, iq1_m, 56, TO_15, 16, 0, 1) \
+    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, 1) \
+    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, 1) \
+    X(IQ2_S, iq2_s, 82, TO_63, 16, 1, 1) \
+    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, 1) \
+    X(IQ3_S, iq3_s, 110, TO_31, 8, 0, 1)
 /* clang-format on */
 
 #define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, has_signs) \
@@ -185,35 +186,26 @@ typedef struct infer__span_kernel {
         } \
     }
 
-#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs) \
-    INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_PAIR_1(name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_PAIR_2(name, span_bytes, range, groups, has_signs) \
+    INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, has_signs)
+#define INFER__PAIR_1(name) NULL
+#define INFER__PAIR_2(name) infer__walk_pair_##name
+
+#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs, inputs) \
+    INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs) \
+    INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, has_signs)
 INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
-
-/* These types also have a kernel for two inputs at once. */
-#define INFER__PAIR_TYPES(X) \
-    X(Q4_0, q4_0, 144, TO_15, 8) \
-    X(Q4_K, q4_k, 144, TO_15, 8) \
-    X(Q6_K, q6_k, 210, ABOUT_32, 16) \
-    X(IQ4_NL, iq4_nl, 144, SIGNED, 8) \
-    X(TQ2_0, tq2_0, 66, TO_15, 8)
-
-#define INFER__DEFINE_PAIR(type, name, span_bytes, range, groups) \
-    INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, 0)
-INFER__PAIR_TYPES(INFER__DEFINE_PAIR)
-
-#define INFER__PAIR_CASE(id, name, span_bytes, range, groups) \
-    if (type == INFER_TYPE_##id) return infer__walk_pair_##name;
-
-static infer__walker *infer__pair_walker(infer_type type) {
-    INFER__PAIR_TYPES(INFER__PAIR_CASE)
-    return NULL;
-}
 
 /* Signs go into a tile with the codes. */
 #define INFER__TILE_RANGE(range, has_signs) \
     ((infer__code_range)INFER__MAX((int)(range), (has_signs)*INFER__CODES_SIGNED))
-#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs) \
-    {INFER_TYPE_##type, span_bytes, {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, infer__walk_##name},
+#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, inputs) \
+    {INFER_TYPE_##type, \
+     span_bytes, \
+     {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, \
+     infer__walk_##name, \
+     INFER__PAIR_##inputs(name)},
 
 /* NULL for a type that is multiplied as floats. */
 static const infer__span_kernel *infer__span_kernel_for(infer_type type) {
