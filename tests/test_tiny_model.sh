@@ -18,10 +18,10 @@ Bread rises because yeast makes little bubbles of gas in the dough.' \
         "$("$infer" chat -m "$model" --device "$1" --temp 0 <questions | grep .)"
 }
 
-# Only attention can carry the name to the next sentence.
+# remembers_a_name DEVICE: only attention can carry the name to the next sentence.
 remembers_a_name() {
     for name in Nora Otto; do
-        "$infer" run -m "$model" --device cpu --temp 0 -n 12 \
+        "$infer" run -m "$model" --device "$1" --temp 0 -n 12 \
             -p "Once upon a time, there was a shy bear named $name, who lived in an old boot." | tee story
         grep -qw "$name" story || return
     done
@@ -56,8 +56,8 @@ gpu=$("$infer" devices | awk '/^vulkan/ { id = $1 } / tier, subgroups of / { pri
 [ -n "$gpu" ] || echo 'skip tiny_model_on_vulkan: there is no Vulkan device'
 for device in cpu $gpu; do
     check "tiny_model_answers_on_$device" answers "$device"
+    check "tiny_model_remembers_a_name_on_$device" remembers_a_name "$device"
 done
-check tiny_model_remembers_a_name remembers_a_name
 check tiny_model_calls_a_tool calls_a_tool
 check tiny_example_hello example_prints hello '[a-z] [a-z]'
 check tiny_example_chat example_prints chat '[a-z] [a-z]'
