@@ -22926,6 +22926,7 @@ typedef uint64_t infer__device_address;
 struct infer__copy_arguments {
 	uint32_t first_group, vector_count;
 	infer__device_address from, to;
+	uint32_t stride; /* in vectors: the invocations of the whole dispatch */
 };
 
 struct infer__repack_arguments {
@@ -23039,7 +23040,7 @@ typedef VkResult(VKAPI_PTR *infer__vk_get_matrix_shapes)(VkPhysicalDevice, uint3
 	F(CreateCommandPool) F(DestroyCommandPool) F(AllocateCommandBuffers) F(BeginCommandBuffer) F(EndCommandBuffer) \
 	F(CreateFence) F(DestroyFence) F(ResetFences) F(GetFenceStatus) F(WaitForFences) \
 	F(CreateQueryPool) F(DestroyQueryPool) F(GetQueryPoolResults) F(CmdResetQueryPool) F(CmdWriteTimestamp) \
-	F(CmdBindPipeline) F(CmdPushConstants) F(CmdDispatch) F(CmdPipelineBarrier) F(CmdCopyBuffer) F(CmdFillBuffer)
+	F(CmdBindPipeline) F(CmdPushConstants) F(CmdDispatch) F(CmdPipelineBarrier) F(CmdFillBuffer)
 /* clang-format on */
 
 typedef struct infer__vk {
@@ -23967,8 +23968,8 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
 	VkBufferCreateInfo info;
 	INFER__VK_INIT(info, BUFFER_CREATE_INFO);
 	info.size = size;
-	info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-				 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+	info.usage = VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+				 VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
 	VkBuffer handle = VK_NULL_HANDLE;
 	VkResult result = vk->CreateBuffer(device->handle, &info, NULL, &handle);
 	if (result == VK_SUCCESS) {
@@ -24442,11 +24443,17 @@ static int infer__vk_run_once(infer__vk_channel *channel, infer__vk_dispatch *di
 	return infer__vk_run_scratch(channel, err);
 }
 
+enum { INFER__VK_COPY_THREADS = 128 };
+
 /* `bytes` is a multiple of 16. */
-static void infer__vk_init_copy(infer__vk_dispatch *dispatch, uint64_t to, uint64_t from, uint64_t bytes) {
-	const uint32_t vectors = (uint32_t)(bytes / 16);
-	infer__vk_init_dispatch(dispatch, infer__kernel_copy, 128, INFER__DIVIDE_UP(vectors, 128));
-	dispatch->arguments.copy.vector_count = vectors;
+static uint32_t infer__vk_copy_groups(uint64_t bytes) {
+	return (uint32_t)INFER__DIVIDE_UP(bytes / 16, INFER__VK_COPY_THREADS);
+}
+
+/* Fewer groups than infer__vk_copy_groups gives take several rounds. */
+static void infer__vk_set_copy(infer__vk_dispatch *dispatch, uint64_t to, uint64_t from, uint64_t bytes) {
+	dispatch->arguments.copy.vector_count = (uint32_t)(bytes / 16);
+	dispatch->arguments.copy.stride = dispatch->groups * INFER__VK_COPY_THREADS;
 	dispatch->arguments.copy.from = from;
 	dispatch->arguments.copy.to = to;
 }
@@ -24455,7 +24462,8 @@ static int infer__vk_copy_now(infer__vk_channel *channel, uint64_t to, uint64_t 
 							  infer_error *err) {
 	INFER__TRACE(channel->device->vk.host, "vulkan: copying %llu bytes", (unsigned long long)bytes);
 	infer__vk_dispatch dispatch;
-	infer__vk_init_copy(&dispatch, to, from, bytes);
+	infer__vk_init_dispatch(&dispatch, infer__kernel_copy, INFER__VK_COPY_THREADS, infer__vk_copy_groups(bytes));
+	infer__vk_set_copy(&dispatch, to, from, bytes);
 	return infer__vk_run_once(channel, &dispatch, err);
 }
 
@@ -25048,10 +25056,11 @@ static int infer__vk_upload_constants(infer__vk_channel *channel, infer__vk_weig
 }
 
 /* >>>> src/vulkan/upload.c */
-/* Streams the file's rows to the device, which repacks them. While it works on one load, threads fill the other. */
+/* Streams the file's rows to the device, which repacks them. Three loads are under way at once: threads fill one, the
+ * one before it crosses the bus, and the one before that is repacked. */
 
-enum { INFER__VK_LOAD_PIECES = 64, INFER__VK_COPY_TASK_BYTES = 1 << 20 };
-#define INFER__VK_LOAD_BYTES ((uint64_t)32 << 20)
+enum { INFER__VK_LOAD_PIECES = 64, INFER__VK_COPY_TASK_BYTES = 256 << 10, INFER__VK_BUS_GROUPS = 256 };
+#define INFER__VK_LOAD_BYTES ((uint64_t)16 << 20)
 
 /* A run of the file's bytes, and where it goes in the staging buffer. */
 typedef struct infer__vk_span {
@@ -25059,21 +25068,26 @@ typedef struct infer__vk_span {
 	size_t offset, size;
 } infer__vk_span;
 
+typedef struct infer__vk_upload {
+	infer__vk_channel channel;
+	infer__vk_buffer staging;
+	infer__vk_buffer landing; /* repacking reads bytes in no order, which would be slow across the bus */
+	infer__vk_dispatch repacks[INFER__VK_LOAD_PIECES];
+	uint32_t repack_count;
+} infer__vk_upload;
+
 typedef struct infer__vk_uploader {
 	infer__vk_device *device;
 	const infer_options *options;
 	infer__pool *pool;
-	infer__vk_channel channels[2];
-	infer__vk_buffer staging[2];
-	infer__vk_buffer landing; /* repacking reads bytes in no order, which would be slow across the bus */
+	infer__vk_upload loads[2];
 	uint32_t turn;
 	infer__vk_weights *weights;
 	infer__vk_buffer largest_scales, largest_scales_copy; /* a float for each matrix */
 
 	/* The load being gathered. */
-	infer__vk_dispatch repacks[INFER__VK_LOAD_PIECES];
 	infer__vk_span spans[2 * INFER__VK_LOAD_PIECES];
-	uint32_t repack_count, span_count;
+	uint32_t span_count;
 	size_t filled;
 
 	uint64_t cells_done, cell_count;
@@ -25086,7 +25100,7 @@ typedef struct infer__vk_uploader {
 static void infer__vk_stage_task(void *user, uint32_t index, uint32_t thread) {
 	(void)thread;
 	const infer__vk_uploader *uploader = (const infer__vk_uploader *)user;
-	char *staging = (char *)uploader->staging[uploader->turn].mapped;
+	char *staging = (char *)uploader->loads[uploader->turn].staging.mapped;
 	const size_t start = (size_t)index * INFER__VK_COPY_TASK_BYTES, end = start + INFER__VK_COPY_TASK_BYTES;
 	for (const infer__vk_span *span = uploader->spans; span < uploader->spans + uploader->span_count; span++) {
 		const size_t first = INFER__MAX(start, span->offset), last = INFER__MIN(end, span->offset + span->size);
@@ -25094,34 +25108,51 @@ static void infer__vk_stage_task(void *user, uint32_t index, uint32_t thread) {
 	}
 }
 
-static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
+static void infer__vk_begin_load(infer__vk_uploader *uploader) {
+	uploader->loads[uploader->turn].repack_count = uploader->span_count = 0;
+	uploader->filled = 0;
+}
+
+/* The copy takes only enough of the device to fill the bus, and the repacking runs beside it. */
+static int infer__vk_record_load(infer__vk_uploader *uploader, infer_error *err) {
 	infer__vk_device *device = uploader->device;
-	infer__vk_channel *channel = &uploader->channels[uploader->turn];
-	if (!infer__vk_wait(channel, 0, err)) return 0;
+	infer__vk_upload *load = &uploader->loads[uploader->turn], *landed = &uploader->loads[!uploader->turn];
+	const VkCommandBuffer commands = load->channel.scratch;
+	const uint32_t groups = INFER__MIN(infer__vk_copy_groups(uploader->filled), INFER__VK_BUS_GROUPS);
+	infer__vk_dispatch copy;
+	infer__vk_init_dispatch(&copy, infer__kernel_copy, INFER__VK_COPY_THREADS, groups);
+	infer__vk_set_copy(&copy, load->landing.address, load->staging.address, uploader->filled);
+	if (!infer__vk_compile(device, &copy, 1, err) ||
+		!infer__vk_compile(device, landed->repacks, landed->repack_count, err) ||
+		!infer__vk_begin(device, commands, err))
+		return 0;
+	infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_KERNEL);
+	infer__vk_record_groups(device, commands, &copy, 0, groups);
+	for (infer__vk_dispatch *repack = landed->repacks; repack < landed->repacks + landed->repack_count; repack++)
+		infer__vk_record_groups(device, commands, repack, 0, repack->groups);
+	return infer__vk_end(device, commands, err);
+}
+
+static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
+	infer__vk_channel *channel = &uploader->loads[uploader->turn].channel;
+	if (!infer__vk_wait(channel, 1e-3, err)) return 0;
 	infer__pool_run(uploader->pool, infer__vk_stage_task, uploader,
 					(uint32_t)INFER__DIVIDE_UP(uploader->filled, INFER__VK_COPY_TASK_BYTES));
-	INFER__TRACE(device->vk.host, "vulkan: uploading %llu bytes of weights", (unsigned long long)uploader->filled);
-
-	const VkCommandBuffer commands = channel->scratch;
-	if (!infer__vk_compile(device, uploader->repacks, uploader->repack_count, err)) return 0;
-	if (!infer__vk_begin(device, commands, err)) return 0;
-	const VkBufferCopy region = {0, 0, uploader->filled};
-	infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_TRANSFER);
-	infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_TRANSFER);
-	device->vk.CmdCopyBuffer(commands, uploader->staging[uploader->turn].handle, uploader->landing.handle, 1, &region);
-	infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
-	infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_KERNEL);
-	for (uint32_t i = 0; i < uploader->repack_count; i++) {
-		infer__vk_record_groups(device, commands, &uploader->repacks[i], 0, uploader->repacks[i].groups);
-	}
-	if (!infer__vk_end(device, commands, err) || !infer__vk_submit(channel, &commands, 1, err)) return 0;
+	INFER__TRACE(uploader->device->vk.host, "vulkan: uploading %llu bytes of weights",
+				 (unsigned long long)uploader->filled);
+	if (!infer__vk_record_load(uploader, err) || !infer__vk_submit(channel, &channel->scratch, 1, err)) return 0;
 
 	uploader->turn ^= 1;
-	uploader->repack_count = uploader->span_count = 0;
-	uploader->filled = 0;
+	infer__vk_begin_load(uploader);
 	return !uploader->options ||
 		   infer__report_progress(uploader->options,
 								  (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
+}
+
+/* Sends what has been gathered, and then an empty load for its repacking. */
+static int infer__vk_finish_loads(infer__vk_uploader *uploader, infer_error *err) {
+	if (uploader->filled && !infer__vk_send_load(uploader, err)) return 0;
+	return !uploader->loads[!uploader->turn].repack_count || infer__vk_send_load(uploader, err);
 }
 
 static size_t infer__vk_file_row_bytes(const infer__vk_matrix *matrix) {
@@ -25144,23 +25175,24 @@ static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__vk
 	span->offset = uploader->filled;
 	span->size = row_count * row_bytes;
 	uploader->filled += INFER__ROUND_UP(span->size, 16);
-	return uploader->landing.address + span->offset;
+	return uploader->loads[uploader->turn].landing.address + span->offset;
 }
 
 /* Adds as many of the matrix's rows from `row` on as fit in this load and lie in one segment. Returns their count. */
 static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, uint32_t row) {
+	infer__vk_upload *load = &uploader->loads[uploader->turn];
 	const infer__segment *segment = matrix->segments;
 	uint32_t segment_row = matrix->segment_row + row;
 	while (segment_row >= infer__segment_outputs(segment)) segment_row -= infer__segment_outputs(segment++);
 
 	const size_t row_bytes = infer__vk_file_row_bytes(matrix);
 	const uint32_t strip_rows = infer__vk_strip_results(matrix);
-	const size_t room = (size_t)(uploader->landing.size - uploader->filled) / infer__vk_strip_room(matrix) * strip_rows;
+	const size_t room = (size_t)(load->landing.size - uploader->filled) / infer__vk_strip_room(matrix) * strip_rows;
 	const uint32_t wanted = INFER__MIN(matrix->row_count - row, infer__segment_outputs(segment) - segment_row);
 	const uint32_t rows = (uint32_t)INFER__MIN(wanted, room), strips = INFER__DIVIDE_UP(rows, strip_rows);
-	if (!rows || uploader->repack_count == INFER__VK_LOAD_PIECES) return 0;
+	if (!rows || load->repack_count == INFER__VK_LOAD_PIECES) return 0;
 
-	infer__vk_dispatch *dispatch = &uploader->repacks[uploader->repack_count++];
+	infer__vk_dispatch *dispatch = &load->repacks[load->repack_count++];
 	infer__vk_init_dispatch(dispatch, infer__kernel_repack, 128, INFER__DIVIDE_UP(strips * matrix->cells, 4));
 	struct infer__repack_arguments *arguments = &dispatch->arguments.repack;
 	arguments->type = matrix->layout->type;
@@ -25222,16 +25254,14 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
 		 matrix++) {
 		if (infer__vk_is_loaded(device, matrix)) uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
 	}
-	for (int i = 0; i < 2; i++) {
-		if (!infer__vk_open_channel(&uploader->channels[i], device, err) ||
-			!infer__vk_new_buffer(device, weights->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging",
-								  err)) {
+	for (infer__vk_upload *load = uploader->loads; load < uploader->loads + 2; load++) {
+		if (!infer__vk_open_channel(&load->channel, device, err) ||
+			!infer__vk_new_buffer(device, weights->heap, &load->staging, bytes, INFER__VK_FOR_UPLOAD, "staging", err) ||
+			!infer__vk_new_buffer(device, weights->heap, &load->landing, bytes, INFER__VK_ON_DEVICE, "staging", err))
 			return 0;
-		}
 	}
 	uploader->pool = infer__pool_new_for(weights->heap, device->threads, &uploader->options->workers, err);
-	return uploader->pool &&
-		   infer__vk_new_buffer(device, weights->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
+	return uploader->pool != NULL;
 }
 
 static int infer__vk_clear_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
@@ -25244,14 +25274,14 @@ static int infer__vk_clear_largest_scales(infer__vk_uploader *uploader, infer_er
 		return 0;
 	}
 	memset(copy->mapped, 0, bytes);
-	return infer__vk_copy_now(&uploader->channels[0], scales->address, copy->address, bytes, err);
+	return infer__vk_copy_now(&uploader->loads[0].channel, scales->address, copy->address, bytes, err);
 }
 
 /* Waits for the last loads. */
 static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
 	const infer__vk_buffer *scales = &uploader->largest_scales, *copy = &uploader->largest_scales_copy;
-	if (!infer__vk_wait(&uploader->channels[0], 0, err) || !infer__vk_wait(&uploader->channels[1], 0, err) ||
-		!infer__vk_copy_now(&uploader->channels[0], copy->address, scales->address, scales->size, err)) {
+	if (!infer__vk_wait(&uploader->loads[0].channel, 0, err) || !infer__vk_wait(&uploader->loads[1].channel, 0, err) ||
+		!infer__vk_copy_now(&uploader->loads[0].channel, copy->address, scales->address, scales->size, err)) {
 		return 0;
 	}
 	for (size_t i = 0; i < uploader->weights->matrix_count; i++) {
@@ -25265,9 +25295,10 @@ static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_err
 static void infer__vk_free_uploader(infer__vk_uploader *uploader) {
 	if (!uploader) return;
 	infer__heap *heap = uploader->weights->heap;
-	for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
-	infer__vk_buffer *const buffers[] = {&uploader->staging[0], &uploader->staging[1], &uploader->landing,
-										 &uploader->largest_scales, &uploader->largest_scales_copy};
+	infer__vk_upload *loads = uploader->loads;
+	for (int i = 0; i < 2; i++) infer__vk_close_channel(&loads[i].channel);
+	infer__vk_buffer *const buffers[] = {&loads[0].staging, &loads[0].landing,         &loads[1].staging,
+										 &loads[1].landing, &uploader->largest_scales, &uploader->largest_scales_copy};
 	for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(uploader->device, heap, buffers[i]);
 	infer__pool_free(uploader->pool);
 	infer__mutex_destroy(&uploader->mutex);
@@ -25289,8 +25320,7 @@ static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights
 		if (matrix->turn) weights->streamer = uploader;
 		if (infer__vk_is_loaded(device, matrix)) ok = infer__vk_add_matrix_rows(uploader, matrix, err);
 	}
-	ok =
-		ok && (!uploader->filled || infer__vk_send_load(uploader, err)) && infer__vk_read_largest_scales(uploader, err);
+	ok = ok && infer__vk_finish_loads(uploader, err) && infer__vk_read_largest_scales(uploader, err);
 	uploader->options = NULL;
 	if (!weights->streamer) infer__vk_free_uploader(uploader);
 	return ok;
@@ -25367,14 +25397,14 @@ static int infer__vk_stream_layer(infer__vk_uploader *streamer, uint32_t layer, 
 								  infer_error *err) {
 	const infer__vk_weights *weights = streamer->weights;
 	if (streamer->window_turn == layer + 1) return 1;
-	streamer->window_turn = streamer->repack_count = streamer->span_count = 0;
-	streamer->filled = 0;
+	streamer->window_turn = streamer->loads[!streamer->turn].repack_count = 0; /* a failure may have left some */
+	infer__vk_begin_load(streamer);
 	for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
 		 matrix++) {
 		if (matrix->turn != layer + 1 || infer__vk_is_spared(matrix, wanted)) continue;
 		if (!infer__vk_add_matrix_rows(streamer, matrix, err)) return 0;
 	}
-	if (streamer->filled && !infer__vk_send_load(streamer, err)) return 0;
+	if (!infer__vk_finish_loads(streamer, err)) return 0;
 	if (!wanted->step) streamer->window_turn = layer + 1;
 	return 1;
 }
@@ -27147,11 +27177,10 @@ static void infer__vk_lower_scan(infer__vk_lowering *lowering) {
 
 /* Returns its arguments, which still lack both addresses. */
 static struct infer__copy_arguments *infer__vk_add_copy(const infer__vk_lowering *lowering, uint64_t bytes) {
-	const uint32_t vectors = (uint32_t)(bytes / 16);
-	struct infer__copy_arguments *arguments =
-		&infer__vk_add_dispatch(lowering, infer__kernel_copy, 128, INFER__DIVIDE_UP(vectors, 128))->arguments.copy;
-	arguments->vector_count = vectors;
-	return arguments;
+	infer__vk_dispatch *dispatch =
+		infer__vk_add_dispatch(lowering, infer__kernel_copy, INFER__VK_COPY_THREADS, infer__vk_copy_groups(bytes));
+	infer__vk_set_copy(dispatch, 0, 0, bytes);
+	return &dispatch->arguments.copy;
 }
 
 /* An import counts as writing the host's copy too, so that it is not taken for a part of the step's own product. */
@@ -31690,7 +31719,7 @@ static void infer__measure_window(const infer__vk_device *device, infer__vk_weig
 		footprint->model_bytes[1] += bytes;
 	if (!block) return;
 	footprint->model_bytes[0] += 2 * infer__vk_load_bytes(device, weights) + sizeof(infer__vk_uploader);
-	footprint->model_bytes[1] += infer__vk_load_bytes(device, weights);
+	footprint->model_bytes[1] += 2 * infer__vk_load_bytes(device, weights);
 }
 
 /* Lays the weights and a runner's buffers out as loading will, and allocates none of them. */
@@ -37775,13 +37804,14 @@ d,703,b,705,k,127,706,6,126,a,41,707,706,x,101,708,707,m,61,709,3,60,121,a,36,71
 36,727,b,728,f,103,729,7,f,40,730,7,y,36,731,300,727,c,729,731,n,732,0,i,129,733,734,b,733,a,36,735,729,a,36,736,7,458809,39,737,310,735,64,736,a,36,738,729,a,36,739,7,458809,39,740,310,738,84,739,z,39,741,737,740,
 c,730,741,d,732,b,734,a,36,742,729,a,36,743,7,458809,39,744,310,742,64,743,c,730,744,d,732,b,732,a,39,745,730,o,745,q,};
 static const uint32_t infer__spirv_copy[] = {
-119734787,66816,851979,72,0,131089,1,131089,5347,393227,1,1280527431,1685353262,808793134,0,196622,5348,1,524303,5,2,1852399981,0,3,4,5,393232,2,17,1,1,1,w,6,0,35,0,w,6,1,35,4,w,6,2,35,8,w,6,3,35,16,196679,7,2,w,7,0,35,0,v,4,11,26,
-v,8,1,0,v,9,11,25,v,5,11,29,v,10,6,16,196679,11,2,w,11,0,35,0,v,12,6,16,196679,13,2,262216,13,0,19,262216,13,0,24,w,13,0,35,0,v,14,1,6,v,15,1,3,131091,16,196641,17,16,262165,18,32,0,196641,19,18,
-262167,20,18,2,393246,6,18,18,20,20,196638,7,6,p,21,9,7,f,21,3,9,262165,22,32,1,l,22,23,0,p,24,9,18,262167,25,18,3,p,26,1,25,f,26,4,1,l,18,27,0,p,28,1,18,p,29,7,18,262194,18,8,1,l,18,30,
-1,393267,25,9,8,30,30,e,18,31,81,9,0,f,28,5,1,l,22,32,1,131092,33,l,22,34,3,p,35,9,20,196647,36,5349,262167,37,18,4,196637,10,37,196638,11,10,p,36,5349,11,l,22,38,2,196647,39,5349,196637,12,37,196638,13,12,p,39,5349,
-13,p,40,5349,37,262194,18,14,0,196630,41,32,262194,41,15,0,r,16,2,0,17,b,42,f,29,43,7,262201,18,44,45,j,18,46,44,31,a,18,47,5,h,18,48,46,47,c,43,48,a,18,49,43,m,24,50,3,23,32,a,18,51,50,327856,33,
-52,49,51,n,53,0,i,52,54,53,b,54,m,35,55,3,23,34,a,20,56,55,x,36,57,56,a,18,58,43,m,35,59,3,23,38,a,20,60,59,x,39,61,60,a,18,62,43,m,40,63,61,23,62,393277,37,64,63,2,16,m,40,65,57,
-23,58,327742,65,64,2,16,d,53,b,53,65789,q,r,18,45,0,19,b,66,m,24,67,3,23,23,a,18,68,67,k,28,69,4,27,a,18,70,69,h,18,71,68,70,o,71,q,};
+119734787,66816,851979,82,0,131089,1,131089,5347,393227,1,1280527431,1685353262,808793134,0,196622,5348,1,524303,5,2,1852399981,0,3,4,5,393232,2,17,1,1,1,w,6,0,35,0,w,6,1,35,4,w,6,2,35,8,w,6,3,35,16,w,6,4,35,24,196679,7,2,w,7,0,35,
+0,v,4,11,26,v,8,1,0,v,9,11,25,v,5,11,29,v,10,6,16,196679,11,2,w,11,0,35,0,v,12,6,16,196679,13,2,262216,13,0,19,262216,13,0,24,w,13,0,35,0,v,14,1,6,v,15,1,3,131091,16,196641,17,16,262165,18,
+32,0,196641,19,18,262167,20,18,2,458782,6,18,18,20,20,18,196638,7,6,p,21,9,7,f,21,3,9,262165,22,32,1,l,22,23,0,p,24,9,18,262167,25,18,3,p,26,1,25,f,26,4,1,l,18,27,0,p,28,1,18,p,29,7,18,262194,
+18,8,1,l,18,30,1,393267,25,9,8,30,30,e,18,31,81,9,0,f,28,5,1,l,22,32,1,131092,33,l,22,34,3,p,35,9,20,196647,36,5349,262167,37,18,4,196637,10,37,196638,11,10,p,36,5349,11,l,22,38,2,196647,39,5349,196637,12,37,
+196638,13,12,p,39,5349,13,p,40,5349,37,l,22,41,4,262194,18,14,0,196630,42,32,262194,42,15,0,r,16,2,0,17,b,43,f,29,44,7,f,29,45,7,262201,18,46,47,j,18,48,46,31,a,18,49,5,h,18,50,48,49,c,44,50,a,18,
+51,44,c,45,51,d,52,b,52,262390,53,54,0,d,55,b,55,a,18,56,45,m,24,57,3,23,32,a,18,58,57,327856,33,59,56,58,i,59,60,53,b,60,m,35,61,3,23,34,a,20,62,61,x,36,63,62,a,18,64,45,m,35,65,3,
+23,38,a,20,66,65,x,39,67,66,a,18,68,45,m,40,69,67,23,68,393277,37,70,69,2,16,m,40,71,63,23,64,327742,71,70,2,16,d,54,b,54,m,24,72,3,23,41,a,18,73,72,a,18,74,45,h,18,75,74,73,c,45,75,d,
+52,b,53,65789,q,r,18,47,0,19,b,76,m,24,77,3,23,23,a,18,78,77,k,28,79,4,27,a,18,80,79,h,18,81,78,80,o,81,q,};
 static const uint32_t infer__spirv_embed[] = {
 119734787,66816,851979,2372,0,131089,1,131089,4433,131089,5347,393227,1,1280527431,1685353262,808793134,0,196622,5348,1,917519,5,2,1852399981,0,3,4,5,6,7,8,9,10,11,393232,2,17,1,1,1,v,12,6,4,w,13,0,35,0,w,13,1,35,4,w,13,2,35,8,w,13,3,35,16,
 w,13,4,35,24,w,13,5,35,32,w,13,6,35,40,w,13,7,35,48,w,13,8,35,56,w,13,9,35,64,w,13,10,35,72,w,13,11,35,80,w,13,12,35,88,w,13,13,35,96,w,13,14,35,100,w,13,15,35,104,w,13,16,35,
@@ -37984,33 +38014,33 @@ f,124,2162,7,f,124,2163,7,393273,66,2164,1336,2156,2157,c,2160,2164,k,124,2165,2
 g,64,2359,g,104,2360,b,2361,j,64,2362,102,2359,524345,94,2363,2229,2357,2358,2362,2360,j,64,2364,102,2359,h,64,2365,2364,126,524345,94,2366,2229,2357,2358,2365,2360,s,68,2367,2363,0,s,68,2368,2363,1,s,68,2369,2366,0,s,68,2370,2366,1,458832,69,2371,2367,2368,
 2369,2370,o,2371,q,};
 static const uint32_t infer__spirv_prefetch[] = {
-119734787,66816,851979,91,0,131089,1,131089,5347,393227,1,1280527431,1685353262,808793134,0,196622,5348,1,524303,5,2,1852399981,0,3,4,5,393232,2,17,1,1,1,w,6,0,35,0,w,6,1,35,4,w,6,2,35,8,w,6,3,35,16,196679,7,2,w,7,0,35,0,v,4,11,26,
-v,8,1,0,v,9,11,25,v,5,11,29,v,10,6,4,196679,11,2,262216,11,0,19,262216,11,0,24,w,11,0,35,0,v,12,6,4,196679,13,2,w,13,0,35,0,v,14,1,6,v,15,1,3,131091,16,196641,17,16,262165,18,32,0,196641,19,18,
-262167,20,18,2,393246,6,18,18,20,20,196638,7,6,p,21,9,7,f,21,3,9,262165,22,32,1,l,22,23,0,p,24,9,18,262167,25,18,3,p,26,1,25,f,26,4,1,l,18,27,0,p,28,1,18,p,29,7,18,l,18,30,4,262194,18,8,
-1,l,18,31,1,393267,25,9,8,31,31,e,18,32,81,9,0,f,28,5,1,131092,33,l,22,34,2,p,35,9,20,196647,36,5349,196637,10,18,196638,11,10,p,36,5349,11,l,18,37,16,p,38,5349,18,l,22,39,1,l,22,40,3,196647,41,5349,196637,
-12,18,196638,13,12,p,41,5349,13,262194,18,14,0,196630,42,32,262194,42,15,0,r,16,2,0,17,b,43,f,29,44,7,f,29,45,7,f,29,46,7,262201,18,47,48,j,18,49,47,30,j,18,50,49,32,a,18,51,5,h,18,52,50,51,c,44,
-52,c,45,27,c,46,27,d,53,b,53,262390,54,55,1,d,56,b,56,a,18,57,46,327856,33,58,57,30,i,58,59,54,b,59,m,35,60,3,23,34,a,20,61,60,x,36,62,61,a,18,63,44,a,18,64,46,j,18,65,64,32,h,18,66,
-63,65,j,18,67,66,37,m,38,68,62,23,67,393277,18,69,68,2,4,a,18,70,45,h,18,71,70,69,c,45,71,d,55,b,55,a,18,72,46,h,18,73,72,39,c,46,73,d,53,b,54,a,18,74,45,m,24,75,3,23,39,a,18,76,
-75,327856,33,77,74,76,n,78,0,i,77,79,78,b,79,m,35,80,3,23,40,a,20,81,80,x,41,82,81,a,18,83,45,m,38,84,82,23,23,327742,84,83,2,4,d,78,b,78,65789,q,r,18,48,0,19,b,85,m,24,86,3,23,23,a,
-18,87,86,k,28,88,4,27,a,18,89,88,h,18,90,87,89,o,90,q,};
+119734787,66816,851979,91,0,131089,1,131089,5347,393227,1,1280527431,1685353262,808793134,0,196622,5348,1,524303,5,2,1852399981,0,3,4,5,393232,2,17,1,1,1,w,6,0,35,0,w,6,1,35,4,w,6,2,35,8,w,6,3,35,16,w,6,4,35,24,196679,7,2,w,7,0,35,
+0,v,4,11,26,v,8,1,0,v,9,11,25,v,5,11,29,v,10,6,4,196679,11,2,262216,11,0,19,262216,11,0,24,w,11,0,35,0,v,12,6,4,196679,13,2,w,13,0,35,0,v,14,1,6,v,15,1,3,131091,16,196641,17,16,262165,18,
+32,0,196641,19,18,262167,20,18,2,458782,6,18,18,20,20,18,196638,7,6,p,21,9,7,f,21,3,9,262165,22,32,1,l,22,23,0,p,24,9,18,262167,25,18,3,p,26,1,25,f,26,4,1,l,18,27,0,p,28,1,18,p,29,7,18,l,
+18,30,4,262194,18,8,1,l,18,31,1,393267,25,9,8,31,31,e,18,32,81,9,0,f,28,5,1,131092,33,l,22,34,2,p,35,9,20,196647,36,5349,196637,10,18,196638,11,10,p,36,5349,11,l,18,37,16,p,38,5349,18,l,22,39,1,l,22,
+40,3,196647,41,5349,196637,12,18,196638,13,12,p,41,5349,13,262194,18,14,0,196630,42,32,262194,42,15,0,r,16,2,0,17,b,43,f,29,44,7,f,29,45,7,f,29,46,7,262201,18,47,48,j,18,49,47,30,j,18,50,49,32,a,18,51,5,h,
+18,52,50,51,c,44,52,c,45,27,c,46,27,d,53,b,53,262390,54,55,1,d,56,b,56,a,18,57,46,327856,33,58,57,30,i,58,59,54,b,59,m,35,60,3,23,34,a,20,61,60,x,36,62,61,a,18,63,44,a,18,64,46,j,18,
+65,64,32,h,18,66,63,65,j,18,67,66,37,m,38,68,62,23,67,393277,18,69,68,2,4,a,18,70,45,h,18,71,70,69,c,45,71,d,55,b,55,a,18,72,46,h,18,73,72,39,c,46,73,d,53,b,54,a,18,74,45,m,24,75,
+3,23,39,a,18,76,75,327856,33,77,74,76,n,78,0,i,77,79,78,b,79,m,35,80,3,23,40,a,20,81,80,x,41,82,81,a,18,83,45,m,38,84,82,23,23,327742,84,83,2,4,d,78,b,78,65789,q,r,18,48,0,19,b,85,m,
+24,86,3,23,23,a,18,87,86,k,28,88,4,27,a,18,89,88,h,18,90,87,89,o,90,q,};
 static const uint32_t infer__spirv_probe[] = {
 119734787,66816,851979,189,0,131089,1,131089,9,131089,61,131089,5345,131089,5347,131089,6022,524298,1599492179,1599227979,1886351203,1952543333,1600484969,1920229741,30825,393227,1,1280527431,1685353262,808793134,0,196622,5348,3,458767,5,2,1852399981,0,3,4,393232,2,17,1,1,1,v,5,1,2,w,6,0,35,0,w,6,1,35,4,w,6,2,
-35,8,w,6,3,35,16,196679,7,2,w,7,0,35,0,v,8,6,16,196679,9,2,262216,9,0,19,262216,9,0,24,w,9,0,35,0,196679,4,0,v,4,11,41,196679,10,0,196679,11,0,196679,12,0,v,13,6,16,196679,14,2,w,14,0,35,0,196679,
-15,0,v,16,1,0,v,17,11,25,v,18,1,6,v,19,1,3,131091,20,196641,21,20,262165,22,32,0,262167,23,22,4,p,24,7,23,262167,25,22,2,196630,26,32,262167,27,26,4,393249,28,27,24,25,27,131092,29,196657,29,5,196630,30,16,l,22,31,3,
-l,22,32,16,l,22,33,0,463208,34,30,31,32,32,33,p,35,7,34,262165,36,32,1,l,36,37,0,p,38,7,22,262167,39,30,2,p,40,7,30,l,36,41,1,l,22,42,1,l,36,43,2,l,36,44,3,l,36,45,4,l,22,46,2,l,
-36,47,5,l,36,48,6,l,36,49,7,l,22,50,8,463208,51,30,31,32,50,42,p,52,7,51,463208,53,26,31,32,50,46,p,54,7,53,p,55,7,26,393246,6,22,22,25,25,196638,7,6,p,56,9,7,f,56,3,9,p,57,9,25,196647,58,
-5349,196637,8,23,196638,9,8,p,58,5349,9,p,59,1,22,f,59,4,1,p,60,5349,23,l,22,61,32,196647,62,5349,196637,13,27,196638,14,13,p,62,5349,14,l,26,63,0,458796,27,64,63,63,63,63,p,65,5349,27,262194,22,16,1,262167,66,22,3,393267,
-66,17,16,42,42,e,22,67,81,17,0,262194,22,18,0,262194,26,19,0,196650,29,68,r,20,2,0,21,b,69,f,24,70,7,f,24,71,7,f,24,72,7,m,57,73,3,37,43,a,25,74,73,x,58,75,74,a,22,10,4,m,60,76,75,37,
-10,393277,23,77,76,2,16,c,70,77,m,57,78,3,37,43,a,25,79,78,x,58,80,79,a,22,11,4,h,22,12,61,11,m,60,81,80,37,12,393277,23,82,81,2,16,c,71,82,k,38,83,70,33,a,22,84,83,x,39,85,84,k,38,86,
-71,46,a,22,87,86,x,39,88,87,z,39,89,85,88,x,22,90,89,k,38,91,70,33,c,91,90,m,57,92,3,37,44,a,25,93,92,x,62,94,93,a,22,15,4,a,23,95,71,458831,25,96,95,95,0,1,a,23,97,70,c,72,97,458809,
-27,98,99,72,96,64,m,65,100,94,37,15,327742,100,98,2,16,65789,q,r,27,99,0,28,g,24,101,g,25,102,g,27,103,b,104,f,35,105,7,f,52,106,7,f,54,107,7,n,108,0,i,5,109,108,b,109,a,23,110,101,589903,23,111,110,
-110,0,2,1,3,c,101,111,d,108,b,108,k,38,112,101,33,a,22,113,112,x,39,114,113,s,30,115,114,0,k,40,116,105,37,c,116,115,k,38,117,101,33,a,22,118,117,x,39,119,118,s,30,120,119,1,k,40,121,105,41,c,121,120,
-k,38,122,101,42,a,22,123,122,x,39,124,123,s,30,125,124,0,k,40,126,105,43,c,126,125,k,38,127,101,42,a,22,128,127,x,39,129,128,s,30,130,129,1,k,40,131,105,44,c,131,130,k,38,132,101,46,a,22,133,132,x,39,134,
-133,s,30,135,134,0,k,40,136,105,45,c,136,135,k,38,137,101,46,a,22,138,137,x,39,139,138,s,30,140,139,1,k,40,141,105,47,c,141,140,k,38,142,101,31,a,22,143,142,x,39,144,143,s,30,145,144,0,k,40,146,105,48,c,
-146,145,k,38,147,101,31,a,22,148,147,x,39,149,148,s,30,150,149,1,k,40,151,105,49,c,151,150,s,22,152,102,0,x,39,153,152,s,30,154,153,0,k,40,155,106,37,c,155,154,s,22,156,102,0,x,39,157,156,s,30,158,157,1,
-k,40,159,106,41,c,159,158,s,22,160,102,1,x,39,161,160,s,30,162,161,0,k,40,163,106,43,c,163,162,s,22,164,102,1,x,39,165,164,s,30,166,165,1,k,40,167,106,44,c,167,166,s,26,168,103,0,k,55,169,107,37,c,169,
-168,s,26,170,103,1,k,55,171,107,41,c,171,170,s,26,172,103,2,k,55,173,107,43,c,173,172,s,26,174,103,3,k,55,175,107,44,c,175,174,a,34,176,105,a,51,177,106,a,53,178,107,397675,53,179,176,177,178,c,107,179,k,55,180,
-107,37,a,26,181,180,k,55,182,107,41,a,26,183,182,k,55,184,107,43,a,26,185,184,k,55,186,107,44,a,26,187,186,458832,27,188,181,183,185,187,o,188,q,};
+35,8,w,6,3,35,16,w,6,4,35,24,196679,7,2,w,7,0,35,0,v,8,6,16,196679,9,2,262216,9,0,19,262216,9,0,24,w,9,0,35,0,196679,4,0,v,4,11,41,196679,10,0,196679,11,0,196679,12,0,v,13,6,16,196679,14,2,w,
+14,0,35,0,196679,15,0,v,16,1,0,v,17,11,25,v,18,1,6,v,19,1,3,131091,20,196641,21,20,262165,22,32,0,262167,23,22,4,p,24,7,23,262167,25,22,2,196630,26,32,262167,27,26,4,393249,28,27,24,25,27,131092,29,196657,29,5,196630,30,
+16,l,22,31,3,l,22,32,16,l,22,33,0,463208,34,30,31,32,32,33,p,35,7,34,262165,36,32,1,l,36,37,0,p,38,7,22,262167,39,30,2,p,40,7,30,l,36,41,1,l,22,42,1,l,36,43,2,l,36,44,3,l,36,45,4,
+l,22,46,2,l,36,47,5,l,36,48,6,l,36,49,7,l,22,50,8,463208,51,30,31,32,50,42,p,52,7,51,463208,53,26,31,32,50,46,p,54,7,53,p,55,7,26,458782,6,22,22,25,25,22,196638,7,6,p,56,9,7,f,56,3,9,
+p,57,9,25,196647,58,5349,196637,8,23,196638,9,8,p,58,5349,9,p,59,1,22,f,59,4,1,p,60,5349,23,l,22,61,32,196647,62,5349,196637,13,27,196638,14,13,p,62,5349,14,l,26,63,0,458796,27,64,63,63,63,63,p,65,5349,27,262194,22,16,
+1,262167,66,22,3,393267,66,17,16,42,42,e,22,67,81,17,0,262194,22,18,0,262194,26,19,0,196650,29,68,r,20,2,0,21,b,69,f,24,70,7,f,24,71,7,f,24,72,7,m,57,73,3,37,43,a,25,74,73,x,58,75,74,a,22,10,
+4,m,60,76,75,37,10,393277,23,77,76,2,16,c,70,77,m,57,78,3,37,43,a,25,79,78,x,58,80,79,a,22,11,4,h,22,12,61,11,m,60,81,80,37,12,393277,23,82,81,2,16,c,71,82,k,38,83,70,33,a,22,84,83,x,
+39,85,84,k,38,86,71,46,a,22,87,86,x,39,88,87,z,39,89,85,88,x,22,90,89,k,38,91,70,33,c,91,90,m,57,92,3,37,44,a,25,93,92,x,62,94,93,a,22,15,4,a,23,95,71,458831,25,96,95,95,0,1,a,23,
+97,70,c,72,97,458809,27,98,99,72,96,64,m,65,100,94,37,15,327742,100,98,2,16,65789,q,r,27,99,0,28,g,24,101,g,25,102,g,27,103,b,104,f,35,105,7,f,52,106,7,f,54,107,7,n,108,0,i,5,109,108,b,109,a,23,
+110,101,589903,23,111,110,110,0,2,1,3,c,101,111,d,108,b,108,k,38,112,101,33,a,22,113,112,x,39,114,113,s,30,115,114,0,k,40,116,105,37,c,116,115,k,38,117,101,33,a,22,118,117,x,39,119,118,s,30,120,119,1,k,40,
+121,105,41,c,121,120,k,38,122,101,42,a,22,123,122,x,39,124,123,s,30,125,124,0,k,40,126,105,43,c,126,125,k,38,127,101,42,a,22,128,127,x,39,129,128,s,30,130,129,1,k,40,131,105,44,c,131,130,k,38,132,101,46,a,
+22,133,132,x,39,134,133,s,30,135,134,0,k,40,136,105,45,c,136,135,k,38,137,101,46,a,22,138,137,x,39,139,138,s,30,140,139,1,k,40,141,105,47,c,141,140,k,38,142,101,31,a,22,143,142,x,39,144,143,s,30,145,144,0,
+k,40,146,105,48,c,146,145,k,38,147,101,31,a,22,148,147,x,39,149,148,s,30,150,149,1,k,40,151,105,49,c,151,150,s,22,152,102,0,x,39,153,152,s,30,154,153,0,k,40,155,106,37,c,155,154,s,22,156,102,0,x,39,157,
+156,s,30,158,157,1,k,40,159,106,41,c,159,158,s,22,160,102,1,x,39,161,160,s,30,162,161,0,k,40,163,106,43,c,163,162,s,22,164,102,1,x,39,165,164,s,30,166,165,1,k,40,167,106,44,c,167,166,s,26,168,103,0,k,
+55,169,107,37,c,169,168,s,26,170,103,1,k,55,171,107,41,c,171,170,s,26,172,103,2,k,55,173,107,43,c,173,172,s,26,174,103,3,k,55,175,107,44,c,175,174,a,34,176,105,a,51,177,106,a,53,178,107,397675,53,179,176,177,178,
+c,107,179,k,55,180,107,37,a,26,181,180,k,55,182,107,41,a,26,183,182,k,55,184,107,43,a,26,185,184,k,55,186,107,44,a,26,187,186,458832,27,188,181,183,185,187,o,188,q,};
 static const uint32_t infer__spirv_product_float[] = {
 119734787,66816,851979,2836,0,131089,1,131089,4433,131089,5347,393227,1,1280527431,1685353262,808793134,0,196622,5348,1,1179663,5,2,1852399981,0,3,4,5,6,7,8,9,10,11,12,13,14,15,393232,2,17,1,1,1,v,16,6,4,w,17,0,35,0,w,17,1,35,4,w,17,2,35,8,w,
 17,3,35,16,w,17,4,35,24,w,17,5,35,32,w,17,6,35,40,w,17,7,35,48,w,17,8,35,56,w,17,9,35,64,w,17,10,35,72,w,17,11,35,80,w,17,12,35,88,w,17,13,35,96,w,17,14,35,100,w,17,15,35,104,
@@ -39904,4 +39934,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4242791476. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 1977674697. Edit those, not this file. */

@@ -4,6 +4,8 @@
 #include "lib/common.glsl"
 
 void main() {
-    const uint vector = workgroup_index() * THREADS + gl_LocalInvocationIndex;
-    if (vector < args.vector_count) Words4(args.to).at[vector] = ConstWords4(args.from).at[vector];
+    const uint first = workgroup_index() * THREADS + gl_LocalInvocationIndex;
+    for (uint vector = first; vector < args.vector_count; vector += args.stride) {
+        Words4(args.to).at[vector] = ConstWords4(args.from).at[vector];
+    }
 }

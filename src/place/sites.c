@@ -54,7 +54,7 @@ static void infer__measure_window(const infer__vk_device *device, infer__vk_weig
         footprint->model_bytes[1] += bytes;
     if (!block) return;
     footprint->model_bytes[0] += 2 * infer__vk_load_bytes(device, weights) + sizeof(infer__vk_uploader);
-    footprint->model_bytes[1] += infer__vk_load_bytes(device, weights);
+    footprint->model_bytes[1] += 2 * infer__vk_load_bytes(device, weights);
 }
 
 /* Lays the weights and a runner's buffers out as loading will, and allocates none of them. */

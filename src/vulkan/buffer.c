@@ -89,8 +89,8 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
     VkBufferCreateInfo info;
     INFER__VK_INIT(info, BUFFER_CREATE_INFO);
     info.size = size;
-    info.usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
+    info.usage = VK_BUFFER_USAGE_TRANSFER_DST_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                 VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     VkBuffer handle = VK_NULL_HANDLE;
     VkResult result = vk->CreateBuffer(device->handle, &info, NULL, &handle);
     if (result == VK_SUCCESS) {

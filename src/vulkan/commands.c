@@ -149,11 +149,17 @@ static int infer__vk_run_once(infer__vk_channel *channel, infer__vk_dispatch *di
     return infer__vk_run_scratch(channel, err);
 }
 
+enum { INFER__VK_COPY_THREADS = 128 };
+
 /* `bytes` is a multiple of 16. */
-static void infer__vk_init_copy(infer__vk_dispatch *dispatch, uint64_t to, uint64_t from, uint64_t bytes) {
-    const uint32_t vectors = (uint32_t)(bytes / 16);
-    infer__vk_init_dispatch(dispatch, infer__kernel_copy, 128, INFER__DIVIDE_UP(vectors, 128));
-    dispatch->arguments.copy.vector_count = vectors;
+static uint32_t infer__vk_copy_groups(uint64_t bytes) {
+    return (uint32_t)INFER__DIVIDE_UP(bytes / 16, INFER__VK_COPY_THREADS);
+}
+
+/* Fewer groups than infer__vk_copy_groups gives take several rounds. */
+static void infer__vk_set_copy(infer__vk_dispatch *dispatch, uint64_t to, uint64_t from, uint64_t bytes) {
+    dispatch->arguments.copy.vector_count = (uint32_t)(bytes / 16);
+    dispatch->arguments.copy.stride = dispatch->groups * INFER__VK_COPY_THREADS;
     dispatch->arguments.copy.from = from;
     dispatch->arguments.copy.to = to;
 }
@@ -162,6 +168,7 @@ static int infer__vk_copy_now(infer__vk_channel *channel, uint64_t to, uint64_t 
                               infer_error *err) {
     INFER__TRACE(channel->device->vk.host, "vulkan: copying %llu bytes", (unsigned long long)bytes);
     infer__vk_dispatch dispatch;
-    infer__vk_init_copy(&dispatch, to, from, bytes);
+    infer__vk_init_dispatch(&dispatch, infer__kernel_copy, INFER__VK_COPY_THREADS, infer__vk_copy_groups(bytes));
+    infer__vk_set_copy(&dispatch, to, from, bytes);
     return infer__vk_run_once(channel, &dispatch, err);
 }

@@ -2,11 +2,10 @@
 
 /* Returns its arguments, which still lack both addresses. */
 static struct infer__copy_arguments *infer__vk_add_copy(const infer__vk_lowering *lowering, uint64_t bytes) {
-    const uint32_t vectors = (uint32_t)(bytes / 16);
-    struct infer__copy_arguments *arguments =
-        &infer__vk_add_dispatch(lowering, infer__kernel_copy, 128, INFER__DIVIDE_UP(vectors, 128))->arguments.copy;
-    arguments->vector_count = vectors;
-    return arguments;
+    infer__vk_dispatch *dispatch =
+        infer__vk_add_dispatch(lowering, infer__kernel_copy, INFER__VK_COPY_THREADS, infer__vk_copy_groups(bytes));
+    infer__vk_set_copy(dispatch, 0, 0, bytes);
+    return &dispatch->arguments.copy;
 }
 
 /* An import counts as writing the host's copy too, so that it is not taken for a part of the step's own product. */

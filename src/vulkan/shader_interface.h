@@ -152,6 +152,7 @@
 struct infer__copy_arguments {
     uint32_t first_group, vector_count;
     infer__device_address from, to;
+    uint32_t stride; /* in vectors: the invocations of the whole dispatch */
 };
 
 struct infer__repack_arguments {

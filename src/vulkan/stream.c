@@ -67,14 +67,14 @@ static int infer__vk_stream_layer(infer__vk_uploader *streamer, uint32_t layer, 
                                   infer_error *err) {
     const infer__vk_weights *weights = streamer->weights;
     if (streamer->window_turn == layer + 1) return 1;
-    streamer->window_turn = streamer->repack_count = streamer->span_count = 0;
-    streamer->filled = 0;
+    streamer->window_turn = streamer->loads[!streamer->turn].repack_count = 0; /* a failure may have left some */
+    infer__vk_begin_load(streamer);
     for (const infer__vk_matrix *matrix = weights->matrices; matrix < weights->matrices + weights->matrix_count;
          matrix++) {
         if (matrix->turn != layer + 1 || infer__vk_is_spared(matrix, wanted)) continue;
         if (!infer__vk_add_matrix_rows(streamer, matrix, err)) return 0;
     }
-    if (streamer->filled && !infer__vk_send_load(streamer, err)) return 0;
+    if (!infer__vk_finish_loads(streamer, err)) return 0;
     if (!wanted->step) streamer->window_turn = layer + 1;
     return 1;
 }

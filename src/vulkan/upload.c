@@ -1,7 +1,8 @@
-/* Streams the file's rows to the device, which repacks them. While it works on one load, threads fill the other. */
+/* Streams the file's rows to the device, which repacks them. Three loads are under way at once: threads fill one, the
+ * one before it crosses the bus, and the one before that is repacked. */
 
-enum { INFER__VK_LOAD_PIECES = 64, INFER__VK_COPY_TASK_BYTES = 1 << 20 };
-#define INFER__VK_LOAD_BYTES ((uint64_t)32 << 20)
+enum { INFER__VK_LOAD_PIECES = 64, INFER__VK_COPY_TASK_BYTES = 256 << 10, INFER__VK_BUS_GROUPS = 256 };
+#define INFER__VK_LOAD_BYTES ((uint64_t)16 << 20)
 
 /* A run of the file's bytes, and where it goes in the staging buffer. */
 typedef struct infer__vk_span {
@@ -9,21 +10,26 @@ typedef struct infer__vk_span {
     size_t offset, size;
 } infer__vk_span;
 
+typedef struct infer__vk_upload {
+    infer__vk_channel channel;
+    infer__vk_buffer staging;
+    infer__vk_buffer landing; /* repacking reads bytes in no order, which would be slow across the bus */
+    infer__vk_dispatch repacks[INFER__VK_LOAD_PIECES];
+    uint32_t repack_count;
+} infer__vk_upload;
+
 typedef struct infer__vk_uploader {
     infer__vk_device *device;
     const infer_options *options;
     infer__pool *pool;
-    infer__vk_channel channels[2];
-    infer__vk_buffer staging[2];
-    infer__vk_buffer landing; /* repacking reads bytes in no order, which would be slow across the bus */
+    infer__vk_upload loads[2];
     uint32_t turn;
     infer__vk_weights *weights;
     infer__vk_buffer largest_scales, largest_scales_copy; /* a float for each matrix */
 
     /* The load being gathered. */
-    infer__vk_dispatch repacks[INFER__VK_LOAD_PIECES];
     infer__vk_span spans[2 * INFER__VK_LOAD_PIECES];
-    uint32_t repack_count, span_count;
+    uint32_t span_count;
     size_t filled;
 
     uint64_t cells_done, cell_count;
@@ -36,7 +42,7 @@ typedef struct infer__vk_uploader {
 static void infer__vk_stage_task(void *user, uint32_t index, uint32_t thread) {
     (void)thread;
     const infer__vk_uploader *uploader = (const infer__vk_uploader *)user;
-    char *staging = (char *)uploader->staging[uploader->turn].mapped;
+    char *staging = (char *)uploader->loads[uploader->turn].staging.mapped;
     const size_t start = (size_t)index * INFER__VK_COPY_TASK_BYTES, end = start + INFER__VK_COPY_TASK_BYTES;
     for (const infer__vk_span *span = uploader->spans; span < uploader->spans + uploader->span_count; span++) {
         const size_t first = INFER__MAX(start, span->offset), last = INFER__MIN(end, span->offset + span->size);
@@ -44,34 +50,51 @@ static void infer__vk_stage_task(void *user, uint32_t index, uint32_t thread) {
     }
 }
 
-static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
+static void infer__vk_begin_load(infer__vk_uploader *uploader) {
+    uploader->loads[uploader->turn].repack_count = uploader->span_count = 0;
+    uploader->filled = 0;
+}
+
+/* The copy takes only enough of the device to fill the bus, and the repacking runs beside it. */
+static int infer__vk_record_load(infer__vk_uploader *uploader, infer_error *err) {
     infer__vk_device *device = uploader->device;
-    infer__vk_channel *channel = &uploader->channels[uploader->turn];
-    if (!infer__vk_wait(channel, 0, err)) return 0;
+    infer__vk_upload *load = &uploader->loads[uploader->turn], *landed = &uploader->loads[!uploader->turn];
+    const VkCommandBuffer commands = load->channel.scratch;
+    const uint32_t groups = INFER__MIN(infer__vk_copy_groups(uploader->filled), INFER__VK_BUS_GROUPS);
+    infer__vk_dispatch copy;
+    infer__vk_init_dispatch(&copy, infer__kernel_copy, INFER__VK_COPY_THREADS, groups);
+    infer__vk_set_copy(&copy, load->landing.address, load->staging.address, uploader->filled);
+    if (!infer__vk_compile(device, &copy, 1, err) ||
+        !infer__vk_compile(device, landed->repacks, landed->repack_count, err) ||
+        !infer__vk_begin(device, commands, err))
+        return 0;
+    infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_KERNEL);
+    infer__vk_record_groups(device, commands, &copy, 0, groups);
+    for (infer__vk_dispatch *repack = landed->repacks; repack < landed->repacks + landed->repack_count; repack++)
+        infer__vk_record_groups(device, commands, repack, 0, repack->groups);
+    return infer__vk_end(device, commands, err);
+}
+
+static int infer__vk_send_load(infer__vk_uploader *uploader, infer_error *err) {
+    infer__vk_channel *channel = &uploader->loads[uploader->turn].channel;
+    if (!infer__vk_wait(channel, 1e-3, err)) return 0;
     infer__pool_run(uploader->pool, infer__vk_stage_task, uploader,
                     (uint32_t)INFER__DIVIDE_UP(uploader->filled, INFER__VK_COPY_TASK_BYTES));
-    INFER__TRACE(device->vk.host, "vulkan: uploading %llu bytes of weights", (unsigned long long)uploader->filled);
-
-    const VkCommandBuffer commands = channel->scratch;
-    if (!infer__vk_compile(device, uploader->repacks, uploader->repack_count, err)) return 0;
-    if (!infer__vk_begin(device, commands, err)) return 0;
-    const VkBufferCopy region = {0, 0, uploader->filled};
-    infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_TRANSFER);
-    infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_TRANSFER);
-    device->vk.CmdCopyBuffer(commands, uploader->staging[uploader->turn].handle, uploader->landing.handle, 1, &region);
-    infer__vk_barrier(device, commands, INFER__VK_TRANSFER, INFER__VK_KERNEL);
-    infer__vk_barrier(device, commands, INFER__VK_KERNEL, INFER__VK_KERNEL);
-    for (uint32_t i = 0; i < uploader->repack_count; i++) {
-        infer__vk_record_groups(device, commands, &uploader->repacks[i], 0, uploader->repacks[i].groups);
-    }
-    if (!infer__vk_end(device, commands, err) || !infer__vk_submit(channel, &commands, 1, err)) return 0;
+    INFER__TRACE(uploader->device->vk.host, "vulkan: uploading %llu bytes of weights",
+                 (unsigned long long)uploader->filled);
+    if (!infer__vk_record_load(uploader, err) || !infer__vk_submit(channel, &channel->scratch, 1, err)) return 0;
 
     uploader->turn ^= 1;
-    uploader->repack_count = uploader->span_count = 0;
-    uploader->filled = 0;
+    infer__vk_begin_load(uploader);
     return !uploader->options ||
            infer__report_progress(uploader->options,
                                   (float)((double)uploader->cells_done / (double)uploader->cell_count), err);
+}
+
+/* Sends what has been gathered, and then an empty load for its repacking. */
+static int infer__vk_finish_loads(infer__vk_uploader *uploader, infer_error *err) {
+    if (uploader->filled && !infer__vk_send_load(uploader, err)) return 0;
+    return !uploader->loads[!uploader->turn].repack_count || infer__vk_send_load(uploader, err);
 }
 
 static size_t infer__vk_file_row_bytes(const infer__vk_matrix *matrix) {
@@ -94,23 +117,24 @@ static uint64_t infer__vk_add_span(infer__vk_uploader *uploader, const infer__vk
     span->offset = uploader->filled;
     span->size = row_count * row_bytes;
     uploader->filled += INFER__ROUND_UP(span->size, 16);
-    return uploader->landing.address + span->offset;
+    return uploader->loads[uploader->turn].landing.address + span->offset;
 }
 
 /* Adds as many of the matrix's rows from `row` on as fit in this load and lie in one segment. Returns their count. */
 static uint32_t infer__vk_add_rows(infer__vk_uploader *uploader, const infer__vk_matrix *matrix, uint32_t row) {
+    infer__vk_upload *load = &uploader->loads[uploader->turn];
     const infer__segment *segment = matrix->segments;
     uint32_t segment_row = matrix->segment_row + row;
     while (segment_row >= infer__segment_outputs(segment)) segment_row -= infer__segment_outputs(segment++);
 
     const size_t row_bytes = infer__vk_file_row_bytes(matrix);
     const uint32_t strip_rows = infer__vk_strip_results(matrix);
-    const size_t room = (size_t)(uploader->landing.size - uploader->filled) / infer__vk_strip_room(matrix) * strip_rows;
+    const size_t room = (size_t)(load->landing.size - uploader->filled) / infer__vk_strip_room(matrix) * strip_rows;
     const uint32_t wanted = INFER__MIN(matrix->row_count - row, infer__segment_outputs(segment) - segment_row);
     const uint32_t rows = (uint32_t)INFER__MIN(wanted, room), strips = INFER__DIVIDE_UP(rows, strip_rows);
-    if (!rows || uploader->repack_count == INFER__VK_LOAD_PIECES) return 0;
+    if (!rows || load->repack_count == INFER__VK_LOAD_PIECES) return 0;
 
-    infer__vk_dispatch *dispatch = &uploader->repacks[uploader->repack_count++];
+    infer__vk_dispatch *dispatch = &load->repacks[load->repack_count++];
     infer__vk_init_dispatch(dispatch, infer__kernel_repack, 128, INFER__DIVIDE_UP(strips * matrix->cells, 4));
     struct infer__repack_arguments *arguments = &dispatch->arguments.repack;
     arguments->type = matrix->layout->type;
@@ -172,16 +196,14 @@ static int infer__vk_start_uploader(infer__vk_uploader *uploader, infer_error *e
          matrix++) {
         if (infer__vk_is_loaded(device, matrix)) uploader->cell_count += (uint64_t)matrix->strip_count * matrix->cells;
     }
-    for (int i = 0; i < 2; i++) {
-        if (!infer__vk_open_channel(&uploader->channels[i], device, err) ||
-            !infer__vk_new_buffer(device, weights->heap, &uploader->staging[i], bytes, INFER__VK_FOR_UPLOAD, "staging",
-                                  err)) {
+    for (infer__vk_upload *load = uploader->loads; load < uploader->loads + 2; load++) {
+        if (!infer__vk_open_channel(&load->channel, device, err) ||
+            !infer__vk_new_buffer(device, weights->heap, &load->staging, bytes, INFER__VK_FOR_UPLOAD, "staging", err) ||
+            !infer__vk_new_buffer(device, weights->heap, &load->landing, bytes, INFER__VK_ON_DEVICE, "staging", err))
             return 0;
-        }
     }
     uploader->pool = infer__pool_new_for(weights->heap, device->threads, &uploader->options->workers, err);
-    return uploader->pool &&
-           infer__vk_new_buffer(device, weights->heap, &uploader->landing, bytes, INFER__VK_ON_DEVICE, "staging", err);
+    return uploader->pool != NULL;
 }
 
 static int infer__vk_clear_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
@@ -194,14 +216,14 @@ static int infer__vk_clear_largest_scales(infer__vk_uploader *uploader, infer_er
         return 0;
     }
     memset(copy->mapped, 0, bytes);
-    return infer__vk_copy_now(&uploader->channels[0], scales->address, copy->address, bytes, err);
+    return infer__vk_copy_now(&uploader->loads[0].channel, scales->address, copy->address, bytes, err);
 }
 
 /* Waits for the last loads. */
 static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_error *err) {
     const infer__vk_buffer *scales = &uploader->largest_scales, *copy = &uploader->largest_scales_copy;
-    if (!infer__vk_wait(&uploader->channels[0], 0, err) || !infer__vk_wait(&uploader->channels[1], 0, err) ||
-        !infer__vk_copy_now(&uploader->channels[0], copy->address, scales->address, scales->size, err)) {
+    if (!infer__vk_wait(&uploader->loads[0].channel, 0, err) || !infer__vk_wait(&uploader->loads[1].channel, 0, err) ||
+        !infer__vk_copy_now(&uploader->loads[0].channel, copy->address, scales->address, scales->size, err)) {
         return 0;
     }
     for (size_t i = 0; i < uploader->weights->matrix_count; i++) {
@@ -215,9 +237,10 @@ static int infer__vk_read_largest_scales(infer__vk_uploader *uploader, infer_err
 static void infer__vk_free_uploader(infer__vk_uploader *uploader) {
     if (!uploader) return;
     infer__heap *heap = uploader->weights->heap;
-    for (int i = 0; i < 2; i++) infer__vk_close_channel(&uploader->channels[i]);
-    infer__vk_buffer *const buffers[] = {&uploader->staging[0], &uploader->staging[1], &uploader->landing,
-                                         &uploader->largest_scales, &uploader->largest_scales_copy};
+    infer__vk_upload *loads = uploader->loads;
+    for (int i = 0; i < 2; i++) infer__vk_close_channel(&loads[i].channel);
+    infer__vk_buffer *const buffers[] = {&loads[0].staging, &loads[0].landing,         &loads[1].staging,
+                                         &loads[1].landing, &uploader->largest_scales, &uploader->largest_scales_copy};
     for (size_t i = 0; i < INFER__COUNT(buffers); i++) infer__vk_free_buffer(uploader->device, heap, buffers[i]);
     infer__pool_free(uploader->pool);
     infer__mutex_destroy(&uploader->mutex);
@@ -239,8 +262,7 @@ static int infer__vk_upload_matrices(infer__vk_device *device, infer__vk_weights
         if (matrix->turn) weights->streamer = uploader;
         if (infer__vk_is_loaded(device, matrix)) ok = infer__vk_add_matrix_rows(uploader, matrix, err);
     }
-    ok =
-        ok && (!uploader->filled || infer__vk_send_load(uploader, err)) && infer__vk_read_largest_scales(uploader, err);
+    ok = ok && infer__vk_finish_loads(uploader, err) && infer__vk_read_largest_scales(uploader, err);
     uploader->options = NULL;
     if (!weights->streamer) infer__vk_free_uploader(uploader);
     return ok;
