@@ -30,21 +30,43 @@ static void infer__want_experts(const infer__experts *experts, const float *logi
     for (uint32_t i = 0; i < experts->count; i++) is_wanted[i] |= merits[i] >= least || !is_finite;
 }
 
+enum { INFER__ROUTING_TASKS = 16 };
+
+/* The bus is idle until the wanted experts are known, so threads share the rows. */
+typedef struct infer__routing {
+    const infer__experts *experts;
+    const float *logits;
+    size_t row_count, stride;
+    uint8_t is_wanted[INFER__ROUTING_TASKS][INFER__MAX_EXPERTS];
+} infer__routing;
+
+static void infer__routing_task(void *user, uint32_t index, uint32_t thread) {
+    infer__routing *routing = (infer__routing *)user;
+    uint8_t *is_wanted = routing->is_wanted[index];
+    (void)thread;
+    memset(is_wanted, 0, routing->experts->count);
+    for (size_t row = index; row < routing->row_count; row += INFER__ROUTING_TASKS)
+        infer__want_experts(routing->experts, routing->logits + row * routing->stride, is_wanted);
+}
+
 /* If the run starts with experts, the last one left their router's logits on the GPU. */
 static int infer__find_wanted_experts(infer__vk_runner *runner, const infer__batch *batch, infer__slot_set imports,
-                                      infer__vk_wanted_experts *wanted, infer_error *err) {
-    const infer__plan *plan = runner->backend->plan;
-    const infer__step *step = &plan->steps[batch->first_step];
+                                      infer__pool *pool, infer__vk_wanted_experts *wanted, infer_error *err) {
+    const infer__step *step = &runner->backend->plan->steps[batch->first_step];
     INFER__ZERO(*wanted);
     if (step->kind != INFER__STEP_EXPERTS || step->experts.groups > 1 || imports >> step->second & 1) return 1;
-    const size_t width = plan->widths[step->second];
-    float *logits = infer__allocate_rows(runner->heap, batch->row_count, width, err);
-    const int ok = logits && infer__vk_read_slot(&runner->base, step->second, batch->row_count, logits, err);
-    for (size_t row = 0; ok && row < batch->row_count && memchr(wanted->is_wanted, 0, step->experts.count); row++)
-        infer__want_experts(&step->experts, logits + row * width, wanted->is_wanted);
-    infer__release(runner->heap, logits);
+    infer__routing routing;
+    routing.experts = &step->experts;
+    routing.row_count = batch->row_count;
+    routing.stride = infer__vk_slot_stride(runner, step->second);
+    routing.logits = (const float *)infer__vk_fetch_slot(runner, step->second, batch->row_count, err);
+    if (!routing.logits) return 0;
+    infer__pool_run(pool, infer__routing_task, &routing, INFER__ROUTING_TASKS);
+    for (int task = 0; task < INFER__ROUTING_TASKS; task++) {
+        for (uint32_t i = 0; i < step->experts.count; i++) wanted->is_wanted[i] |= routing.is_wanted[task][i];
+    }
     wanted->step = step;
-    return ok;
+    return 1;
 }
 
 /* Contexts take turns in the window. */
@@ -53,12 +75,13 @@ static int infer__run_on_gpu(infer__vk_runner *runner, const infer__batch *batch
     const infer__vk_cut cut = {crossing->imports, crossing->exports, crossing->rows_in, crossing->rows_out};
     const infer__vk_backend *owner = runner->backend->parent ? runner->backend->parent : runner->backend;
     infer__vk_uploader *streamer = crossing->streams ? owner->weights.streamer : NULL;
+    if (!streamer) return infer__vk_run_between(runner, batch, cut, crossing->values, outputs, err);
     infer__vk_wanted_experts wanted;
-    if (streamer && !infer__find_wanted_experts(runner, batch, crossing->imports, &wanted, err)) return 0;
-    if (streamer) infer__mutex_lock(&streamer->mutex);
-    const int ok = (!streamer || infer__vk_stream_layer(streamer, crossing->streamed_layer, &wanted, err)) &&
+    infer__mutex_lock(&streamer->mutex);
+    const int ok = infer__find_wanted_experts(runner, batch, crossing->imports, streamer->pool, &wanted, err) &&
+                   infer__vk_stream_layer(streamer, crossing->streamed_layer, &wanted, err) &&
                    infer__vk_run_between(runner, batch, cut, crossing->values, outputs, err);
-    if (streamer) infer__mutex_unlock(&streamer->mutex);
+    infer__mutex_unlock(&streamer->mutex);
     return ok;
 }
 #endif

@@ -18,19 +18,29 @@ static float infer__vk_half_operand(const uint16_t *operand, size_t row, size_t 
     return infer__half_to_float(operand[vector * 8 + column % 8]) * INFER__HALF_HEADROOM;
 }
 
+/* Returns the rows in the slot's own form, which last until the host's copy is next used; or NULL. */
+static const void *infer__vk_fetch_slot(infer__vk_runner *runner, infer__slot slot, uint32_t row_count,
+                                        infer_error *err) {
+    const int is_half = runner->backend->slot_forms[slot] == INFER__OPERAND_HALF;
+    const uint64_t stride = infer__vk_slot_stride(runner, slot);
+    const uint64_t bytes = stride * (is_half ? INFER__ROUND_UP(row_count, 8) * 2 : row_count * 4);
+    const infer__vk_buffer *copy = infer__vk_host_copy(runner, bytes, err);
+    const int ok =
+        copy && infer__vk_copy_now(&runner->channel, copy->address, runner->buffers[slot].address, bytes, err);
+    return ok ? copy->mapped : NULL;
+}
+
 static int infer__vk_read_slot(infer__runner *base, infer__slot slot, uint32_t row_count, float *values,
                                infer_error *err) {
     infer__vk_runner *runner = (infer__vk_runner *)base;
     const size_t width = runner->backend->plan->widths[slot], stride = infer__vk_stride(width);
     const int is_half = runner->backend->slot_forms[slot] == INFER__OPERAND_HALF;
-    const uint64_t bytes = (uint64_t)stride * (is_half ? INFER__ROUND_UP(row_count, 8) * 2 : row_count * 4);
-    const infer__vk_buffer *copy = infer__vk_host_copy(runner, bytes, err);
-    if (!copy || !infer__vk_copy_now(&runner->channel, copy->address, runner->buffers[slot].address, bytes, err))
-        return 0;
+    const void *rows = infer__vk_fetch_slot(runner, slot, row_count, err);
+    if (!rows) return 0;
     for (size_t row = 0; row < row_count; row++, values += width) {
-        if (!is_half) memcpy(values, (const float *)copy->mapped + row * stride, width * sizeof *values);
+        if (!is_half) memcpy(values, (const float *)rows + row * stride, width * sizeof *values);
         for (size_t i = 0; is_half && i < width; i++) {
-            values[i] = infer__vk_half_operand((const uint16_t *)copy->mapped, row, i, stride);
+            values[i] = infer__vk_half_operand((const uint16_t *)rows, row, i, stride);
         }
     }
     return 1;
