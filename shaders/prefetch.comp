@@ -1,14 +1,17 @@
 #version 460
 // Draws memory into the GPU's last cache, by reading a word of each line.
-#define ARGUMENTS copy_arguments
+#define ARGUMENTS prefetch_arguments
 #include "lib/common.glsl"
 
 void main() {
-    const uint first = workgroup_index() * PREFETCH_LINES * THREADS + gl_LocalInvocationIndex;
+    const uint page = workgroup_index() / args.page_groups;
+    const uint group = HAS(PREFETCH_PAGES) ? workgroup_index() % args.page_groups : workgroup_index();
+    const uvec2 start = HAS(PREFETCH_PAGES) ? advance(ConstWords2(args.from).at[page], args.page_offset) : args.from;
     uint sum = 0;
     [[unroll]] for (uint i = 0; i < PREFETCH_LINES; i++) {
-        sum += ConstWords(args.from).at[(first + i * THREADS) * (PREFETCH_LINE_BYTES / 4)];
+        const uint line = (group * PREFETCH_LINES + i) * THREADS + gl_LocalInvocationIndex;
+        sum += ConstWords(start).at[min(line, args.line_count - 1) * (PREFETCH_LINE_BYTES / 4)];
     }
-    // The count is 0, but the compiler cannot know that, so it keeps the loads.
-    if (sum < args.vector_count) Words(args.to).at[0] = sum;
+    // Never so, but the compiler cannot know that, so it keeps the loads.
+    if (sum < args.zero) Words(args.from).at[0] = sum;
 }

@@ -30,12 +30,8 @@ const uint LOADS_AHEAD = OCTETS <= 2 ? CELL_LOADS : OCTETS <= 4 ? 2 : 1;
 #define STAGING 0
 #include "lib/reduce.glsl"
 
-// With one token and a small matrix, the time is that of a team's trips to memory, and few teams share the registers.
-// So each trip starts before the cell in hand is multiplied, into a spare set, and none is made in vain.
-// That takes registers, which the other types need; Q4_K too is slower for it.
-const bool HAS_ONE_SUM = TILE_TOKENS * TEAM_STRIPS == 1, IS_SMALL = CELL_PARTS == 16;
-const bool IS_LEAN = LOW_BITS + HIGH_BITS <= 4, IS_Q4_K = TYPE == Q4_K;
-const bool RUNS_AHEAD = HAS_ONE_SUM && IS_SMALL && IS_LEAN && HAS_PLAIN_CODES && !IS_Q4_K;
+const bool HAS_ONE_SUM = TILE_TOKENS * TEAM_STRIPS == 1;
+const bool UNROLLS_CELLS = HAS_ONE_SUM && QUANTISED;
 
 uint part, team_strip; // this team's place in the tile
 
@@ -46,13 +42,17 @@ uint weight_cell(uint strip, uint cell) {
     return first_cell_of(tile.first_strip + team_strip + strip) + cell;
 }
 
-// `load` counts from the start of `cell`.
-void fetch_input(uint cell, uint load, uint octet) {
+// Of the lane's first vector of the cell's input.
+uint input_index(uint cell) {
     const uint column = LANE / 4, token = column / FOLD % TILE_TOKENS + (TILE_TOKENS == 1 ? tile.first_token : 0);
     const uint slab = (tile.operand_cell + cell) * 4 + column % FOLD;
-    const uint first = half_slab_index(tile.first_token / 8, slab, OPERAND_COLUMNS) + token * 4 + LANE % 4;
+    return half_slab_index(tile.first_token / 8, slab, OPERAND_COLUMNS) + token * 4 + LANE % 4;
+}
+
+// `load` counts from the start of `cell`.
+void fetch_input(uint cell, uint load, uint octet) {
     inputs[load % LOADS_AHEAD * OCTETS + octet] =
-        LOAD(ConstWords4, 16, args.operand, first, half_slab_index(octet, load * FOLD, OPERAND_COLUMNS));
+        LOAD(ConstWords4, 16, args.operand, input_index(cell), half_slab_index(octet, load * FOLD, OPERAND_COLUMNS));
 }
 
 uvec4 unpack_left(uint held, uint first_pair, Block blocks[2]) {
@@ -64,35 +64,25 @@ uvec4 unpack_left(uint held, uint first_pair, Block blocks[2]) {
 }
 
 // The last cell is loaded again rather than nothing: a load that may be skipped costs a copy of its registers.
-void multiply_cell(uint wanted_cell, bool has_next) {
+void multiply_cell(uint wanted_cell) {
     const uint cell = min(wanted_cell, CELLS - 1), next_cell = min(wanted_cell + CELL_PARTS, CELLS - 1);
-    const uvec4 first_input = inputs[0];
-    if (RUNS_AHEAD) copy_cell(0, 1);
-    if (RUNS_AHEAD && has_next) {
-        load_cell(1, weight_cell(0, next_cell), LANE);
-        fetch_input(next_cell, 0, 0);
-        keep_loads_here();
-    }
     Block blocks[TEAM_STRIPS][2];
     [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
         [[unroll]] for (uint side = 0; side < 2; side++) blocks[s][side] = unpack_block(s, side);
-        if (!RUNS_AHEAD) load_scales(s, weight_cell(s, next_cell), LANE);
+        load_scales(s, uvec2(weight_cell(s, next_cell), 0), LANE);
     }
     [[unroll]] for (uint slab = 0; slab < 4; slab++) {
         uvec4 left[2][TEAM_STRIPS];
         [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) {
             left[0][s] = unpack_left(s, slab * 4, blocks[s]);
             left[1][s] = unpack_left(s, slab * 4 + 2, blocks[s]);
-            if (!RUNS_AHEAD && slab % 2 == 1) load_half(s, weight_cell(s, next_cell), LANE, slab / 2);
+            if (slab % 2 == 1) load_half(s, uvec2(weight_cell(s, next_cell), 0), LANE, slab / 2);
         }
         [[unroll]] for (uint octet = 0; octet < OCTETS; octet++) {
             const uint load = slab / FOLD, later = load + LOADS_AHEAD;
             uvec4 words = inputs[load % LOADS_AHEAD * OCTETS + octet];
-            if (RUNS_AHEAD) words = first_input;
             if (TEAMS_IN_LOCKSTEP && wanted_cell >= CELLS) words = uvec4(0);
-            if (!RUNS_AHEAD && slab % FOLD == FOLD - 1) {
-                fetch_input(later < CELL_LOADS ? cell : next_cell, later % CELL_LOADS, octet);
-            }
+            if (slab % FOLD == FOLD - 1) fetch_input(later < CELL_LOADS ? cell : next_cell, later % CELL_LOADS, octet);
             [[unroll]] for (uint i = 0; i < 2 * TEAM_STRIPS; i++) {
                 const uint s = i % TEAM_STRIPS, index = s * STRIP_SUMS + octet + slab % FOLD;
                 sums[index] =
@@ -132,29 +122,32 @@ void put_sums(uint pass) {
 void start_matrix(uint round) {
     const uint cell = part / CHOICE_PARTS;
     choose_matrix(round, part);
-    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(RUNS_AHEAD ? 1 : s, weight_cell(s, cell), LANE);
+    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, uvec2(weight_cell(s, cell), 0), LANE);
     [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(cell, i / OCTETS, i % OCTETS);
 }
 
-void main() {
-    if (!find_tile()) return;
-    part = TEAM % PARTS;
-    team_strip = TILE_STRIPS == TEAM_STRIPS ? 0 : TEAM / PARTS * TEAM_STRIPS;
-
+void multiply_tile() {
     start_matrix(0);
     begin_finishing();
     load_grid();
-    [[unroll]] for (uint i = 0; i < TEAM_STRIPS * STRIP_SUMS; i++) sums[i] = vec4(0);
 
     const uint first_cell = part / CHOICE_PARTS;
     const uint steps = DIVIDE_UP(CELLS - (CELLS % CELL_PARTS == 0 || TEAMS_IN_LOCKSTEP ? 0 : first_cell), CELL_PARTS);
     [[dont_unroll]] for (uint round = 0; round < CHOICE_ROUNDS; round++) {
         if (CHOICE_ROUNDS > 1 && round > 0) start_matrix(round);
-        [[dont_unroll]] for (uint step = 0; step + uint(RUNS_AHEAD) < steps; step++) {
-            multiply_cell(step * CELL_PARTS + first_cell, true);
-        }
-        if (RUNS_AHEAD) multiply_cell((steps - 1) * CELL_PARTS + first_cell, false);
+        [[dont_unroll]] for (uint step = 0; step < steps; step++) multiply_cell(step * CELL_PARTS + first_cell);
     }
+}
+
+#include "lib/one_token.glsl"
+
+void main() {
+    if (!find_tile()) return;
+    part = TEAM % PARTS;
+    team_strip = TILE_STRIPS == TEAM_STRIPS ? 0 : TEAM / PARTS * TEAM_STRIPS;
+    [[unroll]] for (uint i = 0; i < TEAM_STRIPS * STRIP_SUMS; i++) sums[i] = vec4(0);
+    if (UNROLLS_CELLS) multiply_one_token();
+    if (!UNROLLS_CELLS) multiply_tile();
 
     [[dont_unroll]] for (uint pass = 0; pass < PASSES; pass++) {
         if (FOLD > 1) put_folded_sums();

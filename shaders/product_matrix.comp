@@ -86,7 +86,7 @@ void main() {
     const uint first_cell = first_cell_of(tile.first_strip + gl_LocalInvocationIndex / 32);
     const uint first_row = gl_SubgroupID % STRIP_TEAMS * TEAM_STRIPS * 16, token_team = gl_SubgroupID / STRIP_TEAMS;
 
-    load_cell(0, first_cell, lane);
+    load_cell(0, uvec2(first_cell, 0), lane);
     fetch_inputs(0);
     begin_finishing();
     [[unroll]] for (uint i = 0; i < ROW_MATRICES * TOKEN_MATRICES; i++) sums[i] = Sums(0);
@@ -94,7 +94,7 @@ void main() {
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         const uint next_cell = first_cell + min(cell + 1, CELLS - 1);
         const Block blocks[2] = Block[](unpack_block(0, 0), unpack_block(0, 1));
-        load_scales(0, next_cell, lane);
+        load_scales(0, uvec2(next_cell, 0), lane);
         [[dont_unroll]] for (uint slab = 0; slab < 4; slab++) {
             publish_inputs();
             fetch_inputs(cell * 4 + slab + 1);
@@ -102,7 +102,7 @@ void main() {
             [[unroll]] for (uint i = 0; i < 4; i++) {
                 if (i != slab) continue;
                 publish_weights(i, blocks);
-                if (i % 2 == 1) load_half(0, next_cell, lane, i / 2);
+                if (i % 2 == 1) load_half(0, uvec2(next_cell, 0), lane, i / 2);
             }
             barrier();
             multiply_slab(first_row, token_team * TEAM_TOKENS);

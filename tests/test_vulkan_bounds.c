@@ -56,6 +56,8 @@ static int run_guarded(const tiny_file *file, infer_tier tier, infer_cache_type 
     guarded.guards_start = files.tried++ % 3 == 2;
     if (only_fixture || is_thorough) fprintf(stderr, "    %s, tier %d, %s %zu\n", name, (int)tier, damage, number);
     infer_model *model = load(file, tier, &err);
+    if (model && tier == INFER_TIER_FRAGMENT) /* so that it prefetches */
+        ((infer__vk_backend *)model->backend)->device.adapter.processors = 64;
     const infer_context_options options = {.max_length = model ? greatest_length(model) : 0,
                                            .batch_rows = BATCH,
                                            .batch_outputs = OUTPUTS,

@@ -221,7 +221,7 @@ static void barriers_part_every_write_from_its_readers(void) {
     }
 }
 
-static void a_large_gpu_fetches_weights_beside_attention(void) {
+static void a_large_gpu_prefetches_without_further_barriers(void) {
     tiny_spec spec = narrow();
     spec.ffn = 60000;
     tiny_file file = tiny_build(&spec);
@@ -231,7 +231,8 @@ static void a_large_gpu_fetches_weights_beside_attention(void) {
         infer__vk_runner *runner = gpu_runner(context);
         runner->device->adapter.processors = 64;
         CHECK(check_barriers(runner, 1, 1, 1, 1) == 5 + 2);
-        infer__vk_dispatch *fetch = &runner->dispatches[3];
+        for (int i = 2; i < 5; i++) CHECK(runner->dispatches[i].variant.kernel == infer__kernel_prefetch);
+        infer__vk_dispatch *fetch = &runner->dispatches[6]; /* after attention */
         CHECK(fetch->variant.kernel == infer__kernel_prefetch && infer__vk_run_once(&runner->channel, fetch, NULL));
     }
     infer_context_free(context);
@@ -389,7 +390,7 @@ int main(void) {
     RUN(freed_cells_may_hold_infinities);
     RUN(rotation_is_exact_at_position_100000);
     RUN(barriers_part_every_write_from_its_readers);
-    RUN(a_large_gpu_fetches_weights_beside_attention);
+    RUN(a_large_gpu_prefetches_without_further_barriers);
     RUN(a_slow_device_gets_short_submissions);
     RUN(a_lost_device_is_an_error);
     RUN(blocks_shrink_until_one_matrix_fails);

@@ -173,18 +173,22 @@ static void fragment_tilings(void) {
     gpu_case_free(&test);
 }
 
-/* The last product has 34 cells, which 16 teams share unevenly. */
-static void teams_that_load_ahead(void) {
+/* Four teams take 37 cells in two runs of five each, and the last step finds one for only the first team. */
+static void one_token_takes_its_cells_in_runs(void) {
     tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_1);
     spec.width = spec.head_size = 32;
-    spec.ffn = 34 * INFER__CELL_COLUMNS;
+    spec.ffn = 37 * INFER__CELL_COLUMNS;
     gpu_case test = gpu_case_new(&spec, 1);
     infer_model *model = gpu_load(&test.file, gpu_tier(INFER_TIER_FRAGMENT));
     infer_context *context = model ? gpu_context(model, 1, INFER_CACHE_F16) : NULL;
     if (context) {
-        const infer__vk_runner *runner = gpu_runner(context);
+        infer__vk_runner *runner = gpu_runner(context);
+        const infer__vk_tiling tiling = {0, 1, 1, 0, 1, 4, 0, 0};
+        runner->forced_tiling = tiling;
+        CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices,
+                                                 &runner->forced_tiling));
         gpu_expect(&test, context, 1, gpu_tolerance(model));
-        CHECK(runner->dispatches[runner->dispatch_count - 3].variant.constants[INFER__K_PARTS] == 16);
+        CHECK(runner->dispatches[runner->dispatch_count - 3].variant.constants[INFER__K_PARTS] == 4);
     }
     infer_context_free(context);
     infer_model_free(model);
@@ -327,7 +331,7 @@ int main(void) {
     RUN(float_types_and_odd_shapes);
     RUN(smallest_device);
     RUN(fragment_tilings);
-    RUN(teams_that_load_ahead);
+    RUN(one_token_takes_its_cells_in_runs);
     RUN(a_last_wave_takes_finer_tiles);
     RUN(matrix_tiles_suit_every_subgroup_size);
     RUN(head_shapes);

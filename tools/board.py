@@ -129,6 +129,9 @@ class Board:
             return [*words, "--libllama", self.options.peer / "../lib/libllama.so.0"]
         return [*words, "--no-peer"]
 
+    def check(self, model: str) -> None:
+        print(run(self.accuracy_command(model, 4)), end="", file=sys.stderr, flush=True)
+
     def ours(self, test: Test) -> dict[str, Any]:
         words = [self.options.infer, "bench", "-m", self.path(test.model), "--device", self.options.device]
         words += ["--tier", test.tier, "-p", test.prompt, "-n", test.generate, "-d", test.depth]
@@ -177,8 +180,7 @@ class Board:
         with ThreadPoolExecutor(1) as background:
             # The peer compiles its shaders in its first run.
             compiled = background.submit(side_by_side, self.peer, BOARD if self.options.peer else [])
-            for model in RECIPES:
-                print(run(self.accuracy_command(model, 4)), end="", file=sys.stderr, flush=True)
+            side_by_side(self.check, RECIPES)
             compiled.result()
         rows = []
         for test in BOARD:

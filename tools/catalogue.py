@@ -5,7 +5,8 @@
     catalogue.py report catalogue.jsonl
 
 A name is one of the models or types below, or `families` or `types`. A report replaces or adds the rows that its
-file holds, each from the last line about it, and leaves the others.
+file holds, each from the last line about it, and leaves the others. With --ours-only, llama.cpp is not timed, and its
+figures in the page stay.
 """
 
 import json
@@ -50,13 +51,16 @@ class Catalogue(Board):
         output = run(["sh", "-c", 'timeout 100 "$@" || true', "sh", *words], settings)
         return [max(json.loads(line)["samples_ts"]) for line in output.splitlines() if line.startswith("{")]
 
+    def times_peer(self, model: str) -> bool:
+        return not self.options.ours_only and not model.startswith("tq")  # it runs ternary types on the CPU
+
     def prepare(self, model: str) -> str:
         """On a cut model, has the peer compile its shaders, and returns what checking our logits says."""
         if model in ENCODERS:
             return ""
         layers = CHECKED_LAYERS.get(model, 2)
         path = self.path(model, layers)
-        if not model.startswith("tq"):
+        if self.times_peer(model):
             self.peer_rates(path, 512, {})
         words = [*self.accuracy_command(model, layers), "-t", 2]
         lines = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False).stdout
@@ -91,7 +95,7 @@ class Catalogue(Board):
             return dict(zip(("ours", "peer"), ([TEXTS / time] for time in self.embedding_seconds(path)), strict=True))
         words = [self.options.infer, "bench", "-m", path, "--device", self.options.device, "-r", 2, "-o", "jsonl"]
         ours = [json.loads(line)["avg_ts"] for line in run(words).splitlines()]
-        peer = [] if model.startswith("tq") else self.peer_rates(path, 512, {})  # it runs ternary types on the CPU
+        peer = self.peer_rates(path, 512, {}) if self.times_peer(model) else []
         if peer and not re.fullmatch(r"b?f16|iq[234].*|nvfp4|q1_0", model):  # the rest have 8-bit kernels
             peer[1] = max(peer[1], *self.peer_rates(path, 0, {"GGML_VK_FORCE_MMVQ": "1"}))
         return {"ours": ours, "peer": peer, "bytes": path.stat().st_size}
@@ -122,6 +126,11 @@ def table_line(row: dict[str, Any]) -> str:
     return f"| {label} | {row['bytes'] / 1e9:.1f} | {cells(row, 1)} | {cells(row, 0)} |"
 
 
+def peer_cells(line: str) -> list[float]:
+    """Those that a table's line has, for the prompt and then for generating."""
+    return [float(cell.replace(",", "")) for cell in line.split("|")[4::3][1::-1] if cell.strip()]
+
+
 def report(lines: list[str]) -> None:
     rows = {row["model"]: row for row in map(json.loads, lines)}
     for row in rows.values():
@@ -131,13 +140,16 @@ def report(lines: list[str]) -> None:
     for name, models in (("families", FAMILIES), ("encoders", ENCODERS), ("types", TYPES)):
         heading, rule, *old_lines = page.split(f"<!-- {name} -->\n")[1].split(f"<!-- /{name} -->")[0].splitlines()
         table = {line.split("|")[1].strip().lower(): line for line in old_lines}
-        table |= {model: table_line(row) for model, row in rows.items()}
+        for model in rows.keys() & set(models):
+            row = rows[model]
+            table[model] = table_line(row | {"peer": row["peer"] or peer_cells(table.get(model, ""))})
         replace_table(name, "\n".join([heading, rule, *(table[model] for model in models if model in table)]))
 
 
 def main() -> None:
     parser, measuring = new_parser(__doc__, 32)
     measuring.add_argument("names", nargs="*", default=["families", "types"])
+    measuring.add_argument("--ours-only", action="store_true")
     options = parser.parse_args()
     if options.command == "report":
         report(options.results.read_text().splitlines())

@@ -1,5 +1,10 @@
 // From a held block's bits to pairs of codes, for each way that the types store them. A part of weights.glsl.
 
+// The bit of their bytes at which a pair's integers start. Leaving them there saves most shifts.
+uint resting_place(uint side, uint pair) {
+    return place_of_low_bits(side, pair, LOW_BITS).y % 8;
+}
+
 // A pair's stored integers, at bit `to` of each half of the result.
 uint stored_pair(uint held, uint side, uint pair, uint to) {
     const uvec2 low = place_of_low_bits(side, pair, LOW_BITS);
@@ -30,7 +35,7 @@ real2 level_pair(uint held, uint side, uint pair) {
     const real2 outer = fused(inner, inner, real2(-32.4375 / 4096));
     return fused(outer, outer, x);
 #else
-    const uint to = pair % 2 * 4;
+    const uint to = resting_place(side, pair);
     const vec2 x = tiny_integers(stored_pair(held, side, pair, to)) * (1.0 / float(1u << to)) - 6;
     return round((((0.0013895 * x + 0.071472) * x - 0.46777) * x + 12.359) * x - 22);
 #endif

@@ -43,17 +43,18 @@ uint plane_index(uint cell, uint lane, uint word, uint bits) {
     return ((cell * (2 * bits / run) + word / run) * 32 + lane) * run + word % run;
 }
 
-// These give the word, among a lane's words of the plane, and the bit where pair 0 to 15 of a block starts.
+// These give the word, among a lane's words of the plane, and the bit where pair 0 to 15 of a block starts. Both sides
+// share a byte, so that a side's pairs have few places in theirs, for each of which its scale must be lowered.
 uvec2 place_of_low_bits(uint side, uint pair, uint low_bits) {
-    const uint bit = ((pair / 4 * 2 + side) * 4 + pair % 4) * low_bits;
-    return uvec2(bit / 16, bit % 16);
+    const uint in_bytes = (pair / 2 * 2 + side) * low_bits;
+    if (low_bits <= 8) return uvec2(in_bytes / 8, in_bytes % 8 + pair % 2 * 8);
+    return uvec2(((pair / 4 * 2 + side) * 4 + pair % 4) * low_bits / 16, 0);
 }
 
-// Neighbouring pairs are as far apart as their low bits, so one shift brings several into place.
+// The pairs of one byte are as far apart as their low bits, so one shift brings them all into place.
 uvec2 place_of_high_bits(uint side, uint pair, uint low_bits, uint high_bits) {
-    if (low_bits == 2) return uvec2(pair / 8, pair % 4 * 2 + side + pair / 4 % 2 * 8);
-    const uint field = ((pair / 8 * 2 + side) * 4 + pair % 8 / 2) * high_bits;
-    const uint bit = field / 4 * 8 + field % 4 + pair % 2 * 4;
+    if (low_bits == 2) return uvec2(pair / 8, pair / 2 % 2 * 4 + side * 2 + pair % 2 + pair / 4 % 2 * 8);
+    const uint field = pair * high_bits, bit = field / 4 * 8 + field % 4 + side * 4;
     return uvec2(bit / 16, bit % 16);
 }
 

@@ -33,33 +33,35 @@ uvec4 held_high[HELD];
 uvec2 held_scales[HELD]; // the second is the bytes plane's, if the type has that
 uvec2 held_supers[HELD];
 
-// ---- Loading. `cell` counts from the start of the tile's matrix. ----
+// ---- Loading. `cell` counts from the start of the tile's matrix, as a varying part and a fixed one: see LOAD. ----
 
 Planes weight_planes() {
     return find_planes(tile.weights, args.strip_count * CELLS, LOW_BITS, HIGH_BITS, SCALE_BITS);
 }
 
-void load_scales(uint held, uint cell, uint lane) {
+void load_scales(uint held, uvec2 cell, uint lane) {
     const Planes planes = weight_planes();
-    const uint index = cell * 32 + lane, row = (TYPE == Q1_0 ? cell : cell / 2) * 8 + lane / 4;
-    if (SCALE_BITS / 16 == 1) held_scales[held].x = LOAD(ConstWords, 4, planes.scales, index, 0);
-    if (SCALE_BITS / 16 == 2) held_scales[held] = LOAD(ConstWords2, 8, planes.scales, index, 0);
-    if (SCALE_BITS % 16 != 0) held_scales[held].y = uint(LOAD(ConstShorts, 2, planes.bytes, index, 0));
+    const uint index = cell.x * 32 + lane, further = cell.y * 32;
+    if (SCALE_BITS / 16 == 1) held_scales[held].x = LOAD(ConstWords, 4, planes.scales, index, further);
+    if (SCALE_BITS / 16 == 2) held_scales[held] = LOAD(ConstWords2, 8, planes.scales, index, further);
+    if (SCALE_BITS % 16 != 0) held_scales[held].y = uint(LOAD(ConstShorts, 2, planes.bytes, index, further));
     if (SUPER_BITS == 0) return;
-    if (HAS_MINIMUM) held_supers[held] = LOAD(ConstWords2, 8, planes.supers, row, 0);
-    if (!HAS_MINIMUM) held_supers[held].x = LOAD(ConstWords, 4, planes.supers, row, 0);
+    const uint SHARING = TYPE == Q1_0 ? 1 : 2; // cells
+    const uint row = (cell.x + cell.y % SHARING) / SHARING * 8 + lane / 4, further_rows = cell.y / SHARING * 8;
+    if (HAS_MINIMUM) held_supers[held] = LOAD(ConstWords2, 8, planes.supers, row, further_rows);
+    if (!HAS_MINIMUM) held_supers[held].x = LOAD(ConstWords, 4, planes.supers, row, further_rows);
 }
 
 // See plane_index.
-uvec4 load_run(uvec2 plane, uint cell, uint lane, uint run, uint bits) {
-    const uint index = cell * 32 * LARGER(bits / 2, 2) + lane;
-    if (bits == 1) return uvec4(LOAD(ConstWords, 4, plane, index, run * 32), 0, 0, 0);
-    if (bits == 2) return uvec4(LOAD(ConstWords2, 8, plane, index, run * 32), 0, 0);
-    return LOAD(ConstWords4, 16, plane, index, run * 32);
+uvec4 load_run(uvec2 plane, uvec2 cell, uint lane, uint run, uint bits) {
+    const uvec2 index = cell * 32 * LARGER(bits / 2, 2) + uvec2(lane, run * 32);
+    if (bits == 1) return uvec4(LOAD(ConstWords, 4, plane, index.x, index.y), 0, 0, 0);
+    if (bits == 2) return uvec4(LOAD(ConstWords2, 8, plane, index.x, index.y), 0, 0);
+    return LOAD(ConstWords4, 16, plane, index.x, index.y);
 }
 
 // The first or the last 16 weights of the lane's two blocks: one half can be replaced while the other is in use.
-void load_half(uint held, uint cell, uint lane, uint which) {
+void load_half(uint held, uvec2 cell, uint lane, uint which) {
     const Planes planes = weight_planes();
     const uint RUNS = DIVIDE_UP(LOW_BITS, 4), RUN_WORDS = SMALLER(LOW_BITS, 4);
     [[unroll]] for (uint run = which * RUNS; run < (which + 1) * RUNS; run++) {
@@ -71,17 +73,10 @@ void load_half(uint held, uint cell, uint lane, uint which) {
     [[unroll]] for (uint i = 0; i < HIGH_BITS; i++) held_high[held][which * HIGH_BITS + i] = words[i];
 }
 
-void load_cell(uint held, uint cell, uint lane) {
+void load_cell(uint held, uvec2 cell, uint lane) {
     load_scales(held, cell, lane);
     load_half(held, cell, lane, 0);
     load_half(held, cell, lane, 1);
-}
-
-void copy_cell(uint to, uint from) {
-    [[unroll]] for (uint i = 0; i < LOW_WORDS; i++) held_low[to * LOW_WORDS + i] = held_low[from * LOW_WORDS + i];
-    held_high[to] = held_high[from];
-    held_scales[to] = held_scales[from];
-    held_supers[to] = held_supers[from];
 }
 
 uint low_word(uint held, uint word) {
@@ -161,8 +156,7 @@ real2 weight_pair(uint held, uint side, uint pair, Block block) {
     if (IS_IQ1(TYPE)) return eighths_pair(held, side, pair, block);
     if (GRID_SIZE != 0) return grid_pair(held, side, pair, block) * with_signs(held, side, pair, scale);
 
-    // Fields stay where they are if they can, which saves most shifts.
-    const uint to = TYPE == TQ1_0 ? 8 : LOW_BITS == 8 ? 0 : pair * LOW_BITS % 8;
+    const uint to = TYPE == TQ1_0 ? 8 : resting_place(side, pair);
     const uint fields = TYPE == TQ1_0 ? trit_pair(held, side, pair, block) : stored_pair(held, side, pair, to);
     const real2 lowering = real2(1.0 / float(1u << to));
     if (HAS_MINIMUM) return fma(tiny_integers(fields), scale * lowering, block.scales[pair / 8].yy);

@@ -25,6 +25,7 @@
 #include "vulkan/lower_product.c"
 #include "vulkan/lower_experts.c"
 #include "vulkan/lower_attention.c"
+#include "vulkan/lower_prefetch.c"
 #include "vulkan/lower_recurrence.c"
 #include "vulkan/lower.c"
 #include "vulkan/record.c"

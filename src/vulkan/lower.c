@@ -44,31 +44,12 @@ static void infer__vk_lower_outputs(const infer__vk_lowering *lowering) {
     arguments->stride = infer__vk_slot_stride(lowering->runner, INFER__SLOT_RESULT);
 }
 
-/* No shape needs more: a step has two for each matrix and four others at most. A slot that crosses a cut has a
+/* No shape needs more: a step has two for each matrix and six others at most. A slot that crosses a cut has a
  * step that never runs. */
 static size_t infer__vk_most_dispatches(const infer__vk_backend *backend) {
     size_t count = 1;
-    for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 4 + 2 * backend->weights.steps[i].matrix_count;
+    for (uint32_t i = 0; i < backend->plan->step_count; i++) count += 6 + 2 * backend->weights.steps[i].matrix_count;
     return count;
-}
-
-/* While a few rows attend to a short context, a large GPU's memory is idle. Meanwhile this fetches the start of the
- * product after next, if memory bounds that: it is large, and of a type that takes little unpacking. */
-static void infer__vk_lower_prefetch(const infer__vk_lowering *lowering) {
-    const infer__vk_device *device = lowering->device;
-    const infer__vk_shape *shape = lowering->shape;
-    const uint32_t threads = infer__vk_threads_up_to(device, 256), groups = device->adapter.processors * 3 / 5;
-    const uint64_t bytes = (uint64_t)groups * threads * INFER__PREFETCH_LINES * INFER__PREFETCH_LINE_BYTES;
-    const size_t later = (size_t)(lowering->step - lowering->plan->steps) + 2;
-    const int is_idle = device->tier == INFER_TIER_FRAGMENT && device->adapter.processors >= 64 &&
-                        lowering->rows <= INFER__FEW_ROWS &&
-                        shape->divisions[lowering->placed->attention_shape].splits == 1;
-    if (!is_idle || later >= shape->end_step || lowering->plan->steps[later].kind != INFER__STEP_PRODUCT) return;
-    const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed + 2, 0);
-    const int is_plain = matrix->layout->type <= INFER_TYPE_Q8_0 || !infer__vk_is_quantised(matrix->layout);
-    if (is_plain && infer__vk_packed_bytes(matrix) >= 6 * bytes)
-        infer__vk_add_dispatch(lowering, infer__kernel_prefetch, threads, groups)->arguments.copy.from =
-            matrix->address;
 }
 
 static void infer__vk_lower_step(infer__vk_lowering *lowering) {
@@ -83,8 +64,9 @@ static void infer__vk_lower_step(infer__vk_lowering *lowering) {
         infer__vk_lower_norm(lowering, lowering->step->input, 0);
         break;
     case INFER__STEP_ATTENTION:
+        infer__vk_prefetch_for_attention(lowering);
         infer__vk_lower_attention(lowering);
-        infer__vk_lower_prefetch(lowering);
+        infer__vk_prefetch_weights(lowering);
         break;
     case INFER__STEP_EXPERTS:
         infer__vk_lower_experts(lowering);

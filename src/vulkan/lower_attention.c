@@ -37,6 +37,12 @@ static void infer__vk_set_heads(const infer__vk_lowering *lowering, infer__vk_di
     infer__vk_set_float(dispatch, INFER__K_EPSILON, lowering->step->epsilon);
 }
 
+/* Where the step's layer starts in a page. */
+static uint32_t infer__vk_layer_offset(const infer__vk_lowering *lowering) {
+    const infer__step *step = lowering->step;
+    return infer__is_visiting(step) ? 0 : lowering->runner->layer_offsets[step->attention.cache_layer];
+}
+
 /* Sets what the kernels have in common. */
 static infer__vk_dispatch *infer__vk_add_attention(const infer__vk_lowering *lowering, infer__vk_kernel kernel,
                                                    uint32_t threads, uint32_t groups) {
@@ -50,7 +56,7 @@ static infer__vk_dispatch *infer__vk_add_attention(const infer__vk_lowering *low
     arguments->batch = infer__vk_reads(lowering, INFER__VK_BATCH);
     arguments->qkv = infer__vk_reads(lowering, step->input);
     arguments->tables = lowering->placed->tables;
-    arguments->layer_offset = infer__is_visiting(step) ? 0 : lowering->runner->layer_offsets[attention->cache_layer];
+    arguments->layer_offset = infer__vk_layer_offset(lowering);
     arguments->qkv_stride = infer__vk_slot_stride(lowering->runner, step->input);
     arguments->result_stride = infer__vk_slot_stride(lowering->runner, step->output);
     arguments->runs_at = lowering->table.runs_at;

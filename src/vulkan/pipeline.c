@@ -36,6 +36,7 @@ typedef struct infer__vk_dispatch {
     union {
         uint32_t first_group;
         struct infer__copy_arguments copy;
+        struct infer__prefetch_arguments prefetch;
         struct infer__repack_arguments repack;
         struct infer__product_arguments product;
         struct infer__rows_arguments rows;

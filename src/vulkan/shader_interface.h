@@ -75,6 +75,7 @@
 #define INFER__CONVOLVED_ROWS 8   /* by one invocation: no fewer than a convolution has taps */
 #define INFER__PREFETCH_LINES 4   /* for each invocation */
 #define INFER__PREFETCH_LINE_BYTES 64
+#define INFER__PREFETCH_PAGES 1 /* a flag: `from` is a table of pages, each with its own workgroups */
 
 /* Specialisation constants. Those marked f hold a float's bits. For every kernel, */
 #define INFER__K_THREADS 0
@@ -153,6 +154,12 @@ struct infer__copy_arguments {
     uint32_t first_group, vector_count;
     infer__device_address from, to;
     uint32_t stride; /* in vectors: the invocations of the whole dispatch */
+};
+
+struct infer__prefetch_arguments {
+    uint32_t first_group, line_count; /* of all, or of each page */
+    infer__device_address from;
+    uint32_t page_groups, page_offset, zero;
 };
 
 struct infer__repack_arguments {
