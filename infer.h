@@ -23696,6 +23696,7 @@ typedef struct infer__vk_device {
 	VkDevice handle;
 	VkPipelineLayout layout; /* push constants alone: kernels reach memory by address */
 	VkPipelineCache kernel_cache;
+	uint64_t trusted_types[INFER_TIER_FRAGMENT]; /* for each tier, a bit for each type that passed place/trial.c */
 	VkQueue queue;
 	infer__mutex queue_mutex;
 
@@ -24012,8 +24013,14 @@ static int infer__vk_new_buffer(const infer__vk_device *device, infer__heap *hea
  * not their own, so none sees a record unless its key and its checksum are right. */
 
 typedef struct infer__vk_cache_record {
-	uint64_t key, size, checksum; /* the driver's bytes follow */
+	uint64_t key, size, checksum;
+	uint64_t trusted_types[INFER_TIER_FRAGMENT]; /* the driver's bytes follow */
 } infer__vk_cache_record;
+
+static uint64_t infer__vk_cache_checksum(const infer__vk_cache_record *record, const char *bytes) {
+	return infer__hash_bytes(bytes, (size_t)record->size) ^
+		   infer__hash_bytes((const char *)record->trusted_types, sizeof record->trusted_types);
+}
 
 /* Another version of the library has other kernels, and would only add to the cache. */
 static uint64_t infer__vk_cache_key(const infer__vk_device *device) {
@@ -24032,7 +24039,9 @@ static int infer__vk_open_kernel_cache(infer__vk_device *device, const infer_opt
 		if (record.size > left - sizeof record) break;
 		const size_t size = (size_t)record.size;
 		left -= sizeof record + size;
-		if (record.key != infer__vk_cache_key(device) || record.checksum != infer__hash_bytes(at, size)) continue;
+		if (record.key != infer__vk_cache_key(device) || record.checksum != infer__vk_cache_checksum(&record, at))
+			continue;
+		memcpy(device->trusted_types, record.trusted_types, sizeof record.trusted_types);
 		info.pInitialData = at;
 		info.initialDataSize = size;
 	}
@@ -24048,14 +24057,15 @@ static int infer__vk_open_kernel_cache(infer__vk_device *device, const infer_opt
 /* Adds the device's record after `*used` bytes of `data`, if it fits, and counts it in any case. */
 static int infer__vk_store_kernel_cache(const infer__vk_device *device, char *data, size_t capacity, size_t *used,
 										infer_error *err) {
-	infer__vk_cache_record record = {infer__vk_cache_key(device), 0, 0};
+	infer__vk_cache_record record = {infer__vk_cache_key(device), 0, 0, {0}};
+	memcpy(record.trusted_types, device->trusted_types, sizeof record.trusted_types);
 	size_t size = 0;
 	VkResult result = device->vk.GetPipelineCacheData(device->handle, device->kernel_cache, &size, NULL);
 	if (result == VK_SUCCESS && *used + sizeof record + size <= capacity) {
 		char *bytes = data + *used + sizeof record;
 		result = device->vk.GetPipelineCacheData(device->handle, device->kernel_cache, &size, bytes);
 		record.size = size;
-		record.checksum = result < 0 ? 0 : infer__hash_bytes(bytes, size);
+		record.checksum = result < 0 ? 0 : infer__vk_cache_checksum(&record, bytes);
 		memcpy(data + *used, &record, sizeof record);
 	}
 	*used += sizeof record + size;
@@ -31571,11 +31581,12 @@ static void infer__trial_numbers(float *values, uint32_t count, uint32_t seed, f
 }
 
 /* That of the plan's first product. The types that cannot be made here have Q4_0 stand in. */
-static infer_type infer__trial_type(infer__trial *trial, const infer__plan *plan) {
+static infer_type infer__trial_type(const infer__plan *plan) {
+	float zeros[INFER__TRIAL_WIDTH] = {0}, room[INFER__TRIAL_WIDTH];
 	const infer__step *step = plan->steps, *end = step + plan->step_count;
 	while (step < end && step->kind != INFER__STEP_PRODUCT) step++;
 	const infer_type type = step < end ? step->segments->weights->type : INFER_TYPE_Q4_0;
-	return infer_quantize(type, trial->norm, trial->weights, INFER__TRIAL_WIDTH, NULL) ? type : INFER_TYPE_Q4_0;
+	return infer_quantize(type, zeros, room, INFER__TRIAL_WIDTH, NULL) ? type : INFER_TYPE_Q4_0;
 }
 
 static void infer__trial_fill(infer__trial *trial, infer_type type) {
@@ -31699,14 +31710,17 @@ static int infer__step_down(infer__vk_device *device, infer_error *err) {
 	return 1;
 }
 
-/* Leaves the device at the best tier that passes. */
+/* Leaves the device at the best tier that passes. A pipeline cache remembers that, with the kernels that did. */
 static int infer__try_gpu(infer__vk_backend *gpu, const infer__plan *plan, const infer_options *options,
 						  infer_error *err) {
 	const double start = infer__seconds();
+	const infer_type type = infer__trial_type(plan);
+	infer__vk_device *device = &gpu->device;
+	if (device->trusted_types[device->tier - INFER_TIER_FLOAT] >> type & 1) return 1;
 	infer__heap *heap = gpu->weights.heap;
 	infer__trial *trial = INFER__NEW(heap, infer__trial, 1, "the GPU's trial", err);
 	if (!trial) return 0;
-	infer__trial_fill(trial, infer__trial_type(trial, plan));
+	infer__trial_fill(trial, type);
 	infer__trial_plan(trial);
 	infer__backend *reference = infer__cpu_backend_for(heap, &trial->plan, "reference", 1, NULL, err);
 	int ok = infer__run_trial(trial, reference, heap, (float *)trial->expected, err);
@@ -31715,11 +31729,13 @@ static int infer__try_gpu(infer__vk_backend *gpu, const infer__plan *plan, const
 		ok = infer__run_trial(trial, backend, heap, (float *)trial->found, err) &&
 			 infer__report_progress(options, 0, err);
 		if (!ok || infer__trial_agrees(trial)) break;
-		ok = infer__step_down(&gpu->device, err);
+		ok = infer__step_down(device, err);
 	}
 	infer__release(heap, trial);
-	if (ok) infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
-	return ok;
+	if (!ok) return 0;
+	device->trusted_types[device->tier - INFER_TIER_FLOAT] |= (uint64_t)1 << type;
+	infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
+	return 1;
 }
 
 /* Takes over the instance of `found`. */
@@ -40063,4 +40079,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 430872666. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 2695308128. Edit those, not this file. */

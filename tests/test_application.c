@@ -197,7 +197,7 @@ static void the_driver_gets_its_own_cache_back_and_never_a_damaged_one(void) {
     infer_model_free(model);
     CHECK(cache_bytes_taken(&own.vulkan, cache, size) == size - head);
     CHECK(cache_bytes_taken(&own.vulkan, cache, size - 1) == 0);
-    const size_t places[] = {0, 8, 15, 16, head, size - 1};
+    const size_t places[] = {0, 8, 15, 16, 24, head - 1, head, size - 1};
     for (size_t i = 0; i < INFER__COUNT(places); i++) {
         cache[places[i]] ^= 1;
         CHECK(cache_bytes_taken(&own.vulkan, cache, size) == 0);
@@ -232,6 +232,29 @@ static void a_tier_that_computes_wrongly_is_not_used(void) {
     CHECK(strstr(err.message, "computes wrongly") && spy.objects == 0 && app.counts.live_bytes == 0);
     break_kernels(0);
     if (best.tier == INFER_TIER_FLOAT) SKIP("the device has no tier to step down from; refusing it passed");
+}
+
+/* Whether a load with the cache of one at `tier` finds that attention has been broken since. */
+static int is_checked_after(infer_tier tier) {
+    infer_model *model = load(&spied_loader, tier, NULL);
+    infer_options options = options_for(&spied_loader, INFER_TIER_BEST);
+    options.pipeline_cache_size = infer_model_pipeline_cache(model, NULL, 0, NULL);
+    char *cache = malloc(options.pipeline_cache_size);
+    options.pipeline_cache = cache;
+    CHECK(infer_model_pipeline_cache(model, cache, options.pipeline_cache_size, NULL));
+    infer_model_free(model);
+    break_kernels(1u << infer__kernel_attention_float | 1u << infer__kernel_attention_fragment);
+    model = infer_load_memory(app.file.data, app.file.size, &options, NULL);
+    const int was_refused = !model;
+    infer_model_free(model);
+    break_kernels(0);
+    free(cache);
+    return was_refused;
+}
+
+static void only_a_check_that_passed_is_remembered(void) {
+    CHECK(!is_checked_after(INFER_TIER_BEST));
+    CHECK(is_checked_after(INFER_TIER_FLOAT)); /* naming a tier skips it */
 }
 
 /* As after a watchdog's kill: the fence is signalled, and the work has not reached its end. */
@@ -331,6 +354,7 @@ int main(void) {
     RUN(an_incomplete_device_is_refused);
     RUN(the_driver_gets_its_own_cache_back_and_never_a_damaged_one);
     RUN(a_tier_that_computes_wrongly_is_not_used);
+    RUN(only_a_check_that_passed_is_remembered);
     RUN(lost_work_is_an_error_although_the_wait_succeeds);
     RUN(each_call_may_fail_while_loading);
     RUN(each_call_may_fail_in_generation_chat_and_saved_state);

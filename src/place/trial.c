@@ -34,11 +34,12 @@ static void infer__trial_numbers(float *values, uint32_t count, uint32_t seed, f
 }
 
 /* That of the plan's first product. The types that cannot be made here have Q4_0 stand in. */
-static infer_type infer__trial_type(infer__trial *trial, const infer__plan *plan) {
+static infer_type infer__trial_type(const infer__plan *plan) {
+    float zeros[INFER__TRIAL_WIDTH] = {0}, room[INFER__TRIAL_WIDTH];
     const infer__step *step = plan->steps, *end = step + plan->step_count;
     while (step < end && step->kind != INFER__STEP_PRODUCT) step++;
     const infer_type type = step < end ? step->segments->weights->type : INFER_TYPE_Q4_0;
-    return infer_quantize(type, trial->norm, trial->weights, INFER__TRIAL_WIDTH, NULL) ? type : INFER_TYPE_Q4_0;
+    return infer_quantize(type, zeros, room, INFER__TRIAL_WIDTH, NULL) ? type : INFER_TYPE_Q4_0;
 }
 
 static void infer__trial_fill(infer__trial *trial, infer_type type) {
@@ -162,14 +163,17 @@ static int infer__step_down(infer__vk_device *device, infer_error *err) {
     return 1;
 }
 
-/* Leaves the device at the best tier that passes. */
+/* Leaves the device at the best tier that passes. A pipeline cache remembers that, with the kernels that did. */
 static int infer__try_gpu(infer__vk_backend *gpu, const infer__plan *plan, const infer_options *options,
                           infer_error *err) {
     const double start = infer__seconds();
+    const infer_type type = infer__trial_type(plan);
+    infer__vk_device *device = &gpu->device;
+    if (device->trusted_types[device->tier - INFER_TIER_FLOAT] >> type & 1) return 1;
     infer__heap *heap = gpu->weights.heap;
     infer__trial *trial = INFER__NEW(heap, infer__trial, 1, "the GPU's trial", err);
     if (!trial) return 0;
-    infer__trial_fill(trial, infer__trial_type(trial, plan));
+    infer__trial_fill(trial, type);
     infer__trial_plan(trial);
     infer__backend *reference = infer__cpu_backend_for(heap, &trial->plan, "reference", 1, NULL, err);
     int ok = infer__run_trial(trial, reference, heap, (float *)trial->expected, err);
@@ -178,11 +182,13 @@ static int infer__try_gpu(infer__vk_backend *gpu, const infer__plan *plan, const
         ok = infer__run_trial(trial, backend, heap, (float *)trial->found, err) &&
              infer__report_progress(options, 0, err);
         if (!ok || infer__trial_agrees(trial)) break;
-        ok = infer__step_down(&gpu->device, err);
+        ok = infer__step_down(device, err);
     }
     infer__release(heap, trial);
-    if (ok) infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
-    return ok;
+    if (!ok) return 0;
+    device->trusted_types[device->tier - INFER_TIER_FLOAT] |= (uint64_t)1 << type;
+    infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
+    return 1;
 }
 
 /* Takes over the instance of `found`. */

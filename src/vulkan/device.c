@@ -11,6 +11,7 @@ typedef struct infer__vk_device {
     VkDevice handle;
     VkPipelineLayout layout; /* push constants alone: kernels reach memory by address */
     VkPipelineCache kernel_cache;
+    uint64_t trusted_types[INFER_TIER_FRAGMENT]; /* for each tier, a bit for each type that passed place/trial.c */
     VkQueue queue;
     infer__mutex queue_mutex;
 
