@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ PEER_TIERS = {
     "integer-dot": NO_MATRICES,
     "float": NO_MATRICES | {"GGML_VK_DISABLE_INTEGER_DOT_PRODUCT": "1"},
 }
+CHECKED_LAYERS = 4
 FIRST_PROMPT = "Why is the sky blue?"
 
 
@@ -47,6 +48,7 @@ class Test:
     depth: int = 0
     sequences: int = 1
     tier: str = "best"
+    layers: int = 0  # all
 
     @property
     def name(self) -> str:
@@ -99,6 +101,10 @@ def side_by_side(work: Callable[[Any], object], items: Iterable[object]) -> None
         list(pool.map(work, items))
 
 
+def has_experts(model: str) -> bool:
+    return bool(re.search(r"-a\d+b|oss|deepseek", model))
+
+
 class Board:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
@@ -125,12 +131,12 @@ class Board:
             self.options.infer,
         ]
         words += ["--paths", self.options.device, "-n", self.options.tokens]
-        if self.options.peer and re.search(r"-a\d+b|oss|deepseek", model):
+        if self.options.peer and has_experts(model):
             return [*words, "--libllama", self.options.peer / "../lib/libllama.so.0"]
         return [*words, "--no-peer"]
 
     def check(self, model: str) -> None:
-        print(run(self.accuracy_command(model, 4)), end="", file=sys.stderr, flush=True)
+        print(run(self.accuracy_command(model, CHECKED_LAYERS)), end="", file=sys.stderr, flush=True)
 
     def ours(self, test: Test) -> dict[str, Any]:
         words = [self.options.infer, "bench", "-m", self.path(test.model), "--device", self.options.device]
@@ -138,7 +144,7 @@ class Board:
         return last_record(run([*words, "-np", test.sequences, "-r", 3, "-o", "jsonl"]))
 
     def peer_once(self, test: Test, settings: dict[str, str], batch: int) -> float:
-        words = ["-m", self.path(test.model), "-t", 1, "-ngl", 99, "-ub", batch]
+        words = ["-m", self.path(test.model, test.layers), "-t", 1, "-ngl", 99, "-ub", batch]
         settings = settings | PEER_TIERS[test.tier]
         if test.sequences > 1:  # twice, since the first pass warms the GPU
             words += ["-fa", "on", "-c", 8192, "-npp", 8, "-ntg", test.generate, "--output-format", "jsonl"]
@@ -177,11 +183,15 @@ class Board:
 
     def measure(self) -> dict[str, Any]:
         side_by_side(self.path, RECIPES)
+        side_by_side(lambda model: self.path(model, CHECKED_LAYERS), RECIPES)
         with ThreadPoolExecutor(1) as background:
             # The peer compiles its shaders in its first run.
-            compiled = background.submit(side_by_side, self.peer, BOARD if self.options.peer else [])
-            side_by_side(self.check, RECIPES)
+            short_tests = [replace(test, layers=CHECKED_LAYERS) for test in BOARD if self.options.peer]
+            compiled = background.submit(side_by_side, self.peer, short_tests)
+            side_by_side(self.check, [model for model in RECIPES if not has_experts(model)])
             compiled.result()
+        for model in filter(has_experts, RECIPES):  # alone, since llama.cpp's threads cannot share cores
+            self.check(model)
         rows = []
         for test in BOARD:
             ours = self.ours(test)
