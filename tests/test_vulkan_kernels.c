@@ -173,26 +173,31 @@ static void fragment_tilings(void) {
     gpu_case_free(&test);
 }
 
-/* Four teams take 37 cells in two runs of five each, and the last step finds one for only the first team. */
-static void one_token_takes_its_cells_in_runs(void) {
-    tiny_spec spec = one_layer("llama", INFER_TYPE_Q4_1);
+static void expect_one_token(infer_type type, uint32_t cells, uint32_t parts) {
+    tiny_spec spec = one_layer("llama", INFER_TYPE_F32);
+    spec.types[TINY_DOWN] = type;
     spec.width = spec.head_size = 32;
-    spec.ffn = 37 * INFER__CELL_COLUMNS;
+    spec.ffn = cells * INFER__CELL_COLUMNS;
     gpu_case test = gpu_case_new(&spec, 1);
     infer_model *model = gpu_load(&test.file, gpu_tier(INFER_TIER_FRAGMENT));
     infer_context *context = model ? gpu_context(model, 1, INFER_CACHE_F16) : NULL;
     if (context) {
         infer__vk_runner *runner = gpu_runner(context);
-        const infer__vk_tiling tiling = {0, 1, 1, 0, 1, 4, 0, 0};
+        const infer__vk_tiling tiling = {0, 1, 1, 0, 1, parts, 0, 0};
         runner->forced_tiling = tiling;
         CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices,
                                                  &runner->forced_tiling));
         gpu_expect(&test, context, 1, gpu_tolerance(model));
-        CHECK(runner->dispatches[runner->dispatch_count - 3].variant.constants[INFER__K_PARTS] == 4);
+        CHECK(runner->dispatches[runner->dispatch_count - 3].variant.constants[INFER__K_PARTS] == parts);
     }
     infer_context_free(context);
     infer_model_free(model);
     gpu_case_free(&test);
+}
+
+static void one_token_takes_its_cells_in_runs(void) {
+    expect_one_token(INFER_TYPE_Q4_1, 37, 4); /* two runs of five, whose last step finds a cell for one team alone */
+    expect_one_token(INFER_TYPE_Q5_K, 12, 3); /* an odd step, between cells that share their units in twos */
 }
 
 static void a_last_wave_takes_finer_tiles(void) {

@@ -5,9 +5,9 @@ const uint TEAM_CELLS = DIVIDE_UP(CELLS, CELL_PARTS);
 const uint RUN_COUNT = DIVIDE_UP(TEAM_CELLS, 8), RUN_CELLS = DIVIDE_UP(TEAM_CELLS, RUN_COUNT);
 
 // Cells that a team has on their way. A second costs registers, and so teams: measured, it repays them
-// only in small workgroups and for the types with two floats a block.
-const bool HAS_WIDE_SCALES = SCALE_BITS == 32, IS_SMALL = PARTS <= 4;
-const uint CELLS_AHEAD = HAS_WIDE_SCALES && IS_SMALL ? 2 : 1;
+// only in small workgroups, and for Q4_1, Q5_0 and Q5_1.
+const bool GAINS_FROM_TWO = TYPE >= Q4_1 && TYPE <= Q5_1, IS_SMALL = PARTS <= 4;
+const uint CELLS_AHEAD = GAINS_FROM_TWO && IS_SMALL ? 2 : 1;
 
 uvec4 held_inputs[CELLS_AHEAD];
 
