@@ -25136,7 +25136,7 @@ static int infer__vk_record_load(infer__vk_uploader *uploader, infer_error *err)
 	infer__vk_device *device = uploader->device;
 	infer__vk_upload *load = &uploader->loads[uploader->turn], *landed = &uploader->loads[!uploader->turn];
 	const VkCommandBuffer commands = load->channel.scratch;
-	const uint32_t groups = INFER__MIN(infer__vk_copy_groups(uploader->filled), INFER__VK_BUS_GROUPS);
+	const uint32_t groups = INFER__MIN(infer__vk_copy_groups(uploader->filled), (uint32_t)INFER__VK_BUS_GROUPS);
 	infer__vk_dispatch copy;
 	infer__vk_init_dispatch(&copy, infer__kernel_copy, INFER__VK_COPY_THREADS, groups);
 	infer__vk_set_copy(&copy, load->landing.address, load->staging.address, uploader->filled);
@@ -27154,7 +27154,7 @@ static void infer__vk_prefetch_for_attention(const infer__vk_lowering *lowering)
 	if (!infer__vk_attention_idles_memory(lowering) || pages * page_bytes > INFER__VK_PREFETCHED_CACHE_BYTES) return;
 
 	const uint64_t batch = lowering->runner->buffers[INFER__VK_BATCH].address;
-	infer__vk_add_prefetch(lowering, lowering->placed->tables, infer__vk_padded_head(attention) * 5 * sizeof(float));
+	infer__vk_add_prefetch(lowering, lowering->placed->tables, 5 * sizeof(float) * infer__vk_padded_head(attention));
 	infer__vk_add_prefetch(lowering, batch, lowering->table.pages_at[0] * sizeof(uint32_t));
 	infer__vk_reads(lowering, INFER__VK_BATCH);
 	infer__vk_dispatch *dispatch =
@@ -40079,4 +40079,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 612094539. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 3678725832. Edit those, not this file. */

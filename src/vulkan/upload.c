@@ -60,7 +60,7 @@ static int infer__vk_record_load(infer__vk_uploader *uploader, infer_error *err)
     infer__vk_device *device = uploader->device;
     infer__vk_upload *load = &uploader->loads[uploader->turn], *landed = &uploader->loads[!uploader->turn];
     const VkCommandBuffer commands = load->channel.scratch;
-    const uint32_t groups = INFER__MIN(infer__vk_copy_groups(uploader->filled), INFER__VK_BUS_GROUPS);
+    const uint32_t groups = INFER__MIN(infer__vk_copy_groups(uploader->filled), (uint32_t)INFER__VK_BUS_GROUPS);
     infer__vk_dispatch copy;
     infer__vk_init_dispatch(&copy, infer__kernel_copy, INFER__VK_COPY_THREADS, groups);
     infer__vk_set_copy(&copy, load->landing.address, load->staging.address, uploader->filled);
