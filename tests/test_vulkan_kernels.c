@@ -173,7 +173,7 @@ static void fragment_tilings(void) {
     gpu_case_free(&test);
 }
 
-static void expect_one_token(infer_type type, uint32_t cells, uint32_t parts) {
+static void expect_one_token(infer_type type, uint32_t cells, uint32_t parts, int is_forced) {
     tiny_spec spec = one_layer("llama", INFER_TYPE_F32);
     spec.types[TINY_DOWN] = type;
     spec.width = spec.head_size = 32;
@@ -184,9 +184,11 @@ static void expect_one_token(infer_type type, uint32_t cells, uint32_t parts) {
     if (context) {
         infer__vk_runner *runner = gpu_runner(context);
         const infer__vk_tiling tiling = {0, 1, 1, 0, 1, parts, 0, 0};
-        runner->forced_tiling = tiling;
-        CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices,
-                                                 &runner->forced_tiling));
+        if (is_forced) {
+            runner->forced_tiling = tiling;
+            CHECK(infer__vk_complete_fragment_tiling(runner->device, runner->backend->weights.matrices,
+                                                     &runner->forced_tiling));
+        }
         gpu_expect(&test, context, 1, gpu_tolerance(model));
         CHECK(runner->dispatches[runner->dispatch_count - 3].variant.constants[INFER__K_PARTS] == parts);
     }
@@ -196,8 +198,9 @@ static void expect_one_token(infer_type type, uint32_t cells, uint32_t parts) {
 }
 
 static void one_token_takes_its_cells_in_runs(void) {
-    expect_one_token(INFER_TYPE_Q4_1, 37, 4); /* two runs of five, whose last step finds a cell for one team alone */
-    expect_one_token(INFER_TYPE_Q5_K, 12, 3); /* an odd step, between cells that share their units in twos */
+    expect_one_token(INFER_TYPE_Q4_1, 34, 16, 0); /* the chosen teams share them unevenly */
+    expect_one_token(INFER_TYPE_Q4_1, 37, 4, 1);  /* two runs of five, whose last step has a cell for one team */
+    expect_one_token(INFER_TYPE_Q5_K, 12, 3, 1);  /* an odd step, between cells that share their units in twos */
 }
 
 static void a_last_wave_takes_finer_tiles(void) {
