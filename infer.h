@@ -24964,18 +24964,24 @@ static void infer__vk_write_frequencies(float *room, const double *frequencies, 
 	}
 }
 
+/* The floats of an attention step's frequencies and norms, which its sinks follow. */
+static size_t infer__vk_head_table_floats(const infer__attention *attention) {
+	return (size_t)5 * infer__vk_padded_head(attention);
+}
+
 /* As shaders/lib/heads.glsl places them. */
 static void infer__vk_write_attention_tables(infer__vk_constant_writer *writer, const infer__attention *attention,
 											 uint64_t *address) {
 	const size_t padded = infer__vk_padded_head(attention), normed = infer__attended_size(attention);
-	float *values = infer__vk_take_constants(writer, 5 * padded + attention->heads, address);
+	const size_t sinks_at = infer__vk_head_table_floats(attention);
+	float *values = infer__vk_take_constants(writer, sinks_at + attention->heads, address);
 	if (!values) return;
 	infer__vk_write_frequencies(values, attention->rope.frequencies, attention->rope.pair_count);
 	infer__vk_write_frequencies(values + padded, attention->rope.long_frequencies, attention->rope.pair_count);
 	infer__vk_copy_floats(values, 2 * padded, attention->key_norm, normed);
 	infer__vk_copy_floats(values, 3 * padded, attention->value_norm, normed);
 	infer__vk_copy_floats(values, 4 * padded, attention->query_norm, normed);
-	infer__vk_copy_floats(values, 5 * padded, attention->sinks, attention->heads);
+	infer__vk_copy_floats(values, sinks_at, attention->sinks, attention->heads);
 }
 
 static void infer__vk_write_tables(infer__vk_constant_writer *writer, const infer__step *step, uint64_t *address) {
@@ -25579,11 +25585,9 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
 	const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
 	const int is_unrolled = rows == 1 && infer__vk_is_quantised(matrix->layout); /* see lib/one_token.glsl */
 	const int is_lean = matrix->layout->low_bits <= 4 && rows == 2;              /* in registers */
-	const uint32_t most_with_eight = is_unrolled ? 6 : 16;
-	tiling.parts = per_processor <= 2                 ? 16
-				   : per_processor == 3 && is_lean    ? 12
-				   : per_processor <= most_with_eight ? 8
-													  : 4;
+	tiling.parts = per_processor <= (is_unrolled ? 6u : 16u) ? 8 : 4;
+	if (per_processor == 3 && is_lean) tiling.parts = 12;
+	if (per_processor <= 2) tiling.parts = 16;
 	if (per_processor > 4 && matrix->cells <= 16) tiling.parts = 4;
 	if (per_processor > 1 && matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
 	while (tiling.parts > 1 &&
@@ -27154,7 +27158,7 @@ static void infer__vk_prefetch_for_attention(const infer__vk_lowering *lowering)
 	if (!infer__vk_attention_idles_memory(lowering) || pages * page_bytes > INFER__VK_PREFETCHED_CACHE_BYTES) return;
 
 	const uint64_t batch = lowering->runner->buffers[INFER__VK_BATCH].address;
-	infer__vk_add_prefetch(lowering, lowering->placed->tables, 5 * sizeof(float) * infer__vk_padded_head(attention));
+	infer__vk_add_prefetch(lowering, lowering->placed->tables, infer__vk_head_table_floats(attention) * sizeof(float));
 	infer__vk_add_prefetch(lowering, batch, lowering->table.pages_at[0] * sizeof(uint32_t));
 	infer__vk_reads(lowering, INFER__VK_BATCH);
 	infer__vk_dispatch *dispatch =
@@ -40079,4 +40083,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 3678725832. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 182604790. Edit those, not this file. */

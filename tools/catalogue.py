@@ -18,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from board import RECIPES, ROOT, Board, Words, new_parser, replace_table, run
+from board import CHECKED_LAYERS, RECIPES, ROOT, Board, Words, new_parser, replace_table, run
 
 # fmt: off
 FAMILIES = [
@@ -32,7 +32,7 @@ TYPES = [
 ]
 # fmt: on
 # The fewest layers that have one of each kind.
-CHECKED_LAYERS = dict.fromkeys(FAMILIES, 6) | dict.fromkeys(RECIPES, 4) | {"nemotron-h-9b": 15}
+LAYERS_TO_CHECK = dict.fromkeys(FAMILIES, 6) | dict.fromkeys(RECIPES, CHECKED_LAYERS) | {"nemotron-h-9b": 15}
 TEXTS, MORE_CALLS = 512, 32
 
 
@@ -58,7 +58,7 @@ class Catalogue(Board):
         """On a cut model, has the peer compile its shaders, and returns what checking our logits says."""
         if model in ENCODERS:
             return ""
-        layers = CHECKED_LAYERS.get(model, 2)
+        layers = LAYERS_TO_CHECK.get(model, 2)
         path = self.path(model, layers)
         if self.times_peer(model):
             self.peer_rates(path, 512, {})
@@ -128,7 +128,10 @@ def table_line(row: dict[str, Any]) -> str:
 
 def peer_cells(line: str) -> list[float]:
     """Those that a table's line has, for the prompt and then for generating."""
-    return [float(cell.replace(",", "")) for cell in line.split("|")[4::3][1::-1] if cell.strip()]
+    if not line:
+        return []
+    _model, _size, _, generating, _, _, prompt, _ = line.split("|")[1:-1]
+    return [float(cell.replace(",", "")) for cell in (prompt, generating) if cell.strip()]
 
 
 def report(lines: list[str]) -> None:

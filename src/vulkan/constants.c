@@ -90,18 +90,24 @@ static void infer__vk_write_frequencies(float *room, const double *frequencies, 
     }
 }
 
+/* The floats of an attention step's frequencies and norms, which its sinks follow. */
+static size_t infer__vk_head_table_floats(const infer__attention *attention) {
+    return (size_t)5 * infer__vk_padded_head(attention);
+}
+
 /* As shaders/lib/heads.glsl places them. */
 static void infer__vk_write_attention_tables(infer__vk_constant_writer *writer, const infer__attention *attention,
                                              uint64_t *address) {
     const size_t padded = infer__vk_padded_head(attention), normed = infer__attended_size(attention);
-    float *values = infer__vk_take_constants(writer, 5 * padded + attention->heads, address);
+    const size_t sinks_at = infer__vk_head_table_floats(attention);
+    float *values = infer__vk_take_constants(writer, sinks_at + attention->heads, address);
     if (!values) return;
     infer__vk_write_frequencies(values, attention->rope.frequencies, attention->rope.pair_count);
     infer__vk_write_frequencies(values + padded, attention->rope.long_frequencies, attention->rope.pair_count);
     infer__vk_copy_floats(values, 2 * padded, attention->key_norm, normed);
     infer__vk_copy_floats(values, 3 * padded, attention->value_norm, normed);
     infer__vk_copy_floats(values, 4 * padded, attention->query_norm, normed);
-    infer__vk_copy_floats(values, 5 * padded, attention->sinks, attention->heads);
+    infer__vk_copy_floats(values, sinks_at, attention->sinks, attention->heads);
 }
 
 static void infer__vk_write_tables(infer__vk_constant_writer *writer, const infer__step *step, uint64_t *address) {

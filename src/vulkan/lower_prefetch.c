@@ -33,7 +33,7 @@ static void infer__vk_prefetch_for_attention(const infer__vk_lowering *lowering)
     if (!infer__vk_attention_idles_memory(lowering) || pages * page_bytes > INFER__VK_PREFETCHED_CACHE_BYTES) return;
 
     const uint64_t batch = lowering->runner->buffers[INFER__VK_BATCH].address;
-    infer__vk_add_prefetch(lowering, lowering->placed->tables, 5 * sizeof(float) * infer__vk_padded_head(attention));
+    infer__vk_add_prefetch(lowering, lowering->placed->tables, infer__vk_head_table_floats(attention) * sizeof(float));
     infer__vk_add_prefetch(lowering, batch, lowering->table.pages_at[0] * sizeof(uint32_t));
     infer__vk_reads(lowering, INFER__VK_BATCH);
     infer__vk_dispatch *dispatch =

@@ -149,11 +149,9 @@ static infer__vk_tiling infer__vk_few_row_tiling(const infer__vk_device *device,
     const uint32_t per_processor = INFER__DIVIDE_UP(strips, device->adapter.processors);
     const int is_unrolled = rows == 1 && infer__vk_is_quantised(matrix->layout); /* see lib/one_token.glsl */
     const int is_lean = matrix->layout->low_bits <= 4 && rows == 2;              /* in registers */
-    const uint32_t most_with_eight = is_unrolled ? 6 : 16;
-    tiling.parts = per_processor <= 2                 ? 16
-                   : per_processor == 3 && is_lean    ? 12
-                   : per_processor <= most_with_eight ? 8
-                                                      : 4;
+    tiling.parts = per_processor <= (is_unrolled ? 6u : 16u) ? 8 : 4;
+    if (per_processor == 3 && is_lean) tiling.parts = 12;
+    if (per_processor <= 2) tiling.parts = 16;
     if (per_processor > 4 && matrix->cells <= 16) tiling.parts = 4;
     if (per_processor > 1 && matrix->cells < 2 * tiling.parts) tiling.parts = INFER__MIN(tiling.parts, 8);
     while (tiling.parts > 1 &&
