@@ -4,8 +4,7 @@
 #include "lib/common.glsl"
 
 void main() {
-    const uint page = workgroup_index() / args.page_groups;
-    const uint group = HAS(PREFETCH_PAGES) ? workgroup_index() % args.page_groups : workgroup_index();
+    const uint page = workgroup_index() / args.page_groups, group = workgroup_index() % args.page_groups;
     const uvec2 start = HAS(PREFETCH_PAGES) ? advance(ConstWords2(args.from).at[page], args.page_offset) : args.from;
     uint sum = 0;
     [[unroll]] for (uint i = 0; i < PREFETCH_LINES; i++) {

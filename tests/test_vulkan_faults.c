@@ -221,9 +221,21 @@ static void barriers_part_every_write_from_its_readers(void) {
     }
 }
 
+/* Runs the dispatch too. */
+static void expect_prefetch_of_next_product(infer__vk_runner *runner, infer__vk_dispatch *product) {
+    const infer__vk_weights *weights = &runner->backend->weights;
+    const infer__vk_matrix *next = infer__vk_step_matrix(weights, &weights->steps[product->step + 1], 0);
+    const uint64_t from = product->arguments.product.routes,
+                   lines = product->variant.constants[INFER__K_PREFETCHED_LINES];
+    CHECK(lines > 0 && from > next->address);
+    CHECK(from + lines * INFER__PREFETCH_LINE_BYTES <= next->address + infer__vk_packed_bytes(next));
+    CHECK(infer__vk_run_once(&runner->channel, product, NULL));
+}
+
 static void a_large_gpu_prefetches_without_further_barriers(void) {
     tiny_spec spec = narrow();
-    spec.ffn = 60000;
+    spec.width = 160;
+    spec.ffn = 36000;
     tiny_file file = tiny_build(&spec);
     infer_model *model = gpu_load(&file, gpu_tier(INFER_TIER_FRAGMENT));
     infer_context *context = model ? gpu_context(model, 1, INFER_CACHE_F16) : NULL;
@@ -234,6 +246,7 @@ static void a_large_gpu_prefetches_without_further_barriers(void) {
         for (int i = 2; i < 5; i++) CHECK(runner->dispatches[i].variant.kernel == infer__kernel_prefetch);
         infer__vk_dispatch *fetch = &runner->dispatches[6]; /* after attention */
         CHECK(fetch->variant.kernel == infer__kernel_prefetch && infer__vk_run_once(&runner->channel, fetch, NULL));
+        expect_prefetch_of_next_product(runner, fetch + 1);
     }
     infer_context_free(context);
     infer_model_free(model);

@@ -9,7 +9,10 @@ const uint RUN_COUNT = DIVIDE_UP(TEAM_CELLS, 8), RUN_CELLS = DIVIDE_UP(TEAM_CELL
 const bool GAINS_FROM_TWO = TYPE >= Q4_1 && TYPE <= Q5_1, IS_SMALL = PARTS <= 4;
 const uint CELLS_AHEAD = GAINS_FROM_TWO && IS_SMALL ? 2 : 1;
 
+layout(constant_id = K_PREFETCHED_LINES) const uint PREFETCHED_LINES = 0;
+
 uvec4 held_inputs[CELLS_AHEAD];
+uint prefetched = 0;
 
 // Whether some team has no cell for this step of the last run.
 bool may_lack_cell(uint step) {
@@ -32,6 +35,17 @@ void multiply_step(uint held, uvec4 words) {
     }
 }
 
+// Memory idles as a dispatch ends, so its last invocations each draw a line of the next product into the GPU's cache.
+void prefetch_line() {
+    const uint line = (workgroup_index() - args.strip_count) * THREADS + gl_LocalInvocationIndex + PREFETCHED_LINES;
+    if (line < PREFETCHED_LINES) prefetched = Words(advance(args.routes, line * PREFETCH_LINE_BYTES)).at[0];
+}
+
+// Call this last. The condition is never true of one token, but the compiler cannot know that, so it keeps the load.
+void await_prefetch() {
+    if (PREFETCHED_LINES > 0 && prefetched < args.token_count - 1) Words(args.result).at[0] = prefetched;
+}
+
 void multiply_one_token() {
     [[dont_unroll]] for (uint run = 0; run < CHOICE_ROUNDS * RUN_COUNT; run++) {
         const uint first_cell = run % RUN_COUNT * RUN_CELLS * CELL_PARTS + part / CHOICE_PARTS;
@@ -41,8 +55,13 @@ void multiply_one_token() {
         [[unroll]] for (uint step = 0; step < RUN_CELLS; step++) {
             const bool has_cell = !may_lack_cell(step) || first_cell + step * CELL_PARTS < CELLS;
             const uint held = step % CELLS_AHEAD;
+            // Small workgroups come in several waves, and the last leaves memory idle sooner.
+            if (IS_SMALL && step == RUN_CELLS - 1 && run == RUN_COUNT - 1) prefetch_line();
             if (has_cell || TEAMS_IN_LOCKSTEP) multiply_step(held, has_cell ? held_inputs[held] : uvec4(0));
             if (step + CELLS_AHEAD < RUN_CELLS) fetch_step(first_cell, step + CELLS_AHEAD);
         }
     }
+    if (IS_SMALL || PREFETCHED_LINES == 0) return;
+    keep_loads_here();
+    prefetch_line();
 }

@@ -59,6 +59,7 @@ static void infer__vk_lower_step(infer__vk_lowering *lowering) {
         break;
     case INFER__STEP_PRODUCT:
         infer__vk_lower_product(lowering);
+        infer__vk_prefetch_next_product(lowering);
         break;
     case INFER__STEP_NORM:
         infer__vk_lower_norm(lowering, lowering->step->input, 0);

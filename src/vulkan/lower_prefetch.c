@@ -1,25 +1,26 @@
-/* While a few rows attend to a short context, a large GPU's memory is idle, and attention's time is that of its trips
- * there. These dispatches write nothing, so they run beside others and draw into the GPU's cache what comes next. */
+/* A large GPU's memory is idle while a few rows attend to a short context, and as each product of one token ends. What
+ * comes next is drawn into its cache at those times. The dispatches here write nothing, so they run beside others. */
 
 enum { INFER__VK_PREFETCHED_CACHE_BYTES = 4 << 20 };
+/* Of weights, for each of the GPU's processors. Measured, more delays the work beside it by as much as it saves. */
+enum { INFER__VK_LONG_PREFETCH = 28 << 10, INFER__VK_SHORT_PREFETCH = 17 << 10 };
 
-static int infer__vk_attention_idles_memory(const infer__vk_lowering *lowering) {
+static int infer__vk_prefetches(const infer__vk_lowering *lowering) {
     const infer__vk_device *device = lowering->device;
-    return device->tier == INFER_TIER_FRAGMENT && device->adapter.processors >= 64 &&
-           lowering->rows <= INFER__FEW_ROWS &&
-           lowering->shape->divisions[lowering->placed->attention_shape].splits == 1;
+    return device->tier == INFER_TIER_FRAGMENT && device->adapter.processors >= 64 && lowering->rows <= INFER__FEW_ROWS;
 }
 
-static uint32_t infer__vk_prefetch_group_bytes(const infer__vk_device *device) {
-    return infer__vk_threads_up_to(device, 256) * INFER__PREFETCH_LINES * INFER__PREFETCH_LINE_BYTES;
+static int infer__vk_attention_idles_memory(const infer__vk_lowering *lowering) {
+    return infer__vk_prefetches(lowering) && lowering->shape->divisions[lowering->placed->attention_shape].splits == 1;
 }
 
 static infer__vk_dispatch *infer__vk_add_prefetch(const infer__vk_lowering *lowering, uint64_t from, uint64_t bytes) {
-    const uint32_t groups = (uint32_t)INFER__DIVIDE_UP(bytes, infer__vk_prefetch_group_bytes(lowering->device));
-    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(lowering, infer__kernel_prefetch,
-                                                          infer__vk_threads_up_to(lowering->device, 256), groups);
+    const uint32_t threads = infer__vk_threads_up_to(lowering->device, 256);
+    const uint32_t lines = (uint32_t)INFER__DIVIDE_UP(bytes, INFER__PREFETCH_LINE_BYTES);
+    const uint32_t groups = INFER__DIVIDE_UP(lines, threads * INFER__PREFETCH_LINES);
+    infer__vk_dispatch *dispatch = infer__vk_add_dispatch(lowering, infer__kernel_prefetch, threads, groups);
     dispatch->arguments.prefetch.from = from;
-    dispatch->arguments.prefetch.line_count = (uint32_t)INFER__DIVIDE_UP(bytes, INFER__PREFETCH_LINE_BYTES);
+    dispatch->arguments.prefetch.line_count = lines;
     dispatch->arguments.prefetch.page_groups = groups;
     return dispatch;
 }
@@ -45,17 +46,43 @@ static void infer__vk_prefetch_for_attention(const infer__vk_lowering *lowering)
     infer__vk_reads(lowering, INFER__VK_CACHE);
 }
 
-/* Beside attention: the start of the product after next, if memory bounds that. It is then large, and of a type that
- * takes little unpacking. */
+/* Narrower types take longer to unpack than to read. */
+static int infer__vk_is_bound_by_memory(const infer__vk_matrix *matrix) {
+    return matrix->layout->low_bits >= 4;
+}
+
+static uint64_t infer__vk_prefetched_bytes(const infer__vk_device *device, const infer__vk_matrix *matrix) {
+    const uint64_t processors = device->adapter.processors, bytes = infer__vk_packed_bytes(matrix);
+    const int is_long = infer__vk_is_bound_by_memory(matrix) && bytes >= 8 * processors * INFER__VK_LONG_PREFETCH;
+    return INFER__MIN(processors * (is_long ? INFER__VK_LONG_PREFETCH : INFER__VK_SHORT_PREFETCH), bytes);
+}
+
+/* Beside attention: the start of the product after next. */
 static void infer__vk_prefetch_weights(const infer__vk_lowering *lowering) {
-    const infer__vk_device *device = lowering->device;
-    const uint64_t bytes = (uint64_t)(device->adapter.processors * 3 / 5) * infer__vk_prefetch_group_bytes(device);
     const size_t later = (size_t)(lowering->step - lowering->plan->steps) + 2;
     if (!infer__vk_attention_idles_memory(lowering) || later >= lowering->shape->end_step ||
         lowering->plan->steps[later].kind != INFER__STEP_PRODUCT)
         return;
     const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed + 2, 0);
-    const int is_plain = matrix->layout->type <= INFER_TYPE_Q8_0 || !infer__vk_is_quantised(matrix->layout);
-    if (is_plain && infer__vk_packed_bytes(matrix) >= 6 * bytes)
-        infer__vk_add_prefetch(lowering, matrix->address, bytes);
+    infer__vk_add_prefetch(lowering, matrix->address, infer__vk_prefetched_bytes(lowering->device, matrix));
+}
+
+/* By the last dispatch of a product, if the two are large: the next one's planes after the first. Those are small, so
+ * that many workgroups gain, and not what was fetched beside attention. */
+static void infer__vk_prefetch_next_product(const infer__vk_lowering *lowering) {
+    const infer__step *next = infer__vk_next_product(lowering);
+    if (!infer__vk_prefetches(lowering) || lowering->rows > 1 || lowering->step->input_stride || !next ||
+        next->output == INFER__SLOT_RESULT)
+        return;
+    const infer__vk_matrix *own = infer__vk_step_matrix(lowering->weights, lowering->placed, 0);
+    const infer__vk_matrix *matrix = infer__vk_step_matrix(lowering->weights, lowering->placed + 1, 0);
+    const uint64_t bytes = infer__vk_packed_bytes(matrix), taken = infer__vk_prefetched_bytes(lowering->device, matrix);
+    const uint64_t least = (uint64_t)10 * lowering->device->adapter.processors * INFER__VK_LONG_PREFETCH;
+    const int is_large = infer__vk_packed_bytes(own) + bytes >= least;
+    if (!is_large || !infer__vk_is_quantised(own->layout) || !infer__vk_is_bound_by_memory(matrix)) return;
+
+    const uint64_t first_plane = (uint64_t)matrix->strip_count * matrix->cells * 256 * matrix->layout->low_bits;
+    infer__vk_dispatch *dispatch = &lowering->runner->dispatches[lowering->runner->dispatch_count - 1];
+    dispatch->variant.constants[INFER__K_PREFETCHED_LINES] = (uint32_t)(taken / INFER__PREFETCH_LINE_BYTES);
+    dispatch->arguments.product.routes = matrix->address + INFER__MIN(first_plane, bytes - taken);
 }

@@ -110,7 +110,8 @@
 #define INFER__K_MATRIX_M 28
 #define INFER__K_MATRIX_N 29
 #define INFER__K_MATRIX_K 30
-#define INFER__K_BIAS_STRIDE 31 /* 0 unless each token has its own */
+#define INFER__K_BIAS_STRIDE 31      /* 0 unless each token has its own */
+#define INFER__K_PREFETCHED_LINES 32 /* of the next product, at `routes` */
 /* for rows.comp, */
 #define INFER__K_RESULT_FORM 11
 #define INFER__K_MIXED_FORM 12
@@ -145,7 +146,7 @@
 #define INFER__K_KEY_SIZE 12
 #define INFER__K_VALUE_SIZE 13
 #define INFER__K_CHUNK 14 /* rows scanned at a time */
-#define INFER__K_COUNT 32
+#define INFER__K_COUNT 33
 
 /* Push constants. Each starts with the index of the dispatch's first workgroup, so that any grid can be cut to the
  * device's limit. Strides count floats. batch_table.c describes `batch` and what is `_at` in it. */
