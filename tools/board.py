@@ -105,6 +105,19 @@ def has_experts(model: str) -> bool:
     return bool(re.search(r"-a\d+b|oss|deepseek", model))
 
 
+def accuracy_command(infer: Path, model: Path, paths: Words, tokens: int, peer: Path | None) -> Words:
+    """With `peer`, the folder of llama.cpp's programs, the paths may stray as far as its CPU path does."""
+    words = [sys.executable, ROOT / "tests/peer/accuracy.py", model, "--infer", infer, "--paths", *paths, "-n", tokens]
+    if not peer:
+        return [*words, "--no-peer"]
+    libraries = [*peer.glob("libllama.so*"), *peer.glob("../lib/libllama.so*")] or sys.exit(f"{peer} has no libllama")
+    return [*words, "--libllama", libraries[0]]
+
+
+def check_logits(command: Words) -> None:
+    print(run(command), end="", file=sys.stderr, flush=True)
+
+
 class Board:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
@@ -123,20 +136,12 @@ class Board:
 
     def accuracy_command(self, model: str, layers: int) -> Words:
         """Any rounding can change which experts are chosen, so those models are held to the peer's divergence."""
-        words = [
-            sys.executable,
-            ROOT / "tests/peer/accuracy.py",
-            self.path(model, layers),
-            "--infer",
-            self.options.infer,
-        ]
-        words += ["--paths", self.options.device, "-n", self.options.tokens]
-        if self.options.peer and has_experts(model):
-            return [*words, "--libllama", self.options.peer / "../lib/libllama.so.0"]
-        return [*words, "--no-peer"]
+        options = self.options
+        peer = options.peer if has_experts(model) else None
+        return accuracy_command(options.infer, self.path(model, layers), [options.device], options.tokens, peer)
 
     def check(self, model: str) -> None:
-        print(run(self.accuracy_command(model, CHECKED_LAYERS)), end="", file=sys.stderr, flush=True)
+        check_logits(self.accuracy_command(model, CHECKED_LAYERS))
 
     def ours(self, test: Test) -> dict[str, Any]:
         words = [self.options.infer, "bench", "-m", self.path(test.model), "--device", self.options.device]

@@ -2,13 +2,14 @@
 """Times the CPU path beside llama.cpp's on the same files, and prints a Markdown table.
 
     cpu_board.py --llama-bench llama.cpp/build/bin/llama-bench a.gguf b.gguf
-    cpu_board.py --llama-bench llama-bench a.gguf --devices cpu-avx2 cpu-avx512 --tests pp512 tg32@4096 -t 16
-    cpu_board.py --llama-bench llama-bench --synth PATH/synth_model.py --table types
+    cpu_board.py --llama-bench bin/llama-bench a.gguf --devices cpu-avx2 cpu-avx512 --tests pp512 tg32@4096 -t 16
+    cpu_board.py --llama-bench bin/llama-bench --synth PATH/synth_model.py --table types
 
 --table prints one of the tables of docs/cpu.md. It writes that table's models, of random weights, into --folder unless
 they are there, which needs numpy. A cell has each device's speed as a multiple of llama.cpp's, and then llama.cpp's
 tokens a second. The engines take turns, and each figure is the median of its runs. llama.cpp's is also the better of
 its two kinds of attention. Give it a build for AVX2 or better: a build for SSE3 is many times slower.
+Each file's logits are first held to the accuracy rule on each device.
 """
 
 import argparse
@@ -23,6 +24,8 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
+
+from board import accuracy_command, check_logits
 
 SMALL_VOCABULARY = 8192  # for a model cut to few layers, whose own would take most of the time
 
@@ -127,7 +130,7 @@ def measure(options: argparse.Namespace, model: Path, tests: list[Test]) -> list
     flags = ["-m", str(model), "-r", str(options.repetitions), "-o", "json"]
     flags += ["-t", str(options.threads)] if options.threads else []
     commands = {device: [options.infer, "bench", *flags, "--device", device] for device in options.devices}
-    commands["peer"] = [options.llama_bench, *flags, "-ngl", "0", "-dev", "none", "-fa", options.flash_attention]
+    commands["peer"] = [str(options.llama_bench), *flags, "-ngl", "0", "-dev", "none", "-fa", options.flash_attention]
     samples: dict[str, Samples] = {name: {test: defaultdict(list) for test in tests} for name in commands}
     for _ in range(options.rounds):
         for name, command in commands.items():
@@ -147,12 +150,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--table", choices=TABLES, help="in place of models")
     parser.add_argument("--synth", type=Path, help="the path of the benchmarks' synth_model.py, for --table")
     parser.add_argument("--folder", default=build / "cpu-board", help="default: build/cpu-board")
-    parser.add_argument("--llama-bench", required=True)
+    parser.add_argument("--llama-bench", type=Path, required=True)
     parser.add_argument("--infer", default=str(build / "infer"))
     parser.add_argument("--devices", nargs="+", default=["cpu"], help="default: cpu")
     parser.add_argument("--tests", nargs="+", help="default: the table's, or pp512 tg32")
     parser.add_argument("-t", "--threads", type=int, help="default: each engine's own, one a physical core")
     parser.add_argument("-r", "--repetitions", type=int, default=3, help="in each round; default: 3")
+    parser.add_argument("--tokens", type=int, default=64, help="whose logits are checked; default: 64")
     parser.add_argument("--rounds", type=int, default=1, help="default: 1")
     parser.add_argument("--flash-attention", default="0,1", help="the values of llama-bench's -fa; default: 0,1")
     options = parser.parse_args()
@@ -170,6 +174,7 @@ def main() -> None:
     for model in options.models or synthetic:
         path = model if isinstance(model, Path) else model_file(model, options)
         name = model.recipe.upper() if options.table == "types" else model.name
+        check_logits(accuracy_command(options.infer, path, options.devices, options.tokens, options.llama_bench.parent))
         print(f"| {name} | {' | '.join(measure(options, path, tests))} |", flush=True)
 
 

@@ -5,16 +5,27 @@
     tools/splits.py report splits.md
 
 The peer needs both its Vulkan back end and one for AVX2. It gets its best run, with the file mapped or not.
+Measuring stops if a split's logits are wrong.
 """
 
 import json
 
-from board import Board, Words, new_parser, replace_table, run, side_by_side
+from board import (
+    CHECKED_LAYERS,
+    Board,
+    Words,
+    accuracy_command,
+    check_logits,
+    new_parser,
+    replace_table,
+    run,
+    side_by_side,
+)
 
-# The model, the split, and what else to give infer.h alone.
+# The model, the split, the like for CHECKED_LAYERS layers, and what else to give infer.h alone.
 SPLITS = [
-    ("llama3-8b", "-ngl 16", ["", "--cache-follows-layers"]),
-    ("qwen3-30b-a3b", "-ncmoe 48", [""]),
+    ("llama3-8b", "-ngl 16", "-ngl 2", ["", "--cache-follows-layers"]),
+    ("qwen3-30b-a3b", "-ncmoe 48", "-ncmoe 4", [""]),
 ]
 TESTS: Words = ["-p", 512, "-n", 32, "-r", 2, "-o", "jsonl"]
 
@@ -29,11 +40,21 @@ def rates(words: Words, is_best: bool) -> list[float]:
     ]
 
 
+def check(board: Board) -> None:
+    """A prompt of few tokens must stream too, as the timed one does."""
+    options = board.options
+    for model, _, split, variants in SPLITS:
+        paths = [f"{options.device} {split} --stream-rows 2 {variant}" for variant in variants]
+        path = board.path(model, CHECKED_LAYERS)
+        check_logits(accuracy_command(options.infer, path, paths, options.tokens, options.peer))
+
+
 def measure(board: Board) -> None:
     options = board.options
-    side_by_side(board.path, [model for model, _, _ in SPLITS])
+    side_by_side(board.path, [model for model, *_ in SPLITS])
+    check(board)
     print("| Model | Split | tg32 | llama.cpp | Ratio | pp512 | llama.cpp | Ratio |\n|---|---|" + "---:|" * 6)
-    for model, split, variants in SPLITS:
+    for model, split, _, variants in SPLITS:
         words = ["-m", board.path(model), *split.split()]
         peer = rates([options.peer / "llama-bench", *words, "-fa", "on", "-lm", "mmap,none"], is_best=True)
         for variant in variants:
@@ -43,7 +64,7 @@ def measure(board: Board) -> None:
 
 
 def main() -> None:
-    options = new_parser(__doc__, 0)[0].parse_args()
+    options = new_parser(__doc__, 128)[0].parse_args()
     if options.command == "measure":
         measure(Board(options))
     else:

@@ -4,7 +4,9 @@ at most the larger of 1e-4 and 1.2 times that of llama.cpp's CPU path at -b 1 on
 
     accuracy.py a.gguf b.gguf --paths cpu vulkan0 vulkan0:integer-dot --text wikitext.raw
     accuracy.py synthetic.gguf --paths vulkan0 --libllama lib/libllama.so.0
+    accuracy.py a.gguf --paths "vulkan0 -ngl 2" "vulkan0 -ncmoe 4"
 
+A path is a device, then a colon and a tier if not the best, then any further flags for `infer logits`.
 Needs numpy, build/infer and llama.cpp's shared library.
 """
 
@@ -89,10 +91,11 @@ def infer(options, *arguments):
 
 
 def infer_logits(options, model, ids, path, batch):
-    device, _, tier = path.partition(":")
+    place, *more_flags = path.split()
+    device, _, tier = place.partition(":")
     with tempfile.NamedTemporaryFile() as output:
         flags = ["--device", device, "--tier", tier or "best", "-b", batch, "-c", len(ids), "-t", options.threads]
-        infer(options, "logits", "-m", model, "--ids", json.dumps(ids), "-o", output.name, *flags)
+        infer(options, "logits", "-m", model, "--ids", json.dumps(ids), "-o", output.name, *flags, *more_flags)
         return np.fromfile(output.name, np.float32).reshape(len(ids), -1)
 
 
@@ -139,7 +142,7 @@ def check_model(options, peer, model):
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
-    parser.add_argument("--paths", nargs="+", default=["cpu"], metavar="DEVICE[:TIER]", help="default: cpu")
+    parser.add_argument("--paths", nargs="+", default=["cpu"], metavar="PATH", help="default: cpu")
     parser.add_argument("-n", "--tokens", type=int, default=512, help="default: 512")
     parser.add_argument("--text", help="the file whose first tokens are read; default: seeded random ids")
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
