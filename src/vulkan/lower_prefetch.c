@@ -67,8 +67,8 @@ static void infer__vk_prefetch_weights(const infer__vk_lowering *lowering) {
     infer__vk_add_prefetch(lowering, matrix->address, infer__vk_prefetched_bytes(lowering->device, matrix));
 }
 
-/* By the last dispatch of a product, if the two are large: the next one's planes after the first. Those are small, so
- * that many workgroups gain, and not what was fetched beside attention. */
+/* Has a product's last dispatch fetch the next one's scales, if the two are large. Its planes after the first are
+ * small, so many of its workgroups gain. */
 static void infer__vk_prefetch_next_product(const infer__vk_lowering *lowering) {
     const infer__step *next = infer__vk_next_product(lowering);
     if (!infer__vk_prefetches(lowering) || lowering->rows > 1 || lowering->step->input_stride || !next ||
