@@ -21,7 +21,7 @@ void main() {
     vec4 values = vec4(0);
     if (is_result(token, quad)) {
         const Extras extras = load_extras(token, quad);
-        load_cell(0, row / 16 * CELLS + quad / 32, row % 8 * 4 + quad / 8 % 4);
+        load_cell(0, uvec2(row / 16 * CELLS + quad / 32, 0), row % 8 * 4 + quad / 8 % 4);
         // Constant indices keep the cell in registers.
         [[unroll]] for (uint i = 0; i < 16; i++) {
             if (i == row % 16 / 8 * 8 + quad % 8) values = weight_quad(0, i / 8, i % 8, unpack_block(0, i / 8));

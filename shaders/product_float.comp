@@ -56,7 +56,7 @@ void main() {
 
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 16; i++) sums[i / 16][i % 16] = 0;
 
-    load_cell(0, first_cell, lane);
+    load_cell(0, uvec2(first_cell, 0), lane);
     fetch_inputs(0);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         const Block blocks[2] = Block[](unpack_block(0, 0), unpack_block(0, 1));
@@ -71,7 +71,7 @@ void main() {
             }
             barrier();
             fetch_inputs(cell * 4 + slab + 1);
-            if (slab == 3) load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
+            if (slab == 3) load_cell(0, uvec2(first_cell + min(cell + 1, CELLS - 1), 0), lane);
 
             [[dont_unroll]] for (uint first = 0; first < 8; first += 4) {
                 [[unroll]] for (uint quad = 0; quad < 4; quad++) multiply_quad(first + quad);

@@ -122,7 +122,7 @@ void put_sums(uint pass) {
 void start_matrix(uint round) {
     const uint cell = part / CHOICE_PARTS;
     choose_matrix(round, part);
-    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, weight_cell(s, cell), LANE);
+    [[unroll]] for (uint s = 0; s < TEAM_STRIPS; s++) load_cell(s, uvec2(weight_cell(s, cell), 0), LANE);
     [[unroll]] for (uint i = 0; i < LOADS_AHEAD * OCTETS; i++) fetch_input(cell, i / OCTETS, i % OCTETS);
 }
 
@@ -154,5 +154,6 @@ void main() {
         if (FOLD == 1) put_sums(pass);
         finish_pass(pass);
     }
-    await_prefetch();
+    // Never so of one token, but the compiler cannot know that, so it keeps the load.
+    if (PREFETCHED_LINES > 0 && prefetched < args.token_count - 1) Words(args.result).at[0] = prefetched;
 }

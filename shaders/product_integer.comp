@@ -64,11 +64,11 @@ void main() {
     float sums[OWN_TOKENS][16];
     [[unroll]] for (uint i = 0; i < OWN_TOKENS * 16; i++) sums[i / 16][i % 16] = 0;
 
-    load_cell(0, first_cell, lane);
+    load_cell(0, uvec2(first_cell, 0), lane);
     [[dont_unroll]] for (uint cell = 0; cell < CELLS; cell++) {
         [[unroll]] for (uint side = 0; side < 2; side++) publish_block(side, team * 64 + side * 32 + lane);
         barrier();
-        load_cell(0, first_cell + min(cell + 1, CELLS - 1), lane);
+        load_cell(0, uvec2(first_cell + min(cell + 1, CELLS - 1), 0), lane);
 
         [[dont_unroll]] for (uint block = 0; block < 4; block++) {
             ivec4 inputs[OWN_TOKENS][2];

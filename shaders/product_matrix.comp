@@ -86,7 +86,7 @@ void main() {
     const uint first_cell = first_cell_of(tile.first_strip + gl_LocalInvocationIndex / 32);
     const uint first_row = gl_SubgroupID % STRIP_TEAMS * TEAM_STRIPS * 16, token_team = gl_SubgroupID / STRIP_TEAMS;
 
-    load_cell(0, first_cell, lane);
+    load_cell(0, uvec2(first_cell, 0), lane);
     fetch_inputs(0);
     begin_finishing();
     [[unroll]] for (uint i = 0; i < ROW_MATRICES * TOKEN_MATRICES; i++) sums[i] = Sums(0);

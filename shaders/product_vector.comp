@@ -19,7 +19,7 @@ const uint SIDES = TILE_STRIPS * 2;
 float sums[SIDES * TILE_TOKENS];
 
 void multiply_cell(uint cell, uint lane) {
-    [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, first_cell_of(tile.first_strip + s) + cell, lane);
+    [[unroll]] for (uint s = 0; s < TILE_STRIPS; s++) load_cell(s, uvec2(first_cell_of(tile.first_strip + s) + cell, 0), lane);
     Block blocks[SIDES];
     [[unroll]] for (uint i = 0; i < SIDES; i++) blocks[i] = unpack_block(i / 2, i % 2);
 

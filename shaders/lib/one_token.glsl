@@ -14,14 +14,13 @@ layout(constant_id = K_PREFETCHED_LINES) const uint PREFETCHED_LINES = 0;
 uvec4 held_inputs[CELLS_AHEAD];
 uint prefetched = 0;
 
-// Whether some team has no cell for this step of the last run.
-bool may_lack_cell(uint step) {
-    return ((RUN_COUNT - 1) * RUN_CELLS + step + 1) * CELL_PARTS > CELLS;
-}
+// From this step of the last run, some team has no cell.
+const uint FIRST_LACKING_STEP = CELLS / CELL_PARTS - (RUN_COUNT - 1) * RUN_CELLS;
 
 void fetch_step(uint first_cell, uint step) {
-    const uint cell = may_lack_cell(step) ? min(first_cell + step * CELL_PARTS, CELLS - 1) : first_cell;
-    const uint further = may_lack_cell(step) ? 0 : step * CELL_PARTS, held = step % CELLS_AHEAD;
+    const bool may_lack_cell = step >= FIRST_LACKING_STEP;
+    const uint cell = may_lack_cell ? min(first_cell + step * CELL_PARTS, CELLS - 1) : first_cell;
+    const uint further = may_lack_cell ? 0 : step * CELL_PARTS, held = step % CELLS_AHEAD;
     load_cell(held, uvec2(weight_cell(0, cell), further), LANE);
     held_inputs[held] = LOAD(ConstWords4, 16, args.operand, input_index(cell), half_slab_index(0, further * 4, 0));
 }
@@ -41,11 +40,6 @@ void prefetch_line() {
     if (line < PREFETCHED_LINES) prefetched = Words(advance(args.routes, line * PREFETCH_LINE_BYTES)).at[0];
 }
 
-// Call this last. The condition is never true of one token, but the compiler cannot know that, so it keeps the load.
-void await_prefetch() {
-    if (PREFETCHED_LINES > 0 && prefetched < args.token_count - 1) Words(args.result).at[0] = prefetched;
-}
-
 void multiply_one_token() {
     [[dont_unroll]] for (uint run = 0; run < CHOICE_ROUNDS * RUN_COUNT; run++) {
         const uint first_cell = run % RUN_COUNT * RUN_CELLS * CELL_PARTS + part / CHOICE_PARTS;
@@ -53,7 +47,7 @@ void multiply_one_token() {
         [[unroll]] for (uint step = 0; step < SMALLER(CELLS_AHEAD, RUN_CELLS); step++) fetch_step(first_cell, step);
         if (run == 0) begin_finishing(), load_grid();
         [[unroll]] for (uint step = 0; step < RUN_CELLS; step++) {
-            const bool has_cell = !may_lack_cell(step) || first_cell + step * CELL_PARTS < CELLS;
+            const bool has_cell = step < FIRST_LACKING_STEP || first_cell + step * CELL_PARTS < CELLS;
             const uint held = step % CELLS_AHEAD;
             // Small workgroups come in several waves, and the last leaves memory idle sooner.
             if (IS_SMALL && step == RUN_CELLS - 1 && run == RUN_COUNT - 1) prefetch_line();
@@ -61,7 +55,8 @@ void multiply_one_token() {
             if (step + CELLS_AHEAD < RUN_CELLS) fetch_step(first_cell, step + CELLS_AHEAD);
         }
     }
-    if (IS_SMALL || PREFETCHED_LINES == 0) return;
-    keep_loads_here();
-    prefetch_line();
+    if (!IS_SMALL && PREFETCHED_LINES > 0) {
+        keep_loads_here();
+        prefetch_line();
+    }
 }

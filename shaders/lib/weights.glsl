@@ -79,10 +79,6 @@ void load_cell(uint held, uvec2 cell, uint lane) {
     load_half(held, cell, lane, 1);
 }
 
-void load_cell(uint held, uint cell, uint lane) {
-    load_cell(held, uvec2(cell, 0), lane);
-}
-
 uint low_word(uint held, uint word) {
     return held_low[held * LOW_WORDS + word];
 }
