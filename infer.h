@@ -27765,6 +27765,24 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
 	return 1;
 }
 
+/* Starts compiling the kernels of several batches, side by side. The runner's compiler must be idle. */
+static int infer__vk_compile_ahead(infer__vk_runner *runner, const infer__batch *batches, size_t count,
+								   infer_error *err) {
+	const size_t room = count * infer__vk_most_dispatches(runner->backend);
+	infer__vk_dispatch *all = INFER__NEW(runner->heap, infer__vk_dispatch, room, "dispatches", err);
+	if (!all) return 0;
+	size_t total = 0;
+	for (const infer__batch *batch = batches; batch < batches + count; batch++) {
+		const infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
+		infer__vk_lower(runner, &shape);
+		memcpy(all + total, runner->dispatches, runner->dispatch_count * sizeof *all);
+		total += runner->dispatch_count;
+	}
+	const int ok = infer__vk_start_compiling(&runner->compiler, all, total, err);
+	infer__release(runner->heap, all);
+	return ok;
+}
+
 /* Readies the batch's playback, unless its kernels are still compiling when the run must pause. */
 static int infer__vk_begin_run(infer__vk_runner *runner, const infer__batch *batch, infer__vk_cut cut,
 							   infer_error *err) {
@@ -28175,10 +28193,18 @@ static infer__runner *infer__vk_new_runner(infer__backend *base, infer__heap *he
 /* >>>> src/vulkan/backend.c */
 /* Puts a plan on a GPU. */
 
-static void infer__vk_free_backend(infer__backend *base) {
-	infer__vk_backend *backend = (infer__vk_backend *)base;
+/* The back end can then take the same plan again. */
+static void infer__vk_drop_weights(infer__vk_backend *backend) {
+	infer__heap *heap = backend->weights.heap;
 	infer__vk_free_uploader(backend->weights.streamer);
 	infer__vk_free_weights(infer__vk_device_of(backend), &backend->weights);
+	INFER__ZERO(backend->weights);
+	backend->weights.heap = heap;
+}
+
+static void infer__vk_free_backend(infer__backend *base) {
+	infer__vk_backend *backend = (infer__vk_backend *)base;
+	infer__vk_drop_weights(backend);
 	if (!backend->parent) {
 		infer__vk_free_pipelines(&backend->device);
 		infer__vk_close_device(&backend->device);
@@ -31578,8 +31604,7 @@ static void infer__part_open_slots(infer__part *part, infer__slot_set slots) {
 }
 
 /* >>>> src/place/trial.c */
-/* Before a GPU is given a model, it runs one small layer of that model's type of weights beside the reference. A driver
- * that computes wrongly then costs a tier, and not the results. */
+/* One small layer that a GPU runs beside the reference, to show whether its driver computes rightly. */
 #ifdef INFER__VULKAN
 
 enum {
@@ -31603,6 +31628,16 @@ typedef struct infer__trial {
 	float inputs[INFER__TRIAL_ROWS][INFER__TRIAL_WIDTH];
 	float expected[INFER__TRIAL_ROWS][INFER__TRIAL_WIDTH], found[INFER__TRIAL_ROWS][INFER__TRIAL_WIDTH];
 	float weights[INFER__TRIAL_QKV][INFER__TRIAL_WIDTH]; /* room for any type */
+
+	infer__row rows[INFER__TRIAL_ROWS];
+	uint32_t order[INFER__TRIAL_ROWS];
+	infer__page page;
+	infer__page_table table;
+	infer__batch batches[2];
+
+	/* Of the device under way. */
+	infer__backend *backend;
+	infer__runner *runner;
 } infer__trial;
 
 /* From -1 to 1, in no pattern. */
@@ -31686,35 +31721,62 @@ static void infer__trial_plan(infer__trial *trial) {
 	attention->rope = rope;
 }
 
-static int infer__trial_batch(const infer__trial *trial, infer__runner *runner, const infer__page *page, uint32_t first,
-							  uint32_t count, float *results, infer_error *err) {
-	infer__row rows[INFER__TRIAL_ROWS];
-	uint32_t order[INFER__TRIAL_ROWS];
-	for (uint32_t i = 0; i < count; i++) {
-		const infer__row row = {0, first + i, 0};
-		rows[i] = row;
-		order[i] = i;
+static void infer__trial_batches(infer__trial *trial) {
+	for (uint32_t i = 0; i < INFER__TRIAL_ROWS; i++) trial->rows[i].position = trial->order[i] = i;
+	trial->table.pages[INFER__PAGE_FULL] = &trial->page;
+	trial->table.page_count = 1;
+	for (size_t i = 0; i < INFER__COUNT(trial->batches); i++) {
+		infer__batch *batch = &trial->batches[i];
+		batch->rows = trial->rows + i * (INFER__TRIAL_ROWS - 1);
+		batch->row_count = i ? 1 : INFER__TRIAL_ROWS - 1;
+		batch->order = trial->order;
+		batch->sequences = &trial->table;
+		batch->sequence_count = 1;
+		batch->end_step = trial->plan.step_count;
 	}
-	const infer__page_table table = {{page, NULL}, 1, 0, 0, 0, 0, 0};
-	const infer__batch batch = {rows, order, &table, count, 0, 1, 0, 0, trial->plan.step_count, NULL, NULL};
-	return runner->write_slot(runner, INFER__TRIAL_INPUT_SLOT, count, trial->inputs[first], err) &&
-		   runner->run(runner, &batch, NULL, err) &&
-		   runner->read_slot(runner, INFER__SLOT_RESIDUAL, count, results + (size_t)first * INFER__TRIAL_WIDTH, err);
 }
 
-/* Takes over `backend`, which is NULL if it could not be made. */
-static int infer__run_trial(const infer__trial *trial, infer__backend *backend, infer__heap *heap, float *results,
-							infer_error *err) {
+/* Takes over `backend`, which is NULL if it could not be made. infer__end_trial must follow, whatever happens. */
+static int infer__begin_trial(infer__trial *trial, infer__backend *backend, infer__heap *heap, infer_error *err) {
 	const infer__runner_options options = {INFER__TRIAL_ROWS, 1, INFER_CACHE_F16, INFER_CACHE_F16};
 	infer__runner *runner = backend ? backend->new_runner(backend, heap, &options, err) : NULL;
-	infer__page page;
-	const int ok = runner &&
-				   runner->add_slab(runner, INFER__PAGE_FULL, runner->page_bytes[INFER__PAGE_FULL], &page, err) &&
-				   infer__trial_batch(trial, runner, &page, 0, INFER__TRIAL_ROWS - 1, results, err) &&
-				   infer__trial_batch(trial, runner, &page, INFER__TRIAL_ROWS - 1, 1, results, err);
-	if (runner) runner->destroy(runner);
-	if (backend) backend->destroy(backend);
+	trial->backend = backend;
+	trial->runner = runner;
+	return runner &&
+		   runner->add_slab(runner, INFER__PAGE_FULL, runner->page_bytes[INFER__PAGE_FULL], &trial->page, err);
+}
+
+static int infer__run_trial(const infer__trial *trial, float (*results)[INFER__TRIAL_WIDTH], infer_error *err) {
+	infer__runner *runner = trial->runner;
+	int ok = 1;
+	for (const infer__batch *batch = trial->batches; ok && batch < trial->batches + INFER__COUNT(trial->batches);
+		 batch++) {
+		const uint32_t first = batch->rows->position;
+		ok = runner->write_slot(runner, INFER__TRIAL_INPUT_SLOT, batch->row_count, trial->inputs[first], err) &&
+			 runner->run(runner, batch, NULL, err) &&
+			 runner->read_slot(runner, INFER__SLOT_RESIDUAL, batch->row_count, (float *)(results + first), err);
+	}
 	return ok;
+}
+
+static void infer__end_trial(const infer__trial *trial) {
+	if (trial->runner) trial->runner->destroy(trial->runner);
+	if (trial->backend) trial->backend->destroy(trial->backend);
+}
+
+/* Returns one with the reference's results, or NULL. */
+static infer__trial *infer__trial_new(infer__heap *heap, infer_type type, infer_error *err) {
+	infer__trial *trial = INFER__NEW(heap, infer__trial, 1, "the GPU's trial", err);
+	if (!trial) return NULL;
+	infer__trial_fill(trial, type);
+	infer__trial_plan(trial);
+	infer__trial_batches(trial);
+	infer__backend *reference = infer__cpu_backend_for(heap, &trial->plan, "reference", 1, NULL, err);
+	const int ok = infer__begin_trial(trial, reference, heap, err) && infer__run_trial(trial, trial->expected, err);
+	infer__end_trial(trial);
+	if (ok) return trial;
+	infer__release(heap, trial);
+	return NULL;
 }
 
 /* Whether each row is within a tenth of the reference's. Rounding to 8 bits moves it by about a hundredth. */
@@ -31731,6 +31793,13 @@ static int infer__trial_agrees(const infer__trial *trial) {
 	return 1;
 }
 
+#endif
+
+/* >>>> src/place/gpu.c */
+/* Puts a plan on a GPU, at the best tier that passes the trial. A driver that computes wrongly then costs a tier, and
+ * not the results. */
+#ifdef INFER__VULKAN
+
 static int infer__step_down(infer__vk_device *device, infer_error *err) {
 	static const char *const names[] = {"", "float", "integer dot", "matrix", "fragment"};
 	const char *gpu = device->adapter.info.name, *failed = names[device->tier];
@@ -31743,32 +31812,40 @@ static int infer__step_down(infer__vk_device *device, infer_error *err) {
 	return 1;
 }
 
-/* Leaves the device at the best tier that passes. A pipeline cache remembers that, with the kernels that did. */
-static int infer__try_gpu(infer__vk_backend *gpu, const infer__plan *plan, const infer_options *options,
-						  infer_error *err) {
+/* With no kernels in the driver's cache, compiling the trial's takes longer than loading, so the two go on at once. */
+static int infer__load_during_trial(infer__vk_backend *gpu, infer__trial *trial, const infer__plan *plan,
+									const uint8_t *is_streamed, const infer_options *options, infer_error *err) {
+	infer__heap *heap = gpu->weights.heap;
+	int ok =
+		infer__begin_trial(trial, gpu->base.derive(&gpu->base, heap, &trial->plan, err), heap, err) &&
+		infer__vk_compile_ahead((infer__vk_runner *)trial->runner, trial->batches, INFER__COUNT(trial->batches), err) &&
+		infer__report_progress(options, 0, err) && infer__vk_take_plan(gpu, plan, is_streamed, options, err);
 	const double start = infer__seconds();
+	ok = ok && infer__run_trial(trial, trial->found, err) && infer__report_progress(options, 1, err);
+	if (ok) infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
+	infer__end_trial(trial);
+	return ok;
+}
+
+/* A pipeline cache remembers the tiers that passed, with the kernels that did. */
+static int infer__load_on_gpu(infer__vk_backend *gpu, const infer__plan *plan, const uint8_t *is_streamed,
+							  const infer_options *options, infer_error *err) {
 	const infer_type type = infer__trial_type(plan);
 	infer__vk_device *device = &gpu->device;
-	if (device->trusted_types[device->tier - INFER_TIER_FLOAT] >> type & 1) return 1;
-	infer__heap *heap = gpu->weights.heap;
-	infer__trial *trial = INFER__NEW(heap, infer__trial, 1, "the GPU's trial", err);
-	if (!trial) return 0;
-	infer__trial_fill(trial, type);
-	infer__trial_plan(trial);
-	infer__backend *reference = infer__cpu_backend_for(heap, &trial->plan, "reference", 1, NULL, err);
-	int ok = infer__run_trial(trial, reference, heap, (float *)trial->expected, err);
+	if (options->gpu_limits.tier || device->trusted_types[device->tier - INFER_TIER_FLOAT] >> type & 1)
+		return infer__vk_take_plan(gpu, plan, is_streamed, options, err);
+
+	infer__trial *trial = infer__trial_new(gpu->weights.heap, type, err);
+	int ok = trial != NULL;
 	while (ok) {
-		infer__backend *backend = gpu->base.derive(&gpu->base, heap, &trial->plan, err);
-		ok = infer__run_trial(trial, backend, heap, (float *)trial->found, err) &&
-			 infer__report_progress(options, 0, err);
+		ok = infer__load_during_trial(gpu, trial, plan, is_streamed, options, err);
 		if (!ok || infer__trial_agrees(trial)) break;
+		infer__vk_drop_weights(gpu);
 		ok = infer__step_down(device, err);
 	}
-	infer__release(heap, trial);
-	if (!ok) return 0;
-	device->trusted_types[device->tier - INFER_TIER_FLOAT] |= (uint64_t)1 << type;
-	infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
-	return 1;
+	infer__release(gpu->weights.heap, trial);
+	if (ok) device->trusted_types[device->tier - INFER_TIER_FLOAT] |= (uint64_t)1 << type;
+	return ok;
 }
 
 /* Takes over the instance of `found`. */
@@ -31776,9 +31853,7 @@ static infer__backend *infer__gpu_backend(infer__heap *heap, const infer__plan *
 										  const uint8_t *is_streamed, const infer_options *options, infer_error *err) {
 	infer__vk_backend *gpu = infer__vk_open_backend(heap, found, options, err);
 	if (!gpu) return NULL;
-	if ((options->gpu_limits.tier || infer__try_gpu(gpu, plan, options, err)) &&
-		infer__vk_take_plan(gpu, plan, is_streamed, options, err))
-		return &gpu->base;
+	if (infer__load_on_gpu(gpu, plan, is_streamed, options, err)) return &gpu->base;
 	gpu->base.destroy(&gpu->base);
 	return NULL;
 }
@@ -40118,4 +40193,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 1050486535. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 3257811270. Edit those, not this file. */

@@ -11,6 +11,7 @@ static struct {
     int queue_locks, submissions, locked_submissions;
     size_t cache_bytes_given;
     int drops_marks;
+    void (*before_compiling)(infer__vk_kernel kernel); /* on the thread that compiles */
     /* Dispatches of these kernels do nothing. */
     uint32_t broken_kernels;
     VkShaderModule broken_modules[64];
@@ -97,9 +98,10 @@ SPY(VkResult, CreatePipelineCache,
 SPY(VkResult, CreateShaderModule,
     (VkDevice device, const VkShaderModuleCreateInfo *info, spy_heap heap, VkShaderModule *made), {
         const VkResult result = spy_fails() ? spy.failure : spy_count(real(device, info, heap, made), 1);
-        for (int i = 0; spy.broken_kernels >> i; i++) {
-            if (spy.broken_kernels >> i & 1 && info->pCode == infer__vk_find_module((infer__vk_kernel)i).words)
-                spy.broken_modules[spy.broken_count] = *made;
+        for (int i = 0; i < INFER__VK_KERNEL_COUNT; i++) {
+            if (info->pCode != infer__vk_find_module((infer__vk_kernel)i).words) continue;
+            if (spy.broken_kernels >> i & 1) spy.broken_modules[spy.broken_count] = *made;
+            if (spy.before_compiling) spy.before_compiling((infer__vk_kernel)i);
         }
         return result;
     })

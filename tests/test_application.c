@@ -257,6 +257,42 @@ static void only_a_check_that_passed_is_remembered(void) {
     CHECK(is_checked_after(INFER_TIER_FLOAT)); /* naming a tier skips it */
 }
 
+static struct { int pieces_loaded, products_compiled, gave_up; } overlap;
+
+static void wait_for_count(const int *count, int least) {
+    const double deadline = infer__seconds() + 60;
+    while (__atomic_load_n(count, __ATOMIC_SEQ_CST) < least && !__atomic_load_n(&overlap.gave_up, __ATOMIC_SEQ_CST)) {
+        if (infer__seconds() > deadline) __atomic_store_n(&overlap.gave_up, 1, __ATOMIC_SEQ_CST);
+        poll(NULL, 0, 1);
+    }
+}
+
+static void hold_products_for_weights(infer__vk_kernel kernel) {
+    if (!strstr(infer__vk_find_module(kernel).name, "product")) return;
+    wait_for_count(&overlap.pieces_loaded, 1);
+    __atomic_add_fetch(&overlap.products_compiled, 1, __ATOMIC_SEQ_CST);
+}
+
+static int hold_weights_for_products(void *user, float fraction) {
+    (void)user;
+    if (fraction == 0) return 1;
+    __atomic_add_fetch(&overlap.pieces_loaded, 1, __ATOMIC_SEQ_CST);
+    wait_for_count(&overlap.products_compiled, 3); /* the prompt alone has two at most */
+    return 1;
+}
+
+/* Each waits for the other, which ends only if they run at once. */
+static void the_checks_kernels_compile_while_the_weights_load(void) {
+    infer_options options = options_for(&spied_loader, INFER_TIER_BEST);
+    options.progress = hold_weights_for_products;
+    spy.before_compiling = hold_products_for_weights;
+    infer_model *model = infer_load_memory(app.file.data, app.file.size, &options, NULL);
+    spy.before_compiling = NULL;
+    CHECK(!overlap.gave_up && overlap.products_compiled >= 3);
+    expect_right_logits(model);
+    infer_model_free(model);
+}
+
 /* As after a watchdog's kill: the fence is signalled, and the work has not reached its end. */
 static void lost_work_is_an_error_although_the_wait_succeeds(void) {
     infer_error err;
@@ -355,6 +391,7 @@ int main(void) {
     RUN(the_driver_gets_its_own_cache_back_and_never_a_damaged_one);
     RUN(a_tier_that_computes_wrongly_is_not_used);
     RUN(only_a_check_that_passed_is_remembered);
+    RUN(the_checks_kernels_compile_while_the_weights_load);
     RUN(lost_work_is_an_error_although_the_wait_succeeds);
     RUN(each_call_may_fail_while_loading);
     RUN(each_call_may_fail_in_generation_chat_and_saved_state);

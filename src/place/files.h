@@ -1,6 +1,7 @@
 #include "place/devices.c"
 #include "place/parts.c"
 #include "place/trial.c"
+#include "place/gpu.c"
 #include "place/sites.c"
 #include "place/crossing.c"
 #include "place/assign.c"

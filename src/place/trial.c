@@ -1,5 +1,4 @@
-/* Before a GPU is given a model, it runs one small layer of that model's type of weights beside the reference. A driver
- * that computes wrongly then costs a tier, and not the results. */
+/* One small layer that a GPU runs beside the reference, to show whether its driver computes rightly. */
 #ifdef INFER__VULKAN
 
 enum {
@@ -23,6 +22,16 @@ typedef struct infer__trial {
     float inputs[INFER__TRIAL_ROWS][INFER__TRIAL_WIDTH];
     float expected[INFER__TRIAL_ROWS][INFER__TRIAL_WIDTH], found[INFER__TRIAL_ROWS][INFER__TRIAL_WIDTH];
     float weights[INFER__TRIAL_QKV][INFER__TRIAL_WIDTH]; /* room for any type */
+
+    infer__row rows[INFER__TRIAL_ROWS];
+    uint32_t order[INFER__TRIAL_ROWS];
+    infer__page page;
+    infer__page_table table;
+    infer__batch batches[2];
+
+    /* Of the device under way. */
+    infer__backend *backend;
+    infer__runner *runner;
 } infer__trial;
 
 /* From -1 to 1, in no pattern. */
@@ -106,35 +115,62 @@ static void infer__trial_plan(infer__trial *trial) {
     attention->rope = rope;
 }
 
-static int infer__trial_batch(const infer__trial *trial, infer__runner *runner, const infer__page *page, uint32_t first,
-                              uint32_t count, float *results, infer_error *err) {
-    infer__row rows[INFER__TRIAL_ROWS];
-    uint32_t order[INFER__TRIAL_ROWS];
-    for (uint32_t i = 0; i < count; i++) {
-        const infer__row row = {0, first + i, 0};
-        rows[i] = row;
-        order[i] = i;
+static void infer__trial_batches(infer__trial *trial) {
+    for (uint32_t i = 0; i < INFER__TRIAL_ROWS; i++) trial->rows[i].position = trial->order[i] = i;
+    trial->table.pages[INFER__PAGE_FULL] = &trial->page;
+    trial->table.page_count = 1;
+    for (size_t i = 0; i < INFER__COUNT(trial->batches); i++) {
+        infer__batch *batch = &trial->batches[i];
+        batch->rows = trial->rows + i * (INFER__TRIAL_ROWS - 1);
+        batch->row_count = i ? 1 : INFER__TRIAL_ROWS - 1;
+        batch->order = trial->order;
+        batch->sequences = &trial->table;
+        batch->sequence_count = 1;
+        batch->end_step = trial->plan.step_count;
     }
-    const infer__page_table table = {{page, NULL}, 1, 0, 0, 0, 0, 0};
-    const infer__batch batch = {rows, order, &table, count, 0, 1, 0, 0, trial->plan.step_count, NULL, NULL};
-    return runner->write_slot(runner, INFER__TRIAL_INPUT_SLOT, count, trial->inputs[first], err) &&
-           runner->run(runner, &batch, NULL, err) &&
-           runner->read_slot(runner, INFER__SLOT_RESIDUAL, count, results + (size_t)first * INFER__TRIAL_WIDTH, err);
 }
 
-/* Takes over `backend`, which is NULL if it could not be made. */
-static int infer__run_trial(const infer__trial *trial, infer__backend *backend, infer__heap *heap, float *results,
-                            infer_error *err) {
+/* Takes over `backend`, which is NULL if it could not be made. infer__end_trial must follow, whatever happens. */
+static int infer__begin_trial(infer__trial *trial, infer__backend *backend, infer__heap *heap, infer_error *err) {
     const infer__runner_options options = {INFER__TRIAL_ROWS, 1, INFER_CACHE_F16, INFER_CACHE_F16};
     infer__runner *runner = backend ? backend->new_runner(backend, heap, &options, err) : NULL;
-    infer__page page;
-    const int ok = runner &&
-                   runner->add_slab(runner, INFER__PAGE_FULL, runner->page_bytes[INFER__PAGE_FULL], &page, err) &&
-                   infer__trial_batch(trial, runner, &page, 0, INFER__TRIAL_ROWS - 1, results, err) &&
-                   infer__trial_batch(trial, runner, &page, INFER__TRIAL_ROWS - 1, 1, results, err);
-    if (runner) runner->destroy(runner);
-    if (backend) backend->destroy(backend);
+    trial->backend = backend;
+    trial->runner = runner;
+    return runner &&
+           runner->add_slab(runner, INFER__PAGE_FULL, runner->page_bytes[INFER__PAGE_FULL], &trial->page, err);
+}
+
+static int infer__run_trial(const infer__trial *trial, float (*results)[INFER__TRIAL_WIDTH], infer_error *err) {
+    infer__runner *runner = trial->runner;
+    int ok = 1;
+    for (const infer__batch *batch = trial->batches; ok && batch < trial->batches + INFER__COUNT(trial->batches);
+         batch++) {
+        const uint32_t first = batch->rows->position;
+        ok = runner->write_slot(runner, INFER__TRIAL_INPUT_SLOT, batch->row_count, trial->inputs[first], err) &&
+             runner->run(runner, batch, NULL, err) &&
+             runner->read_slot(runner, INFER__SLOT_RESIDUAL, batch->row_count, (float *)(results + first), err);
+    }
     return ok;
+}
+
+static void infer__end_trial(const infer__trial *trial) {
+    if (trial->runner) trial->runner->destroy(trial->runner);
+    if (trial->backend) trial->backend->destroy(trial->backend);
+}
+
+/* Returns one with the reference's results, or NULL. */
+static infer__trial *infer__trial_new(infer__heap *heap, infer_type type, infer_error *err) {
+    infer__trial *trial = INFER__NEW(heap, infer__trial, 1, "the GPU's trial", err);
+    if (!trial) return NULL;
+    infer__trial_fill(trial, type);
+    infer__trial_plan(trial);
+    infer__trial_batches(trial);
+    infer__backend *reference = infer__cpu_backend_for(heap, &trial->plan, "reference", 1, NULL, err);
+    const int ok = infer__begin_trial(trial, reference, heap, err) && infer__run_trial(trial, trial->expected, err);
+    infer__end_trial(trial);
+    if (ok) return trial;
+    infer__release(heap, trial);
+    return NULL;
 }
 
 /* Whether each row is within a tenth of the reference's. Rounding to 8 bits moves it by about a hundredth. */
@@ -149,58 +185,6 @@ static int infer__trial_agrees(const infer__trial *trial) {
         if (!infer__is_finite(distance) || distance > 0.01f * length) return 0;
     }
     return 1;
-}
-
-static int infer__step_down(infer__vk_device *device, infer_error *err) {
-    static const char *const names[] = {"", "float", "integer dot", "matrix", "fragment"};
-    const char *gpu = device->adapter.info.name, *failed = names[device->tier];
-    do {
-        device->tier = (infer_tier)(device->tier - 1);
-    } while (device->tier && !infer__vk_has_tier(&device->adapter, device->tier));
-    if (!device->tier) return infer__fail(err, INFER_ERROR_DEVICE, "%s computes wrongly, even in plain floats", gpu);
-    infer__log(device->vk.host, INFER_LOG_WARNING, "%s computes wrongly in the %s tier: using the %s tier", gpu, failed,
-               names[device->tier]);
-    return 1;
-}
-
-/* Leaves the device at the best tier that passes. A pipeline cache remembers that, with the kernels that did. */
-static int infer__try_gpu(infer__vk_backend *gpu, const infer__plan *plan, const infer_options *options,
-                          infer_error *err) {
-    const double start = infer__seconds();
-    const infer_type type = infer__trial_type(plan);
-    infer__vk_device *device = &gpu->device;
-    if (device->trusted_types[device->tier - INFER_TIER_FLOAT] >> type & 1) return 1;
-    infer__heap *heap = gpu->weights.heap;
-    infer__trial *trial = INFER__NEW(heap, infer__trial, 1, "the GPU's trial", err);
-    if (!trial) return 0;
-    infer__trial_fill(trial, type);
-    infer__trial_plan(trial);
-    infer__backend *reference = infer__cpu_backend_for(heap, &trial->plan, "reference", 1, NULL, err);
-    int ok = infer__run_trial(trial, reference, heap, (float *)trial->expected, err);
-    while (ok) {
-        infer__backend *backend = gpu->base.derive(&gpu->base, heap, &trial->plan, err);
-        ok = infer__run_trial(trial, backend, heap, (float *)trial->found, err) &&
-             infer__report_progress(options, 0, err);
-        if (!ok || infer__trial_agrees(trial)) break;
-        ok = infer__step_down(device, err);
-    }
-    infer__release(heap, trial);
-    if (!ok) return 0;
-    device->trusted_types[device->tier - INFER_TIER_FLOAT] |= (uint64_t)1 << type;
-    infer__log(&heap->host, INFER_LOG_DEBUG, "checked the GPU in %.1f ms", (infer__seconds() - start) * 1e3);
-    return 1;
-}
-
-/* Takes over the instance of `found`. */
-static infer__backend *infer__gpu_backend(infer__heap *heap, const infer__plan *plan, infer__vk_device *found,
-                                          const uint8_t *is_streamed, const infer_options *options, infer_error *err) {
-    infer__vk_backend *gpu = infer__vk_open_backend(heap, found, options, err);
-    if (!gpu) return NULL;
-    if ((options->gpu_limits.tier || infer__try_gpu(gpu, plan, options, err)) &&
-        infer__vk_take_plan(gpu, plan, is_streamed, options, err))
-        return &gpu->base;
-    gpu->base.destroy(&gpu->base);
-    return NULL;
 }
 
 #endif

@@ -1,9 +1,17 @@
 /* Puts a plan on a GPU. */
 
-static void infer__vk_free_backend(infer__backend *base) {
-    infer__vk_backend *backend = (infer__vk_backend *)base;
+/* The back end can then take the same plan again. */
+static void infer__vk_drop_weights(infer__vk_backend *backend) {
+    infer__heap *heap = backend->weights.heap;
     infer__vk_free_uploader(backend->weights.streamer);
     infer__vk_free_weights(infer__vk_device_of(backend), &backend->weights);
+    INFER__ZERO(backend->weights);
+    backend->weights.heap = heap;
+}
+
+static void infer__vk_free_backend(infer__backend *base) {
+    infer__vk_backend *backend = (infer__vk_backend *)base;
+    infer__vk_drop_weights(backend);
     if (!backend->parent) {
         infer__vk_free_pipelines(&backend->device);
         infer__vk_close_device(&backend->device);

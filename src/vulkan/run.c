@@ -53,6 +53,24 @@ static int infer__vk_collect_outputs(infer__vk_runner *runner, const infer__batc
     return 1;
 }
 
+/* Starts compiling the kernels of several batches, side by side. The runner's compiler must be idle. */
+static int infer__vk_compile_ahead(infer__vk_runner *runner, const infer__batch *batches, size_t count,
+                                   infer_error *err) {
+    const size_t room = count * infer__vk_most_dispatches(runner->backend);
+    infer__vk_dispatch *all = INFER__NEW(runner->heap, infer__vk_dispatch, room, "dispatches", err);
+    if (!all) return 0;
+    size_t total = 0;
+    for (const infer__batch *batch = batches; batch < batches + count; batch++) {
+        const infer__vk_shape shape = infer__vk_measure_batch(runner, batch);
+        infer__vk_lower(runner, &shape);
+        memcpy(all + total, runner->dispatches, runner->dispatch_count * sizeof *all);
+        total += runner->dispatch_count;
+    }
+    const int ok = infer__vk_start_compiling(&runner->compiler, all, total, err);
+    infer__release(runner->heap, all);
+    return ok;
+}
+
 /* Readies the batch's playback, unless its kernels are still compiling when the run must pause. */
 static int infer__vk_begin_run(infer__vk_runner *runner, const infer__batch *batch, infer__vk_cut cut,
                                infer_error *err) {
