@@ -15950,6 +15950,7 @@ typedef struct infer__runner_options {
 	uint32_t max_rows;    /* in a batch */
 	uint32_t max_outputs; /* in a batch */
 	infer_cache_type key_type, value_type;
+	int is_brief; /* its contexts are too short for attention to be worth dividing */
 } infer__runner_options;
 
 typedef struct infer__runner infer__runner;
@@ -26189,6 +26190,7 @@ static void infer__vk_size_buffers(const infer__vk_runner *runner, uint64_t size
 		if (step->kind != INFER__STEP_ATTENTION) continue;
 		infer__vk_need(&sizer, INFER__VK_QUERIES,
 					   rows * step->attention.heads * infer__vk_padded_head(&step->attention) * 2);
+		if (runner->options.is_brief) continue;
 		sizes[INFER__VK_PARTIALS] =
 			INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, runner->device->adapter.limits.allocation_bytes);
 	}
@@ -30524,7 +30526,7 @@ static infer__runner_options infer__runner_limits(const infer__plan *plan, const
 	const uint32_t longest = INFER__MIN(options->max_length, (uint32_t)INFER_MAX_BATCH_ROWS);
 	const uint32_t rows = plan->is_bidirectional ? INFER__MAX(options->batch_rows, longest) : options->batch_rows;
 	const infer__runner_options limits = {rows, plan->pooling ? rows : INFER__MIN(rows, options->batch_outputs),
-										  options->key_type, options->value_type};
+										  options->key_type, options->value_type, 0};
 	return limits;
 }
 
@@ -31738,7 +31740,7 @@ static void infer__trial_batches(infer__trial *trial) {
 
 /* Takes over `backend`, which is NULL if it could not be made. infer__end_trial must follow, whatever happens. */
 static int infer__begin_trial(infer__trial *trial, infer__backend *backend, infer__heap *heap, infer_error *err) {
-	const infer__runner_options options = {INFER__TRIAL_ROWS, 1, INFER_CACHE_F16, INFER_CACHE_F16};
+	const infer__runner_options options = {INFER__TRIAL_ROWS, 1, INFER_CACHE_F16, INFER_CACHE_F16, 1};
 	infer__runner *runner = backend ? backend->new_runner(backend, heap, &options, err) : NULL;
 	trial->backend = backend;
 	trial->runner = runner;
@@ -31877,6 +31879,7 @@ typedef struct infer__site {
 typedef struct infer__footprint {
 	uint64_t model_bytes[2], context_bytes[2], cache_bytes[2];
 	uint64_t visit_page_bytes;
+	uint64_t staging_bytes; /* only while it loads */
 } infer__footprint;
 
 #ifdef INFER__VULKAN
@@ -31915,9 +31918,13 @@ static void infer__measure_window(const infer__vk_device *device, infer__vk_weig
 	uint32_t block = 0;
 	for (uint64_t bytes; (bytes = infer__vk_fill_window(device, weights, block, 0)) != 0; block++)
 		footprint->model_bytes[1] += bytes;
-	if (!block) return;
-	footprint->model_bytes[0] += 2 * infer__vk_load_bytes(device, weights) + sizeof(infer__vk_uploader);
-	footprint->model_bytes[1] += 2 * infer__vk_load_bytes(device, weights);
+	const uint64_t staging_bytes = 2 * infer__vk_load_bytes(device, weights); /* on each side */
+	if (!block) {
+		footprint->staging_bytes = 2 * staging_bytes;
+		return;
+	}
+	footprint->model_bytes[0] += staging_bytes + sizeof(infer__vk_uploader);
+	footprint->model_bytes[1] += staging_bytes;
 }
 
 /* Lays the weights and a runner's buffers out as loading will, and allocates none of them. */
@@ -33038,12 +33045,15 @@ static void infer__set_counts(const infer__fitter *fitter, uint32_t gpu_layers, 
 		sparing == INFER__SPARING_STREAMS && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
 }
 
+/* For what a footprint leaves out: a GPU's trial as it loads, and then a context's lists. */
+enum { INFER__LIMIT_MARGIN = 3 << 20 };
+
 /* Returns 1 if each GPU has room for its part and all keep to the memory limit, 0 if not, and -1 on failure. */
 static int infer__has_room(infer__fitter *fitter, infer_error *err) {
 	const infer__placement *placement = fitter->placement;
 	const uint64_t limit = infer__room_under_limit(fitter->heap);
 	infer__split_plan *split = infer__split_new(fitter->heap, fitter->plan, placement, err);
-	uint64_t fixed_bytes = 0, cache_bytes = 0;
+	uint64_t model_bytes = 0, context_bytes = 0, cache_bytes = 0, staging_bytes = 0;
 	int verdict = split ? 1 : -1;
 	for (uint32_t site = 0; verdict > 0 && site < split->part_count; site++) {
 		infer__footprint needs;
@@ -33052,12 +33062,16 @@ static int infer__has_room(infer__fitter *fitter, infer_error *err) {
 		const uint64_t on_gpu = needs.model_bytes[1] + needs.context_bytes[1];
 		if (verdict > 0) verdict = on_gpu + needs.cache_bytes[1] <= placement->sites[site].room;
 		if (!site) fitter->cache_bytes = needs.cache_bytes[1];
-		fixed_bytes += on_gpu + needs.model_bytes[0] + needs.context_bytes[0];
+		model_bytes += needs.model_bytes[0] + needs.model_bytes[1];
+		context_bytes += needs.context_bytes[0] + needs.context_bytes[1];
+		staging_bytes = INFER__MAX(staging_bytes, needs.staging_bytes);
 		cache_bytes += needs.cache_bytes[0] + needs.cache_bytes[1];
 	}
 	infer__split_free((infer__backend *)split);
 	/* The cache counts against the limit wherever it lies, so no move would make room for a larger one. */
-	return verdict > 0 ? fixed_bytes + INFER__MIN(cache_bytes, limit / 2) <= limit : verdict;
+	context_bytes += INFER__MIN(cache_bytes, limit / 2);
+	return verdict > 0 ? model_bytes + INFER__MAX(context_bytes, staging_bytes) + INFER__LIMIT_MARGIN <= limit
+					   : verdict;
 }
 
 /* Each rung moves more to the host: nothing, the embedding, a layer's experts at a time, and a layer at a time. */
@@ -40193,4 +40207,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 3257811270. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 3594992254. Edit those, not this file. */

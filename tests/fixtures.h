@@ -109,7 +109,7 @@ static inline double fixture_logits_error(const fixture *loaded, uint32_t sequen
 /* The mean error of a model that pools, when a runner takes `count` of its texts, from `first` on, in one batch. */
 static inline double fixture_pooled_error(const fixture *loaded, uint32_t first, uint32_t count) {
     enum { ROWS = FIXTURE_TEXTS * FIXTURE_TOKENS, TEXT_PAGES = 2 };
-    const infer__runner_options options = {ROWS, FIXTURE_TEXTS, INFER_CACHE_F16, INFER_CACHE_F16};
+    const infer__runner_options options = {ROWS, FIXTURE_TEXTS, INFER_CACHE_F16, INFER_CACHE_F16, 0};
     const infer__plan *plan = &loaded->model->plan;
     infer__row rows[ROWS];
     uint32_t order[ROWS], ordered = 0;

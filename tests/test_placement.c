@@ -550,6 +550,43 @@ static void trimming_frees_all_that_a_context_has_on_a_gpu(void) {
     gpu_case_free(&test);
 }
 
+/* The least limit under which the fit puts this many layers on the GPU. */
+static uint64_t least_limit_for(infer_gguf *gguf, infer_options options, uint32_t gpu_layers) {
+    uint64_t low = 1, high = 1 << 28;
+    while (low + 4096 < high) {
+        infer_layout layout;
+        options.memory_limit = (low + high) / 2;
+        const int is_enough = infer_estimate(gguf, &options, &layout, NULL) && layout.gpu_layers >= gpu_layers;
+        *(is_enough ? &high : &low) = options.memory_limit;
+    }
+    return high;
+}
+
+/* The larger model needs more for its staging than for a context. */
+static void a_limit_that_only_just_fits_is_enough(void) {
+    static const uint32_t widths[] = {64, 4096};
+    for (size_t i = 0; i < INFER__COUNT(widths); i++) {
+        tiny_spec spec = tiny_default("llama");
+        spec.ffn = widths[i];
+        tiny_file file = tiny_build(&spec);
+        infer_gguf *gguf = infer_gguf_open_memory(file.data, file.size, NULL, NULL);
+        const infer_context_options small = {.max_length = 32, .batch_rows = 4};
+        infer_options options = split_options("vulkan0", 0, 0);
+        options.placement.context = &small;
+        for (uint32_t layers = spec.layers; layers <= spec.layers + 1; layers++) {
+            infer_error err;
+            options.memory_limit = least_limit_for(gguf, options, layers);
+            infer_model *model = infer_load_memory(file.data, file.size, &options, &err);
+            infer_context *context = model ? infer_context_new(model, &small, &err) : NULL;
+            check_that(context && infer_prompt(context, "abc", &err), err.message, __FILE__, __LINE__);
+            infer_context_free(context);
+            infer_model_free(model);
+        }
+        infer_gguf_free(gguf);
+        tiny_free(&file);
+    }
+}
+
 static void any_allocation_may_fail(void) {
     infer_options options = split_options("cpu,cpu", 3, 1);
     options.memory_limit = UINT64_MAX;
@@ -587,6 +624,7 @@ int main(void) {
     RUN(shares_divide_the_layers);
     RUN(steps_that_a_gpu_cannot_run_go_to_the_cpu);
     RUN(fifty_conversations_keep_to_one_limit);
+    RUN(a_limit_that_only_just_fits_is_enough);
     RUN(a_reply_outlasts_its_workspace);
     RUN(trimming_frees_all_that_a_context_has_on_a_gpu);
     RUN(any_allocation_may_fail);

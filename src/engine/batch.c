@@ -65,7 +65,7 @@ static infer__runner_options infer__runner_limits(const infer__plan *plan, const
     const uint32_t longest = INFER__MIN(options->max_length, (uint32_t)INFER_MAX_BATCH_ROWS);
     const uint32_t rows = plan->is_bidirectional ? INFER__MAX(options->batch_rows, longest) : options->batch_rows;
     const infer__runner_options limits = {rows, plan->pooling ? rows : INFER__MIN(rows, options->batch_outputs),
-                                          options->key_type, options->value_type};
+                                          options->key_type, options->value_type, 0};
     return limits;
 }
 

@@ -83,6 +83,7 @@ typedef struct infer__runner_options {
     uint32_t max_rows;    /* in a batch */
     uint32_t max_outputs; /* in a batch */
     infer_cache_type key_type, value_type;
+    int is_brief; /* its contexts are too short for attention to be worth dividing */
 } infer__runner_options;
 
 typedef struct infer__runner infer__runner;

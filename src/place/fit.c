@@ -52,12 +52,15 @@ static void infer__set_counts(const infer__fitter *fitter, uint32_t gpu_layers, 
         sparing == INFER__SPARING_STREAMS && !asked->stream_rows ? 0 : infer__rows_worth_streaming(fitter);
 }
 
+/* For what a footprint leaves out: a GPU's trial as it loads, and then a context's lists. */
+enum { INFER__LIMIT_MARGIN = 3 << 20 };
+
 /* Returns 1 if each GPU has room for its part and all keep to the memory limit, 0 if not, and -1 on failure. */
 static int infer__has_room(infer__fitter *fitter, infer_error *err) {
     const infer__placement *placement = fitter->placement;
     const uint64_t limit = infer__room_under_limit(fitter->heap);
     infer__split_plan *split = infer__split_new(fitter->heap, fitter->plan, placement, err);
-    uint64_t fixed_bytes = 0, cache_bytes = 0;
+    uint64_t model_bytes = 0, context_bytes = 0, cache_bytes = 0, staging_bytes = 0;
     int verdict = split ? 1 : -1;
     for (uint32_t site = 0; verdict > 0 && site < split->part_count; site++) {
         infer__footprint needs;
@@ -66,12 +69,16 @@ static int infer__has_room(infer__fitter *fitter, infer_error *err) {
         const uint64_t on_gpu = needs.model_bytes[1] + needs.context_bytes[1];
         if (verdict > 0) verdict = on_gpu + needs.cache_bytes[1] <= placement->sites[site].room;
         if (!site) fitter->cache_bytes = needs.cache_bytes[1];
-        fixed_bytes += on_gpu + needs.model_bytes[0] + needs.context_bytes[0];
+        model_bytes += needs.model_bytes[0] + needs.model_bytes[1];
+        context_bytes += needs.context_bytes[0] + needs.context_bytes[1];
+        staging_bytes = INFER__MAX(staging_bytes, needs.staging_bytes);
         cache_bytes += needs.cache_bytes[0] + needs.cache_bytes[1];
     }
     infer__split_free((infer__backend *)split);
     /* The cache counts against the limit wherever it lies, so no move would make room for a larger one. */
-    return verdict > 0 ? fixed_bytes + INFER__MIN(cache_bytes, limit / 2) <= limit : verdict;
+    context_bytes += INFER__MIN(cache_bytes, limit / 2);
+    return verdict > 0 ? model_bytes + INFER__MAX(context_bytes, staging_bytes) + INFER__LIMIT_MARGIN <= limit
+                       : verdict;
 }
 
 /* Each rung moves more to the host: nothing, the embedding, a layer's experts at a time, and a layer at a time. */

@@ -14,6 +14,7 @@ typedef struct infer__site {
 typedef struct infer__footprint {
     uint64_t model_bytes[2], context_bytes[2], cache_bytes[2];
     uint64_t visit_page_bytes;
+    uint64_t staging_bytes; /* only while it loads */
 } infer__footprint;
 
 #ifdef INFER__VULKAN
@@ -52,9 +53,13 @@ static void infer__measure_window(const infer__vk_device *device, infer__vk_weig
     uint32_t block = 0;
     for (uint64_t bytes; (bytes = infer__vk_fill_window(device, weights, block, 0)) != 0; block++)
         footprint->model_bytes[1] += bytes;
-    if (!block) return;
-    footprint->model_bytes[0] += 2 * infer__vk_load_bytes(device, weights) + sizeof(infer__vk_uploader);
-    footprint->model_bytes[1] += 2 * infer__vk_load_bytes(device, weights);
+    const uint64_t staging_bytes = 2 * infer__vk_load_bytes(device, weights); /* on each side */
+    if (!block) {
+        footprint->staging_bytes = 2 * staging_bytes;
+        return;
+    }
+    footprint->model_bytes[0] += staging_bytes + sizeof(infer__vk_uploader);
+    footprint->model_bytes[1] += staging_bytes;
 }
 
 /* Lays the weights and a runner's buffers out as loading will, and allocates none of them. */

@@ -132,7 +132,7 @@ static void infer__trial_batches(infer__trial *trial) {
 
 /* Takes over `backend`, which is NULL if it could not be made. infer__end_trial must follow, whatever happens. */
 static int infer__begin_trial(infer__trial *trial, infer__backend *backend, infer__heap *heap, infer_error *err) {
-    const infer__runner_options options = {INFER__TRIAL_ROWS, 1, INFER_CACHE_F16, INFER_CACHE_F16};
+    const infer__runner_options options = {INFER__TRIAL_ROWS, 1, INFER_CACHE_F16, INFER_CACHE_F16, 1};
     infer__runner *runner = backend ? backend->new_runner(backend, heap, &options, err) : NULL;
     trial->backend = backend;
     trial->runner = runner;

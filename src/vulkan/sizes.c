@@ -79,6 +79,7 @@ static void infer__vk_size_buffers(const infer__vk_runner *runner, uint64_t size
         if (step->kind != INFER__STEP_ATTENTION) continue;
         infer__vk_need(&sizer, INFER__VK_QUERIES,
                        rows * step->attention.heads * infer__vk_padded_head(&step->attention) * 2);
+        if (runner->options.is_brief) continue;
         sizes[INFER__VK_PARTIALS] =
             INFER__MIN((uint64_t)INFER__VK_PARTIALS_BYTES, runner->device->adapter.limits.allocation_bytes);
     }
