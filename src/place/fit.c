@@ -75,10 +75,10 @@ static int infer__has_room(infer__fitter *fitter, infer_error *err) {
         cache_bytes += needs.cache_bytes[0] + needs.cache_bytes[1];
     }
     infer__split_free((infer__backend *)split);
+    if (verdict <= 0) return verdict;
     /* The cache counts against the limit wherever it lies, so no move would make room for a larger one. */
     context_bytes += INFER__MIN(cache_bytes, limit / 2);
-    return verdict > 0 ? model_bytes + INFER__MAX(context_bytes, staging_bytes) + INFER__LIMIT_MARGIN <= limit
-                       : verdict;
+    return model_bytes + INFER__MAX(context_bytes, staging_bytes) + INFER__LIMIT_MARGIN <= limit;
 }
 
 /* Each rung moves more to the host: nothing, the embedding, a layer's experts at a time, and a layer at a time. */

@@ -48,18 +48,18 @@ static const char *infer__gpu_obstacle(const infer__plan *plan, const infer__ste
     return has_kernels ? infer__vk_find_obstacle(plan, step) : "weights of a type that it has a kernel for";
 }
 
-static void infer__measure_window(const infer__vk_device *device, infer__vk_weights *weights,
-                                  infer__footprint *footprint) {
+static void infer__measure_uploads(const infer__vk_device *device, infer__vk_weights *weights,
+                                   infer__footprint *footprint) {
     uint32_t block = 0;
     for (uint64_t bytes; (bytes = infer__vk_fill_window(device, weights, block, 0)) != 0; block++)
         footprint->model_bytes[1] += bytes;
-    const uint64_t staging_bytes = 2 * infer__vk_load_bytes(device, weights); /* on each side */
-    if (!block) {
-        footprint->staging_bytes = 2 * staging_bytes;
+    const uint64_t side_bytes = 2 * infer__vk_load_bytes(device, weights); /* on the host, and again on the GPU */
+    if (!block) { /* nothing is streamed, so the uploader ends with the load */
+        footprint->staging_bytes = 2 * side_bytes;
         return;
     }
-    footprint->model_bytes[0] += staging_bytes + sizeof(infer__vk_uploader);
-    footprint->model_bytes[1] += staging_bytes;
+    footprint->model_bytes[0] += side_bytes + sizeof(infer__vk_uploader);
+    footprint->model_bytes[1] += side_bytes;
 }
 
 /* Lays the weights and a runner's buffers out as loading will, and allocates none of them. */
@@ -93,7 +93,7 @@ static int infer__measure_on_gpu(const infer__site *site, const infer__plan *pla
         footprint->model_bytes[1] += constants.count * sizeof(float);
         for (size_t i = 0; i < weights->matrix_count; i++)
             footprint->model_bytes[1] += infer__vk_matrix_bytes(&weights->matrices[i]);
-        infer__measure_window(&backend->device, weights, footprint);
+        infer__measure_uploads(&backend->device, weights, footprint);
         footprint->context_bytes[0] += heap->host_bytes - loaded + INFER__VK_FIRST_TABLE_BYTES +
                                        infer__vk_most_dispatches(backend) * sizeof(infer__vk_dispatch);
         for (uint32_t i = 0; i < INFER__VK_RESOURCE_COUNT; i++)
