@@ -976,11 +976,12 @@ INFER_API const infer_reply *infer_context_reply(const infer_context *context);
  * go on as the unbroken run would, set the same sampling and chat options before loading. State loads on any device and
  * into any cache type, but only with the model that made it. It takes tens of kilobytes a token, as the cache does. */
 
-/* Returns the state's size, or 0 on failure, and stores it only if it fits in `capacity`, which may be 0. */
+/* Returns the state's size, or 0 on failure, and stores it only if it fits in `capacity`, which may be 0. Under a
+ * `memory_limit`, the state may shrink between two calls. */
 INFER_API size_t infer_state_save(infer_context *context, void *data, size_t capacity, infer_error *err);
 
 /* Damaged or foreign state is refused, and changes nothing. A failure of memory or of the device after that leaves
- * sequence 0 empty. */
+ * sequence 0 empty. Bytes after the state's end are ignored. */
 INFER_API int infer_state_load(infer_context *context, const void *data, size_t size, infer_error *err);
 
 #ifndef INFER_NO_STDIO
@@ -36249,9 +36250,10 @@ static int infer__state_open(const infer_context *context, const char *data, siz
 		return infer__fail(err, INFER_ERROR_UNSUPPORTED, "the saved state has version %llu, and this library reads %d",
 						   (unsigned long long)header.version, INFER__STATE_VERSION);
 	}
-	if (header.size != size)
-		return infer__fail_damaged_state(header.size > size ? "it is cut off" : "it is too long", err);
-	const size_t end = size - sizeof checksum;
+	/* The buffer may be longer: the state shrinks if its cache is trimmed after the caller has asked for its size. */
+	if (header.size > size || header.size < sizeof header + sizeof checksum)
+		return infer__fail_damaged_state("it is cut off", err);
+	const size_t end = (size_t)header.size - sizeof checksum;
 	infer__digest digest = {0, 0, 0};
 	infer__digest_add(&digest, data, end);
 	memcpy(&checksum, data + end, sizeof checksum);
@@ -40207,4 +40209,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 4241772672. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 2348779230. Edit those, not this file. */

@@ -106,6 +106,29 @@ static void a_reply_outlasts_its_workspace(void) {
     infer_model_free(model);
 }
 
+/* Another thread may trim between the call that asks for the size and the call that saves. */
+static void state_that_shrank_loads_from_its_whole_buffer(void) {
+    infer_options options = split_options("reference", 0, 0);
+    options.memory_limit = UINT64_MAX;
+    fixture loaded;
+    REQUIRE(fixture_load(&loaded, "qwen35", &options));
+    infer_context *saved = infer_context_new(loaded.model, NULL, NULL);
+    infer_context *resumed = infer_context_new(loaded.model, NULL, NULL);
+    free(tiny_eval(saved, 0, loaded.tokens, 70));
+    const size_t capacity = infer_state_save(saved, NULL, 0, NULL);
+    char *state = memset(malloc(capacity + 1), 0xff, capacity);
+    infer_model_trim(loaded.model, 0);
+    const size_t size = infer_state_save(saved, state, capacity, NULL);
+    CHECK(size && size < capacity && infer_state_load(resumed, state, capacity, NULL));
+    float *logits = tiny_eval(resumed, 0, loaded.tokens + 70, 1);
+    CHECK(fixture_error(&loaded, 70, logits) < 1e-3);
+    free(logits);
+    free(state);
+    infer_context_free(resumed);
+    infer_context_free(saved);
+    infer_model_free(loaded.model);
+}
+
 static void trimming_frees_all_that_a_context_has_on_a_gpu(void) {
     tiny_spec spec = tiny_default("llama");
     gpu_case test = gpu_case_new(&spec, 2);

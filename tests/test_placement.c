@@ -247,6 +247,7 @@ int main(void) {
     RUN(fifty_conversations_keep_to_one_limit);
     RUN(a_limit_that_only_just_fits_is_enough);
     RUN(a_reply_outlasts_its_workspace);
+    RUN(state_that_shrank_loads_from_its_whole_buffer);
     RUN(trimming_frees_all_that_a_context_has_on_a_gpu);
     RUN(any_allocation_may_fail);
     return check_summary();

@@ -218,6 +218,12 @@ static void damaged_and_foreign_state_is_refused(void) {
         CHECK(!infer_state_load(context, state.data, state.size, &err) && infer_sequence_length(context, 0) == length);
         state.data[at] ^= 0x80;
     }
+    infer__state_header header;
+    memcpy(&header, state.data, sizeof header);
+    for (header.size = 0; header.size <= state.size; header.size++) {
+        memcpy(state.data, &header, sizeof header);
+        CHECK(infer_state_load(context, state.data, state.size, &err) == (header.size == state.size));
+    }
     /* With a checksum that fits, it may load or not. Sanitizers watch. */
     for (size_t at = 0; at < 3 * (size_t)400; at++) {
         const unsigned char old = state.data[at / 3];

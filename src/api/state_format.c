@@ -167,9 +167,10 @@ static int infer__state_open(const infer_context *context, const char *data, siz
         return infer__fail(err, INFER_ERROR_UNSUPPORTED, "the saved state has version %llu, and this library reads %d",
                            (unsigned long long)header.version, INFER__STATE_VERSION);
     }
-    if (header.size != size)
-        return infer__fail_damaged_state(header.size > size ? "it is cut off" : "it is too long", err);
-    const size_t end = size - sizeof checksum;
+    /* The buffer may be longer: the state shrinks if its cache is trimmed after the caller has asked for its size. */
+    if (header.size > size || header.size < sizeof header + sizeof checksum)
+        return infer__fail_damaged_state("it is cut off", err);
+    const size_t end = (size_t)header.size - sizeof checksum;
     infer__digest digest = {0, 0, 0};
     infer__digest_add(&digest, data, end);
     memcpy(&checksum, data + end, sizeof checksum);

@@ -74,11 +74,12 @@ INFER_API const infer_reply *infer_context_reply(const infer_context *context);
  * go on as the unbroken run would, set the same sampling and chat options before loading. State loads on any device and
  * into any cache type, but only with the model that made it. It takes tens of kilobytes a token, as the cache does. */
 
-/* Returns the state's size, or 0 on failure, and stores it only if it fits in `capacity`, which may be 0. */
+/* Returns the state's size, or 0 on failure, and stores it only if it fits in `capacity`, which may be 0. Under a
+ * `memory_limit`, the state may shrink between two calls. */
 INFER_API size_t infer_state_save(infer_context *context, void *data, size_t capacity, infer_error *err);
 
 /* Damaged or foreign state is refused, and changes nothing. A failure of memory or of the device after that leaves
- * sequence 0 empty. */
+ * sequence 0 empty. Bytes after the state's end are ignored. */
 INFER_API int infer_state_load(infer_context *context, const void *data, size_t size, infer_error *err);
 
 #ifndef INFER_NO_STDIO
