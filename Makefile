@@ -49,7 +49,7 @@ TESTS = $(filter-out $(EXCLUDE),$(LONG_TESTS) $(filter-out $(LONG_TESTS),$(MORE_
 MORE_TESTS =
 EXCLUDE =
 # Not the shaders: clang-format misreads `[[unroll]] for` and products in array sizes.
-FORMATTED = $(filter-out src/text/unicode_data.h src/formats/codebooks.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch] tests/*/*.[ch]))
+FORMATTED = $(filter-out src/text/unicode_data.h src/formats/codebooks.h,$(wildcard src/*.h src/*/*.[ch] src/*/*/*.[ch] tools/*.c examples/*.c examples/*/*.[ch] tests/*.[ch] tests/*/*.[ch] tests/*/*/*.c))
 COMPILE = $(CC) -std=c99 $(WARNINGS) -I. $(CPPFLAGS) -MMD -MP
 # For the steps that must wait for the set-up.
 PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))

@@ -103,12 +103,11 @@ def figure(label, output):
     return float(re.search(label + r" *[=:] +([-+.e\d]+)", output)[1])
 
 
-def run_until(label, *command):
-    """llama-perplexity sometimes exits before its logging thread has written the last lines."""
-    for _ in range(8):
-        if re.search(label, output := run(*command)):
-            return figure(label, output)
-    raise AssertionError(f"{command[0]} never printed {label}")
+def flushing(program, scratch):
+    """The command for one of llama.cpp's programs, made to write out its log before it exits."""
+    library = scratch / "flush_log.so"
+    run("cc", "-shared", "-fPIC", Path(__file__).parent / "support" / "flush_log.c", "-o", library)
+    return ["env", f"LD_PRELOAD={library}", program]
 
 
 def check_perplexity(scratch):
@@ -116,10 +115,9 @@ def check_perplexity(scratch):
     small, logits = scratch / "small.gguf", scratch / "logits"
     options = ["-f", text, "-c", "128", "--chunks", "8", "-t", "1"]
     run(INFER, "quantize", model, small, "Q4_0")
-    their_base = run_until("estimate: PPL", "llama-perplexity", "-m", model, *options, "--kl-divergence-base", logits)
-    theirs = run_until(
-        "Mean +KLD", "llama-perplexity", "-m", small, *options, "--kl-divergence-base", logits, "--kl-divergence"
-    )
+    peer = [*flushing("llama-perplexity", scratch), *options, "--kl-divergence-base", logits]
+    their_base = figure("estimate: PPL", run(*peer, "-m", model))
+    theirs = figure("Mean +KLD", run(*peer, "-m", small, "--kl-divergence"))
     ours = run(INFER, "perplexity", "-m", small, *options, "--device", "cpu", "--kl-base", model)
     assert abs(figure("Base PPL", ours) / their_base - 1) < 0.005
     assert abs(figure("Mean KLD", ours) / theirs - 1) < 0.05
