@@ -19340,8 +19340,11 @@ INFER__V8 size_t infer__wide_index(const uint8_t *low, const uint8_t *high, size
 	const uint32_t eight = infer__load_u32(high + n / 8 * four_bits / 4), half = (1u << four_bits) - 1;
 	const uint64_t halves = (eight & half) | (uint64_t)(eight >> four_bits & half) << 32;
 	const uint64_t spread = (halves | halves << (16 - 2 * apart)) << (8 - odd * apart);
-	const uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
-	return (uint16_t)(four >> n % 8 / 2 * 16);
+	uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
+#if defined(__clang__) && defined(INFER__X86)
+	__asm__("" : "+r"(four)); /* or it makes each index on its own again */
+#endif
+	return (uint16_t)((uint32_t)(four >> n % 8 / 4 * 32) >> n % 4 / 2 * 16);
 }
 
 /* Negative where a bit that infer__spread_bits gave is set, and never 0. */
@@ -19419,7 +19422,9 @@ INFER__SPAN_READER(iq2_xs) {
 		const infer__bytes two_runs = infer__v8_same_halves(bits[i / 4], bits[i / 4], i / 2 % 2);
 		signs[i] = infer__to_signs(infer__spread_bits(two_runs, i % 2 ? 0x0f0d0b09 : 0x07050301));
 	}
-	INFER__GATHER_POINTS(8, 16, n, infer__load_u16(blocks + 2 + 2 * n) & 511)
+	uint64_t fours[8];
+	INFER__EACH (i, 8) memcpy(&fours[i], blocks + 2 + 8 * i, sizeof *fours);
+	INFER__GATHER_POINTS(8, 16, n, fours[n / 4] >> n % 4 * 16 & 511)
 }
 
 INFER__SPAN_READER(iq2_s) {
@@ -19461,12 +19466,15 @@ INFER__SPAN_READER(iq1_m) {
 	const uint64_t ones = 0x0101010101010101;
 	const infer__bytes nibbles = infer__fields_to_bytes(infer__v8_load_u16(blocks + 32), 4);
 	const infer__bytes downs = infer__v8_greater_bytes(nibbles, infer__splat_byte(7));
-	uint16_t unit = 0;
-	INFER__EACH (i, 4) unit |= (uint16_t)(blocks[49 + 2 * i] >> 4 << 4 * i);
+	uint64_t words;
+	memcpy(&words, blocks + 48, sizeof words);
+	const uint64_t to_top_word = 0x0001001001001000; /* a product with this lines up a nibble from each word */
+	const uint16_t unit = (uint16_t)((words >> 12 & 0x000f000f000f000f) * to_top_word >> 48);
+	const infer__bytes shifts = infer__v8_from_quarters(0x600000000, 0x1600000010, 0x900000003, 0x1900000013);
 	INFER__EACH (i, 2) {
-		const uint32_t scales =
-			(infer__load_u16(blocks + 48 + 4 * i) & 0xfffu) | (uint32_t)infer__load_u16(blocks + 50 + 4 * i) << 12;
-		factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
+		const infer__bytes eight = infer__v8_splat_int(infer__load_u32(blocks + 48 + 4 * i));
+		const infer__bytes scales = infer__v8_and(infer__v8_shift_each(eight, shifts), infer__v8_splat_int(7));
+		factors[i] = infer__odd_scales(scales, (const uint8_t *)&unit, 0.25f);
 		factors[2 + i] = infer__v8_times(factors[i], -4.5f);
 	}
 	INFER__GATHER_POINTS(8, 16, n, infer__wide_index(blocks, blocks + 32, 3, 4, n))
@@ -19480,6 +19488,9 @@ INFER__SPAN_READER(iq1_m) {
 /* >>>> src/simd/spans.c */
 /* Spans of weights and of inputs: unpacking rows, multiplying them by a few inputs as they are read, and rounding
  * inputs. Memory is most often what limits this work, so all levels of a processor's family share the one copy. */
+
+/* Where a type's codes come from: fields of the block, or points of a grid, which may have signs of their own. */
+typedef enum infer__code_source { INFER__FROM_FIELDS, INFER__FROM_GRID, INFER__FROM_GRID_AND_SIGNS } infer__code_source;
 
 /* How a type's reader gives a span. */
 typedef struct infer__span_reading {
@@ -19606,39 +19617,42 @@ typedef struct infer__span_kernel {
 	infer__walker *walk, *walk_pair; /* the second takes two inputs at once, or is NULL */
 } infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the most inputs that a kernel of
- * its takes at once. */
+/* Each type, its reader, the bytes of a span, its codes' range, its groups, its codes' source, and the most inputs that
+ * a kernel of its takes at once. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
-	X(Q4_0, q4_0, 144, TO_15, 8, 0, 2) \
-	X(Q4_1, q4_1, 160, TO_15, 8, 0, 1) \
-	X(Q5_0, q5_0, 176, TO_31, 8, 0, 1) \
-	X(Q5_1, q5_1, 192, TO_31, 8, 0, 1) \
-	X(Q8_0, q8_0, 272, SIGNED, 8, 0, 1) \
-	X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, 2) \
-	X(MXFP4, mxfp4, 136, TO_31, 8, 0, 1) \
-	X(Q1_0, q1_0, 36, TO_15, 8, 0, 1) \
-	X(Q2_K, q2_k, 84, TO_15, 16, 0, 1) \
-	X(Q3_K, q3_k, 110, TO_15, 16, 0, 1) \
-	X(Q4_K, q4_k, 144, TO_15, 8, 0, 2) \
-	X(Q5_K, q5_k, 176, TO_31, 8, 0, 1) \
-	X(Q6_K, q6_k, 210, ABOUT_32, 16, 0, 2) \
-	X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, 1) \
-	X(TQ1_0, tq1_0, 54, TO_15, 8, 0, 1) \
-	X(TQ2_0, tq2_0, 66, TO_15, 8, 0, 2) \
-	X(NVFP4, nvfp4, 144, TO_31, 16, 0, 1) \
-	X(IQ1_S, iq1_s, 50, TO_15, 8, 0, 1) \
-	X(IQ1_M, iq1_m, 56, TO_15, 16, 0, 1) \
-	X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, 1) \
-	X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, 1) \
-	X(IQ2_S, iq2_s, 82, TO_63, 16, 1, 1) \
-	X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, 1) \
-	X(IQ3_S, iq3_s, 110, TO_31, 8, 0, 1)
+	X(Q4_0, q4_0, 144, TO_15, 8, FIELDS, 2) \
+	X(Q4_1, q4_1, 160, TO_15, 8, FIELDS, 1) \
+	X(Q5_0, q5_0, 176, TO_31, 8, FIELDS, 1) \
+	X(Q5_1, q5_1, 192, TO_31, 8, FIELDS, 1) \
+	X(Q8_0, q8_0, 272, SIGNED, 8, FIELDS, 1) \
+	X(IQ4_NL, iq4_nl, 144, SIGNED, 8, FIELDS, 2) \
+	X(MXFP4, mxfp4, 136, TO_31, 8, FIELDS, 1) \
+	X(Q1_0, q1_0, 36, TO_15, 8, FIELDS, 1) \
+	X(Q2_K, q2_k, 84, TO_15, 16, FIELDS, 1) \
+	X(Q3_K, q3_k, 110, TO_15, 16, FIELDS, 1) \
+	X(Q4_K, q4_k, 144, TO_15, 8, FIELDS, 2) \
+	X(Q5_K, q5_k, 176, TO_31, 8, FIELDS, 1) \
+	X(Q6_K, q6_k, 210, ABOUT_32, 16, FIELDS, 2) \
+	X(IQ4_XS, iq4_xs, 136, SIGNED, 8, FIELDS, 1) \
+	X(TQ1_0, tq1_0, 54, TO_15, 8, FIELDS, 1) \
+	X(TQ2_0, tq2_0, 66, TO_15, 8, FIELDS, 2) \
+	X(NVFP4, nvfp4, 144, TO_31, 16, FIELDS, 1) \
+	X(IQ1_S, iq1_s, 50, TO_15, 8, GRID, 1) \
+	X(IQ1_M, iq1_m, 56, TO_15, 16, GRID, 1) \
+	X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, GRID_AND_SIGNS, 1) \
+	X(IQ2_XS, iq2_xs, 74, TO_63, 16, GRID_AND_SIGNS, 1) \
+	X(IQ2_S, iq2_s, 82, TO_63, 16, GRID_AND_SIGNS, 1) \
+	X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, GRID_AND_SIGNS, 1) \
+	X(IQ3_S, iq3_s, 110, TO_31, 8, GRID, 1)
 /* clang-format on */
 
-#define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, has_signs) \
+/* A grid's reader gets a copy for unpacking: with one copy, compilers spill its indices and points ahead of the branch.
+ * The other types are slower with two. */
+#define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, source) \
 	INFER__V8_TARGET static void function(const infer__walk *given) { \
-		const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
+		const infer__span_reading reading = {INFER__CODES_##range, groups, \
+											 INFER__FROM_##source == INFER__FROM_GRID_AND_SIGNS}; \
 		const infer__walk walk = *given; \
 		const int unpacks = (input_count) == 1 && !walk.inputs[0]; \
 		infer__span *unpacked = walk.unpacked; \
@@ -19650,6 +19664,11 @@ typedef struct infer__span_kernel {
 			do { \
 				infer__v8_floats factors[4]; \
 				infer__bytes codes[8], signs[8]; \
+				if (INFER__FROM_##source != INFER__FROM_FIELDS && INFER__RARELY(unpacks)) { \
+					infer__read_##name(blocks, walk.grid, codes, signs, factors); \
+					infer__store_span(reading, codes, signs, factors, unpacked++); \
+					continue; \
+				} \
 				if (!unpacks) infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
 				infer__read_##name(blocks, walk.grid, codes, signs, factors); \
 				if (INFER__RARELY(unpacks)) { \
@@ -19666,24 +19685,24 @@ typedef struct infer__span_kernel {
 		} \
 	}
 
-#define INFER__DEFINE_PAIR_1(name, span_bytes, range, groups, has_signs)
-#define INFER__DEFINE_PAIR_2(name, span_bytes, range, groups, has_signs) \
-	INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_PAIR_1(name, span_bytes, range, groups, source)
+#define INFER__DEFINE_PAIR_2(name, span_bytes, range, groups, source) \
+	INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, source)
 #define INFER__PAIR_1(name) NULL
 #define INFER__PAIR_2(name) infer__walk_pair_##name
 
-#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs, inputs) \
-	INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs) \
-	INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, source, inputs) \
+	INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, source) \
+	INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, source)
 INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
 
 /* Signs go into a tile with the codes. */
-#define INFER__TILE_RANGE(range, has_signs) \
-	((infer__code_range)INFER__MAX((int)(range), (has_signs)*INFER__CODES_SIGNED))
-#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, inputs) \
+#define INFER__TILE_RANGE(range, source) \
+	((infer__code_range)INFER__MAX((int)(range), ((source) == INFER__FROM_GRID_AND_SIGNS) * INFER__CODES_SIGNED))
+#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, source, inputs) \
 	{INFER_TYPE_##type, \
 	 span_bytes, \
-	 {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, \
+	 {INFER__TILE_RANGE(INFER__CODES_##range, INFER__FROM_##source), groups}, \
 	 infer__walk_##name, \
 	 INFER__PAIR_##inputs(name)},
 
@@ -40209,4 +40228,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 2348779230. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 521367419. Edit those, not this file. */

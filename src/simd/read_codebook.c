@@ -62,8 +62,11 @@ INFER__V8 size_t infer__wide_index(const uint8_t *low, const uint8_t *high, size
     const uint32_t eight = infer__load_u32(high + n / 8 * four_bits / 4), half = (1u << four_bits) - 1;
     const uint64_t halves = (eight & half) | (uint64_t)(eight >> four_bits & half) << 32;
     const uint64_t spread = (halves | halves << (16 - 2 * apart)) << (8 - odd * apart);
-    const uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
-    return (uint16_t)(four >> n % 8 / 2 * 16);
+    uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
+#if defined(__clang__) && defined(INFER__X86)
+    __asm__("" : "+r"(four)); /* or it makes each index on its own again */
+#endif
+    return (uint16_t)((uint32_t)(four >> n % 8 / 4 * 32) >> n % 4 / 2 * 16);
 }
 
 /* Negative where a bit that infer__spread_bits gave is set, and never 0. */
@@ -141,7 +144,9 @@ INFER__SPAN_READER(iq2_xs) {
         const infer__bytes two_runs = infer__v8_same_halves(bits[i / 4], bits[i / 4], i / 2 % 2);
         signs[i] = infer__to_signs(infer__spread_bits(two_runs, i % 2 ? 0x0f0d0b09 : 0x07050301));
     }
-    INFER__GATHER_POINTS(8, 16, n, infer__load_u16(blocks + 2 + 2 * n) & 511)
+    uint64_t fours[8];
+    INFER__EACH (i, 8) memcpy(&fours[i], blocks + 2 + 8 * i, sizeof *fours);
+    INFER__GATHER_POINTS(8, 16, n, fours[n / 4] >> n % 4 * 16 & 511)
 }
 
 INFER__SPAN_READER(iq2_s) {
@@ -183,12 +188,15 @@ INFER__SPAN_READER(iq1_m) {
     const uint64_t ones = 0x0101010101010101;
     const infer__bytes nibbles = infer__fields_to_bytes(infer__v8_load_u16(blocks + 32), 4);
     const infer__bytes downs = infer__v8_greater_bytes(nibbles, infer__splat_byte(7));
-    uint16_t unit = 0;
-    INFER__EACH (i, 4) unit |= (uint16_t)(blocks[49 + 2 * i] >> 4 << 4 * i);
+    uint64_t words;
+    memcpy(&words, blocks + 48, sizeof words);
+    const uint64_t to_top_word = 0x0001001001001000; /* a product with this lines up a nibble from each word */
+    const uint16_t unit = (uint16_t)((words >> 12 & 0x000f000f000f000f) * to_top_word >> 48);
+    const infer__bytes shifts = infer__v8_from_quarters(0x600000000, 0x1600000010, 0x900000003, 0x1900000013);
     INFER__EACH (i, 2) {
-        const uint32_t scales =
-            (infer__load_u16(blocks + 48 + 4 * i) & 0xfffu) | (uint32_t)infer__load_u16(blocks + 50 + 4 * i) << 12;
-        factors[i] = infer__odd_scales(infer__fields(scales, 3, 16), (const uint8_t *)&unit, 0.25f);
+        const infer__bytes eight = infer__v8_splat_int(infer__load_u32(blocks + 48 + 4 * i));
+        const infer__bytes scales = infer__v8_and(infer__v8_shift_each(eight, shifts), infer__v8_splat_int(7));
+        factors[i] = infer__odd_scales(scales, (const uint8_t *)&unit, 0.25f);
         factors[2 + i] = infer__v8_times(factors[i], -4.5f);
     }
     INFER__GATHER_POINTS(8, 16, n, infer__wide_index(blocks, blocks + 32, 3, 4, n))

@@ -1,6 +1,9 @@
 /* Spans of weights and of inputs: unpacking rows, multiplying them by a few inputs as they are read, and rounding
  * inputs. Memory is most often what limits this work, so all levels of a processor's family share the one copy. */
 
+/* Where a type's codes come from: fields of the block, or points of a grid, which may have signs of their own. */
+typedef enum infer__code_source { INFER__FROM_FIELDS, INFER__FROM_GRID, INFER__FROM_GRID_AND_SIGNS } infer__code_source;
+
 /* How a type's reader gives a span. */
 typedef struct infer__span_reading {
     infer__code_range range;
@@ -126,39 +129,42 @@ typedef struct infer__span_kernel {
     infer__walker *walk, *walk_pair; /* the second takes two inputs at once, or is NULL */
 } infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, the fields of infer__span_reading, and the most inputs that a kernel of
- * its takes at once. */
+/* Each type, its reader, the bytes of a span, its codes' range, its groups, its codes' source, and the most inputs that
+ * a kernel of its takes at once. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
-    X(Q4_0, q4_0, 144, TO_15, 8, 0, 2) \
-    X(Q4_1, q4_1, 160, TO_15, 8, 0, 1) \
-    X(Q5_0, q5_0, 176, TO_31, 8, 0, 1) \
-    X(Q5_1, q5_1, 192, TO_31, 8, 0, 1) \
-    X(Q8_0, q8_0, 272, SIGNED, 8, 0, 1) \
-    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, 0, 2) \
-    X(MXFP4, mxfp4, 136, TO_31, 8, 0, 1) \
-    X(Q1_0, q1_0, 36, TO_15, 8, 0, 1) \
-    X(Q2_K, q2_k, 84, TO_15, 16, 0, 1) \
-    X(Q3_K, q3_k, 110, TO_15, 16, 0, 1) \
-    X(Q4_K, q4_k, 144, TO_15, 8, 0, 2) \
-    X(Q5_K, q5_k, 176, TO_31, 8, 0, 1) \
-    X(Q6_K, q6_k, 210, ABOUT_32, 16, 0, 2) \
-    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, 0, 1) \
-    X(TQ1_0, tq1_0, 54, TO_15, 8, 0, 1) \
-    X(TQ2_0, tq2_0, 66, TO_15, 8, 0, 2) \
-    X(NVFP4, nvfp4, 144, TO_31, 16, 0, 1) \
-    X(IQ1_S, iq1_s, 50, TO_15, 8, 0, 1) \
-    X(IQ1_M, iq1_m, 56, TO_15, 16, 0, 1) \
-    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, 1, 1) \
-    X(IQ2_XS, iq2_xs, 74, TO_63, 16, 1, 1) \
-    X(IQ2_S, iq2_s, 82, TO_63, 16, 1, 1) \
-    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, 1, 1) \
-    X(IQ3_S, iq3_s, 110, TO_31, 8, 0, 1)
+    X(Q4_0, q4_0, 144, TO_15, 8, FIELDS, 2) \
+    X(Q4_1, q4_1, 160, TO_15, 8, FIELDS, 1) \
+    X(Q5_0, q5_0, 176, TO_31, 8, FIELDS, 1) \
+    X(Q5_1, q5_1, 192, TO_31, 8, FIELDS, 1) \
+    X(Q8_0, q8_0, 272, SIGNED, 8, FIELDS, 1) \
+    X(IQ4_NL, iq4_nl, 144, SIGNED, 8, FIELDS, 2) \
+    X(MXFP4, mxfp4, 136, TO_31, 8, FIELDS, 1) \
+    X(Q1_0, q1_0, 36, TO_15, 8, FIELDS, 1) \
+    X(Q2_K, q2_k, 84, TO_15, 16, FIELDS, 1) \
+    X(Q3_K, q3_k, 110, TO_15, 16, FIELDS, 1) \
+    X(Q4_K, q4_k, 144, TO_15, 8, FIELDS, 2) \
+    X(Q5_K, q5_k, 176, TO_31, 8, FIELDS, 1) \
+    X(Q6_K, q6_k, 210, ABOUT_32, 16, FIELDS, 2) \
+    X(IQ4_XS, iq4_xs, 136, SIGNED, 8, FIELDS, 1) \
+    X(TQ1_0, tq1_0, 54, TO_15, 8, FIELDS, 1) \
+    X(TQ2_0, tq2_0, 66, TO_15, 8, FIELDS, 2) \
+    X(NVFP4, nvfp4, 144, TO_31, 16, FIELDS, 1) \
+    X(IQ1_S, iq1_s, 50, TO_15, 8, GRID, 1) \
+    X(IQ1_M, iq1_m, 56, TO_15, 16, GRID, 1) \
+    X(IQ2_XXS, iq2_xxs, 66, TO_63, 8, GRID_AND_SIGNS, 1) \
+    X(IQ2_XS, iq2_xs, 74, TO_63, 16, GRID_AND_SIGNS, 1) \
+    X(IQ2_S, iq2_s, 82, TO_63, 16, GRID_AND_SIGNS, 1) \
+    X(IQ3_XXS, iq3_xxs, 98, TO_63, 8, GRID_AND_SIGNS, 1) \
+    X(IQ3_S, iq3_s, 110, TO_31, 8, GRID, 1)
 /* clang-format on */
 
-#define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, has_signs) \
+/* A grid's reader gets a copy for unpacking: with one copy, compilers spill its indices and points ahead of the branch.
+ * The other types are slower with two. */
+#define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, source) \
     INFER__V8_TARGET static void function(const infer__walk *given) { \
-        const infer__span_reading reading = {INFER__CODES_##range, groups, has_signs}; \
+        const infer__span_reading reading = {INFER__CODES_##range, groups, \
+                                             INFER__FROM_##source == INFER__FROM_GRID_AND_SIGNS}; \
         const infer__walk walk = *given; \
         const int unpacks = (input_count) == 1 && !walk.inputs[0]; \
         infer__span *unpacked = walk.unpacked; \
@@ -170,6 +176,11 @@ typedef struct infer__span_kernel {
             do { \
                 infer__v8_floats factors[4]; \
                 infer__bytes codes[8], signs[8]; \
+                if (INFER__FROM_##source != INFER__FROM_FIELDS && INFER__RARELY(unpacks)) { \
+                    infer__read_##name(blocks, walk.grid, codes, signs, factors); \
+                    infer__store_span(reading, codes, signs, factors, unpacked++); \
+                    continue; \
+                } \
                 if (!unpacks) infer__prefetch(blocks, INFER__READ_AHEAD, span_bytes); \
                 infer__read_##name(blocks, walk.grid, codes, signs, factors); \
                 if (INFER__RARELY(unpacks)) { \
@@ -186,24 +197,24 @@ typedef struct infer__span_kernel {
         } \
     }
 
-#define INFER__DEFINE_PAIR_1(name, span_bytes, range, groups, has_signs)
-#define INFER__DEFINE_PAIR_2(name, span_bytes, range, groups, has_signs) \
-    INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_PAIR_1(name, span_bytes, range, groups, source)
+#define INFER__DEFINE_PAIR_2(name, span_bytes, range, groups, source) \
+    INFER__DEFINE_WALKER(infer__walk_pair_##name, 2, name, span_bytes, range, groups, source)
 #define INFER__PAIR_1(name) NULL
 #define INFER__PAIR_2(name) infer__walk_pair_##name
 
-#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, has_signs, inputs) \
-    INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, has_signs) \
-    INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, has_signs)
+#define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, source, inputs) \
+    INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, source) \
+    INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, source)
 INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
 
 /* Signs go into a tile with the codes. */
-#define INFER__TILE_RANGE(range, has_signs) \
-    ((infer__code_range)INFER__MAX((int)(range), (has_signs)*INFER__CODES_SIGNED))
-#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, has_signs, inputs) \
+#define INFER__TILE_RANGE(range, source) \
+    ((infer__code_range)INFER__MAX((int)(range), ((source) == INFER__FROM_GRID_AND_SIGNS) * INFER__CODES_SIGNED))
+#define INFER__SPAN_ENTRY(type, name, span_bytes, range, groups, source, inputs) \
     {INFER_TYPE_##type, \
      span_bytes, \
-     {INFER__TILE_RANGE(INFER__CODES_##range, has_signs), groups}, \
+     {INFER__TILE_RANGE(INFER__CODES_##range, INFER__FROM_##source), groups}, \
      infer__walk_##name, \
      INFER__PAIR_##inputs(name)},
 
