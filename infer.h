@@ -19571,18 +19571,20 @@ INFER__V8 float infer__finish_dot(infer__span_reading reading, infer__running_do
 	return infer__v8_sum(dot->sum);
 }
 
-INFER__V8 void infer__dot_span(infer__span_reading reading, const infer__bytes *codes, const infer__bytes *signs,
-							   const infer__v8_floats *factors, const void *rounded, infer__running_dot *dot) {
+/* `halves` has a bit for each eight groups to take. */
+INFER__V8 void infer__dot_span(infer__span_reading reading, int halves, const infer__bytes *codes,
+							   const infer__bytes *signs, const infer__v8_floats *factors, const void *rounded,
+							   infer__running_dot *dot) {
 	const infer__rounded *input = (const infer__rounded *)rounded;
 	const size_t vectors = reading.groups / 8;
 	infer__bytes inputs[8];
-	infer__settle_dot(reading, dot);
+	if (halves & 1) infer__settle_dot(reading, dot);
 	INFER__EACH (i, 8) {
 		inputs[i] = infer__v8_load_ints(input->codes + 32 * i);
 		if (reading.has_signs) inputs[i] = infer__v8_apply_signs(inputs[i], signs[i]);
 	}
 	INFER__EACH (i, 2) {
-		if (i >= vectors) continue;
+		if (i >= vectors || !(halves >> i & 1)) continue;
 		const float *scales = input->scales + 4 * i;
 		dot->dots[i] = infer__sum_products(reading.range, 2 / vectors, codes + 4 * i, inputs + 4 * i);
 		dot->scales[i] = infer__v8_mul(
@@ -19647,14 +19649,14 @@ typedef struct infer__span_kernel {
 	X(IQ3_S, iq3_s, 110, TO_31, 8, GRID, 1)
 /* clang-format on */
 
-/* A grid's reader gets a copy for unpacking: with one copy, compilers spill its indices and points ahead of the branch.
- * The other types are slower with two. */
+/* A grid's points do not all fit in registers. So its reader is inlined apart for unpacking, and for each half of 16
+ * groups, where the compiler drops the other half. The other types are slower that way. */
 #define INFER__DEFINE_WALKER(function, input_count, name, span_bytes, range, groups, source) \
 	INFER__V8_TARGET static void function(const infer__walk *given) { \
-		const infer__span_reading reading = {INFER__CODES_##range, groups, \
-											 INFER__FROM_##source == INFER__FROM_GRID_AND_SIGNS}; \
+		const infer__span_reading reading = {INFER__CODES_##range, groups, (source) == INFER__FROM_GRID_AND_SIGNS}; \
 		const infer__walk walk = *given; \
 		const int unpacks = (input_count) == 1 && !walk.inputs[0]; \
+		const int has_grid = (source) != INFER__FROM_FIELDS, is_halved = has_grid && (groups) == 16; \
 		infer__span *unpacked = walk.unpacked; \
 		for (size_t turn = 0; turn < 2 * walk.count; turn += 3 - walk.lots) { \
 			const size_t row = turn / 2, lot = turn % 2; \
@@ -19664,7 +19666,7 @@ typedef struct infer__span_kernel {
 			do { \
 				infer__v8_floats factors[4]; \
 				infer__bytes codes[8], signs[8]; \
-				if (INFER__FROM_##source != INFER__FROM_FIELDS && INFER__RARELY(unpacks)) { \
+				if (has_grid && INFER__RARELY(unpacks)) { \
 					infer__read_##name(blocks, walk.grid, codes, signs, factors); \
 					infer__store_span(reading, codes, signs, factors, unpacked++); \
 					continue; \
@@ -19674,9 +19676,14 @@ typedef struct infer__span_kernel {
 				if (INFER__RARELY(unpacks)) { \
 					infer__store_span(reading, codes, signs, factors, unpacked++); \
 				} else { \
-					infer__dot_span(reading, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
+					infer__dot_span(reading, is_halved ? 1 : 3, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
 					if ((input_count) == 2) \
-						infer__dot_span(reading, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
+						infer__dot_span(reading, 3, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
+				} \
+				if (is_halved) { \
+					INFER__FORGET_MEMORY(); \
+					infer__read_##name(blocks, walk.grid, codes, signs, factors); \
+					infer__dot_span(reading, 2, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
 				} \
 				at += walk.input_stride; \
 			} while ((blocks += (span_bytes)) < end); \
@@ -19692,8 +19699,8 @@ typedef struct infer__span_kernel {
 #define INFER__PAIR_2(name) infer__walk_pair_##name
 
 #define INFER__DEFINE_TYPE(type, name, span_bytes, range, groups, source, inputs) \
-	INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, source) \
-	INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, source)
+	INFER__DEFINE_WALKER(infer__walk_##name, 1, name, span_bytes, range, groups, INFER__FROM_##source) \
+	INFER__DEFINE_PAIR_##inputs(name, span_bytes, range, groups, INFER__FROM_##source)
 INFER__SPAN_TYPES(INFER__DEFINE_TYPE)
 
 /* Signs go into a tile with the codes. */
@@ -40228,4 +40235,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 521367419. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 691877968. Edit those, not this file. */
