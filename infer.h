@@ -2962,6 +2962,12 @@ static inline uint32_t infer__load_u32(const uint8_t *bytes) {
 	return value;
 }
 
+static inline uint64_t infer__load_u64(const void *bytes) {
+	uint64_t value;
+	memcpy(&value, bytes, sizeof value);
+	return value;
+}
+
 static inline float infer__load_half(const uint8_t *bytes) {
 	return infer__half_to_float(infer__load_u16(bytes));
 }
@@ -4960,8 +4966,7 @@ static void infer__pack_small_blocks(const infer__fit_rules *rules, const infer_
 		if (rules->has_minimum) infer__put_half(out + 2, -fitted->minimums[block]);
 		out += rules->has_minimum ? 4 : 2;
 		for (size_t i = 0; rules->highest - rules->lowest == 31 && i < 4; i++) {
-			uint64_t eight;
-			memcpy(&eight, indices + 8 * i, sizeof eight);
+			const uint64_t eight = infer__load_u64(indices + 8 * i);
 			*out++ = (uint8_t)((eight >> 4 & 0x0101010101010101u) * 0x0102040810204080u >> 56); /* gathers the bits */
 		}
 		infer__pack_nibbles(indices, out);
@@ -19162,8 +19167,7 @@ INFER__SPAN_READER(q3_k) {
 /* The 6-bit scales and minimums of Q4_K and Q5_K, in the processor's plain registers. */
 INFER__V8 void infer__read_run_factors(const uint8_t *block, infer__v8_floats *factors) {
 	const uint64_t both = 0x100000001, last = infer__load_u32(block + 12);
-	uint64_t first;
-	memcpy(&first, block + 4, sizeof first);
+	const uint64_t first = infer__load_u64(block + 4);
 	const uint64_t low = first & 0x3f3f3f3f * both;
 	const uint64_t high = ((last | last << 28) & 0x0f0f0f0f * both) | (first >> 2 & 0x30303030 * both);
 	const uint64_t bytes[2] = {(uint32_t)low | high << 32, low >> 32 | high >> 32 << 32};
@@ -19285,8 +19289,7 @@ INFER__V8 infer__bytes infer__two_bit_points(const uint16_t *points, const int8_
 	const uint64_t first = (uint8_t)levels[0], second = (uint8_t)levels[1], third = (uint8_t)levels[2];
 	const uint64_t table = first | second << 8 | third << 16 | second << 32, order = 0x0909010108080000,
 				   next = 0x0202020202020202;
-	uint64_t bytes;
-	memcpy(&bytes, points, sizeof bytes);
+	const uint64_t bytes = infer__load_u64(points);
 	const infer__bytes nibbles = infer__v8_shift_each(infer__v8_from_quarters(bytes, bytes, bytes, bytes),
 													  infer__v8_from_quarters(0, 0x400000004, 0, 0x400000004));
 	const infer__bytes spread =
@@ -19306,8 +19309,7 @@ INFER__V8 infer__bytes infer__fields_to_bytes(infer__bytes words, int bits) {
 
 /* Eight points of four 3-bit coordinates. */
 INFER__V8 infer__bytes infer__three_bit_points(const uint16_t *points, const int8_t *levels) {
-	uint64_t table;
-	memcpy(&table, levels, sizeof table);
+	const uint64_t table = infer__load_u64(levels);
 	return infer__v8_look_up(infer__v8_from_quarters(table, 0, table, 0),
 							 infer__fields_to_bytes(infer__v8_load_u16((const uint8_t *)points), 3));
 }
@@ -19335,14 +19337,13 @@ INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_
 INFER__V8 size_t infer__wide_index(const uint8_t *low, const uint8_t *high, size_t bits, size_t apart, size_t n) {
 	const uint64_t each = 0x0001000100010001;
 	const size_t odd = n % 2, four_bits = apart == 3 ? 16 : 4 * apart; /* 12 are padded */
-	uint64_t bytes;
-	memcpy(&bytes, low + n / 8 * 8, sizeof bytes);
+	const uint64_t bytes = infer__load_u64(low + n / 8 * 8);
 	const uint32_t eight = infer__load_u32(high + n / 8 * four_bits / 4), half = (1u << four_bits) - 1;
 	const uint64_t halves = (eight & half) | (uint64_t)(eight >> four_bits & half) << 32;
 	const uint64_t spread = (halves | halves << (16 - 2 * apart)) << (8 - odd * apart);
 	uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
 #if defined(__clang__) && defined(INFER__X86)
-	__asm__("" : "+r"(four)); /* or it makes each index on its own again */
+	__asm__("" : "+r"(four)); /* or it undoes the packing */
 #endif
 	return (uint16_t)((uint32_t)(four >> n % 8 / 4 * 32) >> n % 4 / 2 * 16);
 }
@@ -19423,7 +19424,7 @@ INFER__SPAN_READER(iq2_xs) {
 		signs[i] = infer__to_signs(infer__spread_bits(two_runs, i % 2 ? 0x0f0d0b09 : 0x07050301));
 	}
 	uint64_t fours[8];
-	INFER__EACH (i, 8) memcpy(&fours[i], blocks + 2 + 8 * i, sizeof *fours);
+	INFER__EACH (i, 8) fours[i] = infer__load_u64(blocks + 2 + 8 * i);
 	INFER__GATHER_POINTS(8, 16, n, fours[n / 4] >> n % 4 * 16 & 511)
 }
 
@@ -19466,10 +19467,8 @@ INFER__SPAN_READER(iq1_m) {
 	const uint64_t ones = 0x0101010101010101;
 	const infer__bytes nibbles = infer__fields_to_bytes(infer__v8_load_u16(blocks + 32), 4);
 	const infer__bytes downs = infer__v8_greater_bytes(nibbles, infer__splat_byte(7));
-	uint64_t words;
-	memcpy(&words, blocks + 48, sizeof words);
 	const uint64_t to_top_word = 0x0001001001001000; /* a product with this lines up a nibble from each word */
-	const uint16_t unit = (uint16_t)((words >> 12 & 0x000f000f000f000f) * to_top_word >> 48);
+	const uint16_t unit = (uint16_t)((infer__load_u64(blocks + 48) >> 12 & 0x000f000f000f000f) * to_top_word >> 48);
 	const infer__bytes shifts = infer__v8_from_quarters(0x600000000, 0x1600000010, 0x900000003, 0x1900000013);
 	INFER__EACH (i, 2) {
 		const infer__bytes eight = infer__v8_splat_int(infer__load_u32(blocks + 48 + 4 * i));
@@ -19571,14 +19570,16 @@ INFER__V8 float infer__finish_dot(infer__span_reading reading, infer__running_do
 	return infer__v8_sum(dot->sum);
 }
 
-/* `halves` has a bit for each eight groups to take. */
+/* Bits, for eight groups each. */
+enum { INFER__LOW_HALF = 1, INFER__HIGH_HALF, INFER__WHOLE };
+
 INFER__V8 void infer__dot_span(infer__span_reading reading, int halves, const infer__bytes *codes,
 							   const infer__bytes *signs, const infer__v8_floats *factors, const void *rounded,
 							   infer__running_dot *dot) {
 	const infer__rounded *input = (const infer__rounded *)rounded;
 	const size_t vectors = reading.groups / 8;
 	infer__bytes inputs[8];
-	if (halves & 1) infer__settle_dot(reading, dot);
+	if (halves & INFER__LOW_HALF) infer__settle_dot(reading, dot);
 	INFER__EACH (i, 8) {
 		inputs[i] = infer__v8_load_ints(input->codes + 32 * i);
 		if (reading.has_signs) inputs[i] = infer__v8_apply_signs(inputs[i], signs[i]);
@@ -19619,8 +19620,8 @@ typedef struct infer__span_kernel {
 	infer__walker *walk, *walk_pair; /* the second takes two inputs at once, or is NULL */
 } infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, its codes' range, its groups, its codes' source, and the most inputs that
- * a kernel of its takes at once. */
+/* Each type, its reader, the bytes of a span, its range, groups and source, and the most inputs that a kernel of its
+ * takes at once. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
 	X(Q4_0, q4_0, 144, TO_15, 8, FIELDS, 2) \
@@ -19676,14 +19677,15 @@ typedef struct infer__span_kernel {
 				if (INFER__RARELY(unpacks)) { \
 					infer__store_span(reading, codes, signs, factors, unpacked++); \
 				} else { \
-					infer__dot_span(reading, is_halved ? 1 : 3, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
+					infer__dot_span(reading, is_halved ? INFER__LOW_HALF : INFER__WHOLE, codes, signs, factors, \
+									walk.inputs[0] + at, &dots[0]); \
 					if ((input_count) == 2) \
-						infer__dot_span(reading, 3, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
+						infer__dot_span(reading, INFER__WHOLE, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
 				} \
 				if (is_halved) { \
 					INFER__FORGET_MEMORY(); \
 					infer__read_##name(blocks, walk.grid, codes, signs, factors); \
-					infer__dot_span(reading, 2, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
+					infer__dot_span(reading, INFER__HIGH_HALF, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
 				} \
 				at += walk.input_stride; \
 			} while ((blocks += (span_bytes)) < end); \
@@ -40235,4 +40237,4 @@ dealings in these Data Files or Software without prior written
 authorization of the copyright holder.
 */
 
-/* Made by amalgamate.sh from sources with the checksum 691877968. Edit those, not this file. */
+/* Made by amalgamate.sh from sources with the checksum 739775895. Edit those, not this file. */

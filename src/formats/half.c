@@ -53,6 +53,12 @@ static inline uint32_t infer__load_u32(const uint8_t *bytes) {
     return value;
 }
 
+static inline uint64_t infer__load_u64(const void *bytes) {
+    uint64_t value;
+    memcpy(&value, bytes, sizeof value);
+    return value;
+}
+
 static inline float infer__load_half(const uint8_t *bytes) {
     return infer__half_to_float(infer__load_u16(bytes));
 }

@@ -26,8 +26,7 @@ static void infer__pack_small_blocks(const infer__fit_rules *rules, const infer_
         if (rules->has_minimum) infer__put_half(out + 2, -fitted->minimums[block]);
         out += rules->has_minimum ? 4 : 2;
         for (size_t i = 0; rules->highest - rules->lowest == 31 && i < 4; i++) {
-            uint64_t eight;
-            memcpy(&eight, indices + 8 * i, sizeof eight);
+            const uint64_t eight = infer__load_u64(indices + 8 * i);
             *out++ = (uint8_t)((eight >> 4 & 0x0101010101010101u) * 0x0102040810204080u >> 56); /* gathers the bits */
         }
         infer__pack_nibbles(indices, out);

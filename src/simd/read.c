@@ -183,8 +183,7 @@ INFER__SPAN_READER(q3_k) {
 /* The 6-bit scales and minimums of Q4_K and Q5_K, in the processor's plain registers. */
 INFER__V8 void infer__read_run_factors(const uint8_t *block, infer__v8_floats *factors) {
     const uint64_t both = 0x100000001, last = infer__load_u32(block + 12);
-    uint64_t first;
-    memcpy(&first, block + 4, sizeof first);
+    const uint64_t first = infer__load_u64(block + 4);
     const uint64_t low = first & 0x3f3f3f3f * both;
     const uint64_t high = ((last | last << 28) & 0x0f0f0f0f * both) | (first >> 2 & 0x30303030 * both);
     const uint64_t bytes[2] = {(uint32_t)low | high << 32, low >> 32 | high >> 32 << 32};

@@ -7,8 +7,7 @@ INFER__V8 infer__bytes infer__two_bit_points(const uint16_t *points, const int8_
     const uint64_t first = (uint8_t)levels[0], second = (uint8_t)levels[1], third = (uint8_t)levels[2];
     const uint64_t table = first | second << 8 | third << 16 | second << 32, order = 0x0909010108080000,
                    next = 0x0202020202020202;
-    uint64_t bytes;
-    memcpy(&bytes, points, sizeof bytes);
+    const uint64_t bytes = infer__load_u64(points);
     const infer__bytes nibbles = infer__v8_shift_each(infer__v8_from_quarters(bytes, bytes, bytes, bytes),
                                                       infer__v8_from_quarters(0, 0x400000004, 0, 0x400000004));
     const infer__bytes spread =
@@ -28,8 +27,7 @@ INFER__V8 infer__bytes infer__fields_to_bytes(infer__bytes words, int bits) {
 
 /* Eight points of four 3-bit coordinates. */
 INFER__V8 infer__bytes infer__three_bit_points(const uint16_t *points, const int8_t *levels) {
-    uint64_t table;
-    memcpy(&table, levels, sizeof table);
+    const uint64_t table = infer__load_u64(levels);
     return infer__v8_look_up(infer__v8_from_quarters(table, 0, table, 0),
                              infer__fields_to_bytes(infer__v8_load_u16((const uint8_t *)points), 3));
 }
@@ -57,14 +55,13 @@ INFER__V8 size_t infer__point_number(size_t size, size_t groups, size_t i, size_
 INFER__V8 size_t infer__wide_index(const uint8_t *low, const uint8_t *high, size_t bits, size_t apart, size_t n) {
     const uint64_t each = 0x0001000100010001;
     const size_t odd = n % 2, four_bits = apart == 3 ? 16 : 4 * apart; /* 12 are padded */
-    uint64_t bytes;
-    memcpy(&bytes, low + n / 8 * 8, sizeof bytes);
+    const uint64_t bytes = infer__load_u64(low + n / 8 * 8);
     const uint32_t eight = infer__load_u32(high + n / 8 * four_bits / 4), half = (1u << four_bits) - 1;
     const uint64_t halves = (eight & half) | (uint64_t)(eight >> four_bits & half) << 32;
     const uint64_t spread = (halves | halves << (16 - 2 * apart)) << (8 - odd * apart);
     uint64_t four = (bytes >> 8 * odd & 255 * each) | (spread & (((uint64_t)256 << bits) - 256) * each);
 #if defined(__clang__) && defined(INFER__X86)
-    __asm__("" : "+r"(four)); /* or it makes each index on its own again */
+    __asm__("" : "+r"(four)); /* or it undoes the packing */
 #endif
     return (uint16_t)((uint32_t)(four >> n % 8 / 4 * 32) >> n % 4 / 2 * 16);
 }
@@ -145,7 +142,7 @@ INFER__SPAN_READER(iq2_xs) {
         signs[i] = infer__to_signs(infer__spread_bits(two_runs, i % 2 ? 0x0f0d0b09 : 0x07050301));
     }
     uint64_t fours[8];
-    INFER__EACH (i, 8) memcpy(&fours[i], blocks + 2 + 8 * i, sizeof *fours);
+    INFER__EACH (i, 8) fours[i] = infer__load_u64(blocks + 2 + 8 * i);
     INFER__GATHER_POINTS(8, 16, n, fours[n / 4] >> n % 4 * 16 & 511)
 }
 
@@ -188,10 +185,8 @@ INFER__SPAN_READER(iq1_m) {
     const uint64_t ones = 0x0101010101010101;
     const infer__bytes nibbles = infer__fields_to_bytes(infer__v8_load_u16(blocks + 32), 4);
     const infer__bytes downs = infer__v8_greater_bytes(nibbles, infer__splat_byte(7));
-    uint64_t words;
-    memcpy(&words, blocks + 48, sizeof words);
     const uint64_t to_top_word = 0x0001001001001000; /* a product with this lines up a nibble from each word */
-    const uint16_t unit = (uint16_t)((words >> 12 & 0x000f000f000f000f) * to_top_word >> 48);
+    const uint16_t unit = (uint16_t)((infer__load_u64(blocks + 48) >> 12 & 0x000f000f000f000f) * to_top_word >> 48);
     const infer__bytes shifts = infer__v8_from_quarters(0x600000000, 0x1600000010, 0x900000003, 0x1900000013);
     INFER__EACH (i, 2) {
         const infer__bytes eight = infer__v8_splat_int(infer__load_u32(blocks + 48 + 4 * i));

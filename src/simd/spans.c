@@ -83,14 +83,16 @@ INFER__V8 float infer__finish_dot(infer__span_reading reading, infer__running_do
     return infer__v8_sum(dot->sum);
 }
 
-/* `halves` has a bit for each eight groups to take. */
+/* Bits, for eight groups each. */
+enum { INFER__LOW_HALF = 1, INFER__HIGH_HALF, INFER__WHOLE };
+
 INFER__V8 void infer__dot_span(infer__span_reading reading, int halves, const infer__bytes *codes,
                                const infer__bytes *signs, const infer__v8_floats *factors, const void *rounded,
                                infer__running_dot *dot) {
     const infer__rounded *input = (const infer__rounded *)rounded;
     const size_t vectors = reading.groups / 8;
     infer__bytes inputs[8];
-    if (halves & 1) infer__settle_dot(reading, dot);
+    if (halves & INFER__LOW_HALF) infer__settle_dot(reading, dot);
     INFER__EACH (i, 8) {
         inputs[i] = infer__v8_load_ints(input->codes + 32 * i);
         if (reading.has_signs) inputs[i] = infer__v8_apply_signs(inputs[i], signs[i]);
@@ -131,8 +133,8 @@ typedef struct infer__span_kernel {
     infer__walker *walk, *walk_pair; /* the second takes two inputs at once, or is NULL */
 } infer__span_kernel;
 
-/* Each type, its reader, the bytes of a span, its codes' range, its groups, its codes' source, and the most inputs that
- * a kernel of its takes at once. */
+/* Each type, its reader, the bytes of a span, its range, groups and source, and the most inputs that a kernel of its
+ * takes at once. */
 /* clang-format off */
 #define INFER__SPAN_TYPES(X) \
     X(Q4_0, q4_0, 144, TO_15, 8, FIELDS, 2) \
@@ -188,14 +190,15 @@ typedef struct infer__span_kernel {
                 if (INFER__RARELY(unpacks)) { \
                     infer__store_span(reading, codes, signs, factors, unpacked++); \
                 } else { \
-                    infer__dot_span(reading, is_halved ? 1 : 3, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
+                    infer__dot_span(reading, is_halved ? INFER__LOW_HALF : INFER__WHOLE, codes, signs, factors, \
+                                    walk.inputs[0] + at, &dots[0]); \
                     if ((input_count) == 2) \
-                        infer__dot_span(reading, 3, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
+                        infer__dot_span(reading, INFER__WHOLE, codes, signs, factors, walk.inputs[1] + at, &dots[1]); \
                 } \
                 if (is_halved) { \
                     INFER__FORGET_MEMORY(); \
                     infer__read_##name(blocks, walk.grid, codes, signs, factors); \
-                    infer__dot_span(reading, 2, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
+                    infer__dot_span(reading, INFER__HIGH_HALF, codes, signs, factors, walk.inputs[0] + at, &dots[0]); \
                 } \
                 at += walk.input_stride; \
             } while ((blocks += (span_bytes)) < end); \
